@@ -1,0 +1,1 @@
+"""What a sandbox may reach: host rules and the allowlist proxy."""
