@@ -1,0 +1,3 @@
+from berbench.cli import main
+
+main()

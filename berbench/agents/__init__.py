@@ -1,0 +1,1 @@
+"""Tools: their definitions, and how each is installed, started, read and priced."""

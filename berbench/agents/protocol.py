@@ -1,0 +1,84 @@
+"""What `measure` needs from a tool: how to start it, and what its output means."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+from berbench.agents.step import Step
+from berbench.records.take import Ending, Fault
+from berbench.records.usage import Usage
+from berbench.sandbox.protocol import Exit, File
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """One step's own, found on the host. Nothing here may be stored, logged or keyed."""
+
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    files: tuple[File, ...] = field(default=(), repr=False)  # below the home, for this step only
+    secrets: frozenset[str] = field(default=frozenset(), repr=False)  # the values to redact
+    hosts: tuple[str, ...] = ()  # what a built-in must reach by this route
+    description: str = ""  # the route, for people: "ANTHROPIC_API_KEY"
+
+
+@dataclass(frozen=True)
+class Places:
+    """Paths inside the sandbox."""
+
+    workdir: str
+    home: str
+    handover: str
+    prompt_file: str
+    usage_file: str  # below the home
+    tooldir: str  # the tool's own `files`
+    install: str  # a built-in's CLI
+    ca_bundle: str  # empty when there is none
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: Sequence[str]
+    stdin: bytes
+    env: Mapping[str, str] = field(default_factory=dict)  # on top of the user's and the secrets
+    files: tuple[File, ...] = ()  # written below the home first
+    grace_seconds: float = 0  # for it to report its usage after SIGINT
+
+
+@dataclass(frozen=True)
+class Output:
+    exit: Exit
+    stdout: Path  # on the host; a long one has lost its middle
+    stderr: Path
+    files: Sequence[File]  # those of the home that match the adapter's `artifacts`
+
+
+@dataclass(frozen=True)
+class Reading:
+    ending: Ending
+    usage: Usage
+    fault: Fault | None = None  # set exactly when the ending is "fault"
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that an agent did, for `--follow` and for transcripts."""
+
+    kind: Literal["message", "thinking", "tool", "result", "error"]
+    text: str
+
+
+class Adapter(Protocol):
+    @property
+    def artifacts(self) -> Sequence[str]:
+        """fnmatch patterns below the home. They are read, stored and removed after each step."""
+
+    def launch(self, step: Step, places: Places, credentials: Credentials, prompt: str) -> Launch:
+        """The caller adds the user's `env`, the credentials, the proxy and BERBENCH_*."""
+
+    def read(self, step: Step, output: Output) -> Reading:
+        """Never raises, whatever the output holds: the take is already paid for."""
+
+    def events(self, line: str) -> Sequence[Event]:
+        """What one line of stdout says."""

@@ -1,0 +1,164 @@
+"""One tool with its model, effort and options chosen, and the part of that which is keyed."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from berbench.agents.registry import Tool
+from berbench.config.tool import Effects, ModelSpec, Network, OptionSpec
+from berbench.errors import UserError, suggest
+from berbench.records.base import digest
+from berbench.records.recipe import StepRecipe
+
+Where = Callable[..., str]
+"""Gives `file:line` for a setting: where("model"), where("options", "max_turns")."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What an experiment or a workflow asks of a tool. Empty means not said."""
+
+    tool_version: str = ""
+    model: str = ""
+    effort: str = ""
+    options: Mapping[str, str] = field(default_factory=dict)
+    prompt: str = "{prompt}"
+    timeout_seconds: float | None = None
+    on_timeout: Literal["fail", "continue"] = "fail"
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    tool: Tool
+    model_name: str
+    model: ModelSpec
+    options: Mapping[str, str]  # every option that has a value, defaults included
+    recipe: StepRecipe
+    require_env: Mapping[str, str]  # name: hint
+    hosts: tuple[str, ...]  # named in the user's files
+
+
+def resolve_step(name: str, tool: Tool, choice: Choice, where: Where) -> Step:
+    model_name, model = _model(tool, choice, where)
+    options = _options(tool, choice, where)
+    effects: list[Effects] = [tool.file]
+    for option, value in options.items():
+        if option not in tool.builtin_options:
+            effects += option_effects(tool.options[option], value)
+    recipe = StepRecipe(
+        tool=tool.name,
+        kind=tool.kind,
+        revision=tool.builtin.revision if tool.builtin else 1,
+        version=_version(tool, choice, where),
+        model=model.id or model_name,
+        endpoint=model.endpoint.rstrip("/"),
+        effort=choice.effort,
+        options={
+            option: value
+            for option, value in options.items()
+            if tool.builtin
+            and option in tool.builtin_options
+            and value != tool.builtin.options[option].default
+        },
+        prompt=choice.prompt,
+        timeout_seconds=choice.timeout_seconds,
+        on_timeout=choice.on_timeout,
+        run=tool.file.run.strip(),
+        files={file.path: digest(file.content) for file in tool.files},
+        args=tuple(arg for each in effects for arg in each.args),
+        env={key: value for each in effects for key, value in each.env.items()},
+        pre=tuple(command.strip() for each in effects for command in each.pre),
+        post=tuple(command.strip() for each in effects for command in each.post),
+    )
+    require_env = {key: hint for each in effects for key, hint in each.require_env.items()}
+    hosts = tuple(host for each in effects for host in each.network.allow)
+    return Step(name, tool, model_name, model, options, recipe, require_env, hosts)
+
+
+def option_effects(option: OptionSpec, value: str) -> list[Effects]:
+    def filled(texts: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(text.replace("{value}", value) for text in texts)
+
+    return [
+        Effects(
+            args=filled(each.args),
+            pre=filled(each.pre),
+            post=filled(each.post),
+            env=dict(zip(each.env, filled(tuple(each.env.values())), strict=True)),
+            require_env=each.require_env,
+            network=Network(allow=filled(each.network.allow)),
+        )
+        for each in (option, option.values.get(value))
+        if each
+    ]
+
+
+def _version(tool: Tool, choice: Choice, where: Where) -> str:
+    if not choice.tool_version:
+        return tool.version
+    if choice.tool_version == "latest":
+        return tool.pinned or tool.version
+    if tool.builtin and not re.fullmatch(r"\d+\.\d+\.\d+[\w.-]*", choice.tool_version):
+        raise UserError(
+            f"{where('tool_version')}: '{choice.tool_version}' is not a version of {tool.name}.",
+            f"Write it in full, as in {tool.pinned}, or write latest.",
+        )
+    if not tool.builtin and choice.tool_version != tool.version:
+        raise UserError(
+            f"{where('tool_version')}: {tool.name} has no versions to choose from.",
+            "Only built-in agents have. Make an option of it instead.",
+        )
+    return choice.tool_version
+
+
+def _model(tool: Tool, choice: Choice, where: Where) -> tuple[str, ModelSpec]:
+    name = choice.model or (next(iter(tool.models)) if len(tool.models) == 1 else "")
+    if name and name not in tool.models:
+        raise UserError(
+            f"{where('model')}: {tool.name} has no model called '{name}'.",
+            f"{suggest(name, tool.models)}\n{_overlay_hint(tool, name, choice.effort)}".strip(),
+        )
+    if not name and tool.models:
+        raise UserError(f"{where('tool')}: {tool.name} needs a model.", suggest("", tool.models))
+    model = tool.models.get(name, ModelSpec())
+    if choice.effort and choice.effort not in model.effort:
+        raise UserError(
+            f"{where('effort')}: {tool.name}{'/' if name else ''}{name} "
+            f"has no effort called '{choice.effort}'.",
+            suggest(choice.effort, model.effort) or "It has no efforts: leave it out.",
+        )
+    return name, model
+
+
+def _overlay_hint(tool: Tool, model: str, effort: str) -> str:
+    if tool.kind == "control":
+        return "A control takes no model: leave it out."
+    efforts = ", ".join(dict.fromkeys(["low", "medium", "high", effort or "high"]))
+    header = f"  tool: {tool.name}\n  extends: builtin\n" if tool.builtin else ""
+    return (
+        f"To add it, put this in .ber/bench/tools/{tool.name}.yaml, with the model's API id:\n\n"
+        f"{header}  models:\n    {model}: {{id: {model}, effort: [{efforts}]}}"
+    )
+
+
+def _options(tool: Tool, choice: Choice, where: Where) -> dict[str, str]:
+    """In the order of their names, so that the order in a file changes no key."""
+    for name in choice.options.keys() - tool.options.keys():
+        raise UserError(
+            f"{where('options', name)}: {tool.name} has no option called '{name}'.",
+            suggest(name, tool.options) or "It has no options.",
+        )
+    chosen = {}
+    for name, option in sorted(tool.options.items()):
+        value = choice.options.get(name, option.default)
+        if value is None:
+            continue
+        if option.values and value not in option.values:
+            raise UserError(
+                f"{where('options', name)}: '{value}' is not a value of {name}.",
+                suggest(value, option.values),
+            )
+        chosen[name] = value
+    return chosen

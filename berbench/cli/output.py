@@ -1,0 +1,51 @@
+"""Results go to stdout; progress, warnings and errors go to stderr. All of it is plain text."""
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from berbench.text import printable
+
+
+def styled(text: str, **style: Any) -> str:
+    """Safe to print. click drops the colours where the stream is not a terminal."""
+    text = printable(text)
+    return click.style(text, **style) if style and not os.environ.get("NO_COLOR") else text
+
+
+def say(text: str = "", **style: Any) -> None:
+    click.echo(styled(text, **style))
+
+
+def note(text: str = "", **style: Any) -> None:
+    click.echo(styled(text, **style), err=True)
+
+
+def warn(text: str) -> None:
+    click.echo(f"{styled('warning:', fg='yellow', bold=True)} {styled(text)}", err=True)
+
+
+def error(message: str, hint: str = "") -> None:
+    click.echo(f"{styled('error:', fg='red', bold=True)} {styled(message)}", err=True)
+    if hint:
+        note(hint)
+
+
+def next_step(command: str) -> None:
+    click.echo(f"\nNext: {styled(command, bold=True)}", err=True)
+
+
+def say_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Aligned columns with one line a row, so that it reads the same in a pipe."""
+    lines = [[" ".join(printable(cell).split()) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for number, line in enumerate(lines):
+        text = "  ".join(map(str.ljust, line, widths)).rstrip()
+        say(text, **({} if number else {"bold": True}))

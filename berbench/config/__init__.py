@@ -1,0 +1,1 @@
+"""The files that users write: their models, how they are read, and how they are layered."""

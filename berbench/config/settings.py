@@ -1,0 +1,109 @@
+"""config.yaml, the project's and the user's."""
+
+import os
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from berbench.config.model import (
+    Bytes,
+    Count,
+    FileModel,
+    Many,
+    Model,
+    Seconds,
+    Text,
+    Variable,
+    fault,
+)
+from berbench.records.recipe import SandboxKind
+
+MAX_ATTEMPTS = 10_000
+
+PromptSource = Literal["auto", "issue", "pr_description", "pull_request", "commit_messages"]
+Attempts = Annotated[int, Field(ge=1, le=MAX_ATTEMPTS)]
+
+
+def _absolute(path: str) -> str:
+    if not os.path.isabs(os.path.expanduser(path)):
+        raise fault(f"'{path}' is a relative path", "Start it with / or ~/.")
+    return os.path.expanduser(path)
+
+
+HostPath = Annotated[str, AfterValidator(_absolute)]
+
+
+class ResourceLimits(Model):
+    cpus: Annotated[float, Field(gt=0)] = 2.0
+    memory: Annotated[Bytes, Field(json_schema_extra={"default": "4GiB"})] = 4 * 1024**3
+    pids: Count = 512
+
+
+class Defaults(Model):
+    attempts: Attempts = 1
+    concurrency: Count = 1
+    cell_timeout: Annotated[Seconds, Field(json_schema_extra={"default": "20m"})] = 1200.0
+    """For all of a cell's steps together. A challenge's own `timeout` wins."""
+    resources: ResourceLimits = Field(default_factory=ResourceLimits)
+
+
+class SourceSettings(Model):
+    provider: Literal["github", "gitlab", "none"] | None = None
+    host: Text = ""
+    owner: Text = ""
+    repo: Text = ""
+    remote: Text = ""
+    api_url: Text = ""
+    """The forge's API, where it is not at the usual place on `host`."""
+
+
+class HarvestSettings(Model):
+    prompt_source: PromptSource = "auto"
+    """`auto` takes the issue, else the description, else the commit messages."""
+    test_patterns: Many[Text] | None = None
+    """Replaces the built-in patterns."""
+    noise_patterns: Many[Text] | None = None
+    """Files that are left out of both patches."""
+    test_command: Text = ""
+    """Detected when absent. `{tests}` stands for the changed test files."""
+
+
+class CacheSettings(Model):
+    url: Text = ""
+    mode: Literal["read-write", "read-only"] = "read-write"
+
+
+class AgentSettings(Model):
+    allow_hosts: Many[Text] = ()
+    """NAME, NAME:PORT or *.NAME. The user's and the project's lists are joined."""
+    ca_bundle: HostPath | None = None
+
+
+class CredentialChoice(Model):
+    """Which route to prefer, never the secret itself."""
+
+    env: Variable | None = None
+    file: HostPath | None = None
+
+    @model_validator(mode="after")
+    def _one_route(self) -> Self:
+        if bool(self.env) == bool(self.file):
+            raise fault("needs exactly one of 'env' and 'file'")
+        return self
+
+
+class Settings(FileModel):
+    kind: Literal["Project", "UserConfig"] | None = None
+    defaults: Defaults = Field(default_factory=Defaults)
+    sandbox: SandboxKind = "docker"
+    sandbox_mounts: Many[HostPath] = ()
+    """Local sandbox only: more read-only folders, whose bin/ go first on PATH."""
+    dockerfile: Text = "Dockerfile.berbench"
+    source: SourceSettings = Field(default_factory=SourceSettings)
+    harvest: HarvestSettings = Field(default_factory=HarvestSettings)
+    results: HostPath | None = None
+    """Outside the repository. BERBENCH_RESULTS overrides it."""
+    cache: CacheSettings = Field(default_factory=CacheSettings)
+    agent: AgentSettings = Field(default_factory=AgentSettings)
+    credentials: dict[str, CredentialChoice] = {}
+    """In the user's file only."""

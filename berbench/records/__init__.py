@@ -1,0 +1,1 @@
+"""What is stored: recipes and their keys, proofs, takes, grades and runs."""

@@ -1,0 +1,49 @@
+"""A proof says what the hidden tests expect; a grade says whether a take's patch met that."""
+
+from datetime import datetime
+from typing import Literal
+
+from berbench.records.base import Record
+
+Verdict = Literal["passed", "failed", "no_changes", "guard_violation"]
+TestOutcome = Literal["passed", "failed", "skipped"]
+
+
+class Proof(Record):
+    """Evidence that the hidden tests fail at the base and pass with the reference patch."""
+
+    id: str
+    grader: str
+    created_at: datetime
+    image: str
+    architecture: str
+    repeats: int
+    fail_to_pass: tuple[str, ...] = ()
+    pass_to_pass: tuple[str, ...] = ()
+    flaky: tuple[str, ...] = ()
+    """Set aside: they did not give the same outcome each time."""
+    tolerated: tuple[str, ...] = ()
+    """Set aside: they fail with the reference patch, and failed before the pull request too."""
+
+    @property
+    def weak(self) -> bool:
+        """With no named test to tell a fix from the base, grading goes by exit code."""
+        return not self.fail_to_pass
+
+
+class Grade(Record):
+    take: str
+    grader: str
+    proof: str
+    created_at: datetime
+    verdict: Verdict
+    reason: str = ""
+    weak: bool = False
+    image: str = ""
+    tests: dict[str, TestOutcome] = {}
+    not_passed: tuple[str, ...] = ()
+    """The expected tests that were not seen to pass."""
+    restored: tuple[str, ...] = ()
+    """Protected paths, runner hooks and configuration that were put back before the tests ran."""
+    flagged: tuple[str, ...] = ()
+    """Changes that were kept but could affect the test runner."""

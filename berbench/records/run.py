@@ -1,0 +1,52 @@
+"""A run: the keys, takes and grades that one invocation touched, never a copy of them."""
+
+from datetime import datetime
+from typing import Literal
+
+from berbench.records.base import Record
+
+Status = Literal["reused", "fetch", "regrade", "run"]
+
+
+class ConfigLabel(Record):
+    """How a config is shown. None of this is in a key."""
+
+    name: str
+    tool: str
+    kind: Literal["agent", "script", "control", "workflow"]
+    steps: tuple[str, ...]
+    """The names of its steps."""
+    axes: dict[str, str] = {}
+    """Its value on each axis: `tool`, `model`, `effort`, an option, `plan.model` and so on."""
+
+
+class RunCell(Record):
+    key: str
+    grader: str
+    challenge: str
+    config: str
+    attempt: int
+    status: Status
+    take: str = ""
+    """The take that counted when the run ended. With `grader`, it names the grade."""
+    made: tuple[str, ...] = ()
+    """The takes that this run made, errors included."""
+    error: str = ""
+    """Why the cell was left unmeasured, as a verdict such as `adapter_error`."""
+    message: str = ""
+
+
+class Skipped(Record):
+    challenge: str
+    reason: str
+
+
+class Run(Record):
+    id: str
+    experiment: str
+    started_at: datetime
+    seconds: float
+    interrupted: bool = False
+    configs: tuple[ConfigLabel, ...]
+    skipped: tuple[Skipped, ...] = ()
+    cells: tuple[RunCell, ...]

@@ -1,0 +1,128 @@
+"""What every kind of sandbox offers. tests/sandbox/test_contract.py holds each to it."""
+
+import socket
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+from berbench.records.recipe import Environment
+from berbench.sandbox.source import Source
+
+Sink = Callable[[bytes], None]
+Service = Callable[[socket.socket], None]
+"""Serves one connection from inside the sandbox, on a thread of its own, and closes it."""
+FileKind = Literal["file", "executable", "symlink"]
+
+
+@dataclass(frozen=True)
+class File:
+    path: str  # relative, with "/"; bytes that are not UTF-8 as os.fsdecode gives them
+    content: bytes  # for a symlink, its target
+    kind: FileKind = "file"
+
+
+@dataclass(frozen=True, slots=True)
+class Stat:
+    """Differs between two scans whenever the file was changed, even with its mtime put back."""
+
+    kind: FileKind
+    size: int
+    stamp: str
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str]  # run in the workdir
+    timeout_seconds: float
+    stdout: Sink
+    stderr: Sink
+    env: Mapping[str, str] = field(default_factory=dict)  # may hold secrets
+    stdin: bytes = b""  # always followed by the end of input
+    as_root: bool = False
+    stop: threading.Event | None = None  # when set, ends the command as a timeout would
+    grace_seconds: float = 0  # between SIGINT and SIGKILL, for a CLI to report its usage
+    keep_children: bool = False  # leave what it started in the background, where that is possible
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: int  # 128 + N after signal N
+    timed_out: bool = False
+    stopped: bool = False
+
+
+@dataclass(frozen=True)
+class Image:
+    """A built environment. It holds the source at the workdir, as a repository of one commit."""
+
+    environment: Environment
+    source: Source
+    digest: str  # changes whenever what is installed may have changed
+    architecture: Literal["x86_64", "aarch64"]
+    libc: Literal["glibc", "musl", "unknown"]
+
+
+class Sandbox(Protocol):
+    """A failure of the sandbox itself raises InfrastructureError and is never an exit code."""
+
+    @property
+    def workdir(self) -> str:
+        """The tree: /workspace, wherever the sandbox can choose."""
+
+    @property
+    def scratch(self) -> str:
+        """An empty folder outside the tree and outside /tmp, which the agent may write."""
+
+    @property
+    def fixed(self) -> str:
+        """An empty folder that the agent can read and only `write` can change."""
+
+    def mounted(self, name: str) -> str:
+        """Where the folder that `open` was given under this name is."""
+
+    def run(self, command: Command) -> Exit:
+        """Waits for the main process, not for its pipes, then ends all that it started."""
+
+    def scan(self, folder: str) -> dict[str, Stat]:
+        """Files and symlinks below `folder`, less any `.git`. Follows no link. Empty if absent."""
+
+    def read(self, folder: str, paths: Sequence[str]) -> Iterator[File]:
+        """The files, from those that `scan` gave, whatever their permissions. Follows no link."""
+
+    def write(self, folder: str, files: Iterable[File], remove: Sequence[str] = ()) -> None:
+        """Removes `remove`, then writes `files` with the time of now, for the agent to own.
+        Whatever is in the way, be it a folder or a parent that is a link, is replaced."""
+
+
+class Provider(Protocol):
+    """One kind of sandbox. Making one costs nothing; its methods may be called from any thread."""
+
+    @property
+    def isolated(self) -> bool:
+        """False when commands would run unconfined on the host."""
+
+    def check(self) -> str:
+        """Describes the engine in a line, or raises UserError with the fix."""
+
+    def sweep(self) -> None:
+        """Removes what dead berbench processes left behind, and nothing of living ones."""
+
+    def build(
+        self, environment: Environment, source: Source, log: Sink, stop: threading.Event
+    ) -> Image:
+        """Finds or builds the image. Does not run `environment.setup`."""
+
+    def open(
+        self,
+        image: Image,
+        mounts: Mapping[str, Path] | None = None,
+        services: Mapping[int, Service] | None = None,
+    ) -> AbstractContextManager[Sandbox]:
+        """A fresh sandbox whose only network is loopback.
+
+        `mounts` are host folders to show read-only; a name always means the same content.
+        `services` are loopback ports in the sandbox whose connections are served out here.
+        """

@@ -1,0 +1,42 @@
+"""Durations and sizes, as users write them."""
+
+import re
+
+_NUMBER = r"([0-9]{1,12}(?:\.[0-9]{1,9})?)"
+_DURATION = re.compile(rf"(?:{_NUMBER} ?h)? ?(?:{_NUMBER} ?m)? ?(?:{_NUMBER} ?s)?")
+_SIZE = re.compile(rf"{_NUMBER} ?(?:([kmgt])(?:i?b|i)?|b)")
+
+
+def parse_duration(text: str) -> float:
+    """Seconds. A bare number is refused: it could mean seconds or minutes."""
+    match = _DURATION.fullmatch(text.strip().lower())
+    parts = match.groups("0") if match else ("0", "0", "0")
+    seconds = sum(float(part) * unit for part, unit in zip(parts, (3600, 60, 1), strict=True))
+    if round(seconds, 3) <= 0:
+        raise ValueError(f"'{text}' is not a duration; write it as 90s, 20m or 1h30m")
+    return round(seconds, 3)
+
+
+def parse_size(text: str) -> int:
+    """Bytes. As in Docker, every unit is a power of 1024."""
+    match = _SIZE.fullmatch(text.strip().lower())
+    size = int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")) if match else 0
+    if size <= 0:
+        raise ValueError(f"'{text}' is not a size; write it as 512MiB, 4GiB or 4g")
+    return size
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 10:
+        return f"{round(seconds, 1):g}s"
+    minutes, rest = divmod(round(seconds), 60)
+    parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
+    return "".join(f"{amount}{unit}" for amount, unit in parts if amount)
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if size < 1024:
+            return f"{round(size, 1):g}{unit}"
+        size /= 1024
+    return f"{round(size, 1):g}GiB"

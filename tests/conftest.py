@@ -1,0 +1,40 @@
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+# Nothing of the developer's own may reach a test: no key, no proxy, no store, no git settings.
+_FOREIGN = ("ANTHROPIC_", "CLAUDE", "OPENAI_", "CODEX_", "AWS_", "BERBENCH_", "XDG_", "GIT_")
+_FOREIGN += ("GH_", "GITHUB_", "GITLAB_", "GLAB_", "AZURE_", "GOOGLE_", "DASK_")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_environment(tmp_path_factory):
+    """A fresh HOME for fixtures that outlive a test."""
+    docker_config = os.environ.get("DOCKER_CONFIG", os.path.expanduser("~/.docker"))
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(_FOREIGN) or name.upper().endswith("_PROXY"):
+                patch.delenv(name)
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each command compiles anew
+        patch.setenv("DOCKER_CONFIG", docker_config)
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """A fresh HOME for each test, and with it a fresh store, cache and user config."""
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(folder))
+    return folder
+
+
+@pytest.fixture
+def repo(tmp_path):
+    """An empty git repository to run berbench in."""
+    from tests.support.repo import Repo
+
+    return Repo(tmp_path / "repo")
