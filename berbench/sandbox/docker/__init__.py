@@ -1,0 +1,1 @@
+"""Sandboxes as containers, on whichever engine the docker CLI would use."""

@@ -1,0 +1,1 @@
+"""Sandboxes on this machine, confined by bubblewrap where it works."""

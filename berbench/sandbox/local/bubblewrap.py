@@ -1,0 +1,191 @@
+"""One command in namespaces of its own, which end with it."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from berbench.errors import InfrastructureError
+from berbench.records.recipe import Resources
+from berbench.sandbox.common import EXEC, supervise
+from berbench.sandbox.local.process import Pipes, exit_code, signal_group
+from berbench.sandbox.local.view import View, launcher_python
+from berbench.sandbox.protocol import Command, Exit, Service
+from berbench.text import last_lines
+
+AGENT_ID = 1000
+CONFINEMENT = (
+    *("--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"),
+    *("--cap-drop", "ALL", "--uid", str(AGENT_ID), "--gid", str(AGENT_ID)),
+    *("--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"),
+)
+_LIMITS_EVERY_SECONDS = 0.25
+
+# Opens the services' ports inside the sandbox and hands them out, so no relay has to stay there.
+_LISTEN = """
+import array, os, signal, socket, sys
+out = socket.socket(socket.AF_UNIX, fileno=int(sys.argv[1]))
+for port in sys.argv[2].split(","):
+    listener = socket.socket()
+    listener.bind(("127.0.0.1", int(port)))
+    listener.listen(128)
+    fds = array.array("i", [listener.fileno()])
+    out.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, fds)])
+out.close()
+for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
+    signal.signal(ignored, signal.SIG_DFL)
+os.execv(sys.argv[3], sys.argv[3:])
+"""
+
+
+def fault(*arguments: str, script: str = ":") -> str | None:
+    """Why bubblewrap does not work here with these arguments; None if it does."""
+    if not (program := shutil.which("bwrap")):
+        return "bubblewrap is not installed"
+    argv = [program, *CONFINEMENT, *View.of((), ()).arguments(), *arguments]
+    try:
+        done = subprocess.run(
+            [*argv, "/bin/sh", "-c", script],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env={},
+            start_new_session=True,
+        )
+    except OSError as error:
+        return f"bubblewrap does not start ({error})"
+    return f"bubblewrap fails ({last_lines(done.stderr, 1)})" if done.returncode else None
+
+
+def run(
+    command: Command,
+    arguments: Sequence[str],
+    env: Mapping[str, str],
+    services: Mapping[int, Service],
+    resources: Resources,
+) -> Exit:
+    with ExitStack() as stack:
+        # Settings travel by socket: a command line would show the variables to the whole host.
+        pairs = [socket.socketpair() for _ in range(3)]
+        (settings, status, ports), theirs = zip(*pairs, strict=True)
+        for end in (settings, status, ports, *theirs):
+            stack.enter_context(end)
+        fds = [end.fileno() for end in theirs[: 3 if services else 2]]
+        argv = ["/bin/sh", "-c", EXEC, "sh", *command.argv]
+        if services:
+            numbers = ",".join(map(str, services))
+            argv = [str(launcher_python()), "-IS", "-c", _LISTEN, str(fds[2]), numbers, *argv]
+        program = shutil.which("bwrap") or "bwrap"
+        process = subprocess.Popen(
+            [program, "--args", str(fds[0]), "--json-status-fd", str(fds[1]), *argv],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={},
+            pass_fds=fds,
+            start_new_session=True,
+        )
+        stack.enter_context(process)
+        stack.callback(process.kill)
+        for end in theirs:
+            end.close()
+        variables = [word for pair in env.items() for word in ("--setenv", *pair)]
+        words = (*CONFINEMENT, *arguments, *variables)
+        settings.sendall(b"".join(os.fsencode(word) + b"\0" for word in words))
+        settings.close()
+
+        reports = stack.enter_context(status.makefile("rb"))
+        if not (report := reports.readline()):
+            raise _failure(process.communicate()[1])
+        namespace = _Namespace(process, json.loads(report)["child-pid"], resources)
+        stack.callback(namespace.end)
+        listeners = [fd for _ in services for fd in socket.recv_fds(ports, 1, 1)[1]]
+        if len(listeners) < len(services):
+            raise _failure(process.communicate()[1])
+
+        errors = bytearray()
+
+        def stderr(data: bytes) -> None:
+            errors[:] = data
+            command.stderr(data)
+
+        pipes = Pipes(process, Command((), 0, command.stdout, stderr, stdin=command.stdin))
+        stack.callback(pipes.close)
+        for fd, service in zip(listeners, services.values(), strict=True):
+            pipes.listen(socket.socket(fileno=fd), service)
+
+        def ended(seconds: float) -> bool:
+            namespace.enforce_limits()
+            return pipes.ended(seconds)
+
+        timed_out, stopped = supervise(command, ended, namespace.interrupt)
+        namespace.end()
+        pipes.drain()
+        if not (timed_out or stopped or namespace.killed or b"exit-code" in reports.read()):
+            raise _failure(bytes(errors))
+        return Exit(exit_code(process.returncode), timed_out, stopped)
+
+
+def _failure(output: bytes) -> InfrastructureError:
+    return InfrastructureError(f"The local sandbox failed: {last_lines(output, 5) or 'killed'}")
+
+
+class _Namespace:
+    """The command's processes, which all die with the first of them, `init`."""
+
+    def __init__(self, outer: "subprocess.Popen[bytes]", init: int, limits: Resources) -> None:
+        self._outer = outer
+        self._init = init
+        self._limits = limits
+        self._checked = time.monotonic()
+        self.killed = False
+
+    def interrupt(self) -> None:
+        signal_group(self._init, signal.SIGINT)
+
+    def end(self) -> None:
+        if self._outer.poll() is None:
+            self._kill()
+        self._outer.wait()
+        deadline = time.monotonic() + 60
+        while self._alive():
+            if time.monotonic() > deadline:
+                raise InfrastructureError("The local sandbox's processes would not end.")
+            time.sleep(0.001)
+
+    def enforce_limits(self) -> None:
+        """By polling: cgroups need privileges, and rlimits break runtimes that reserve memory."""
+        if time.monotonic() < self._checked + _LIMITS_EVERY_SECONDS:
+            return
+        self._checked = time.monotonic()
+        proc, pages = Path(f"/proc/{self._init}/root/proc"), 0
+        try:
+            if os.path.samefile(proc, "/proc"):  # still being set up
+                return
+            pids = [name for name in os.listdir(proc) if name.isdigit()]
+        except OSError:
+            return
+        for pid in pids[: self._limits.pids]:
+            with suppress(OSError, ValueError):
+                _, resident, shared, *_ = map(int, (proc / pid / "statm").read_bytes().split())
+                pages += resident - shared
+        memory = pages * os.sysconf("SC_PAGE_SIZE")
+        if len(pids) > self._limits.pids or memory > self._limits.memory_bytes:
+            self._kill()
+
+    def _kill(self) -> None:
+        self.killed = True
+        with suppress(ProcessLookupError):
+            os.kill(self._init, signal.SIGKILL)
+
+    def _alive(self) -> bool:
+        try:
+            state = Path(f"/proc/{self._init}/stat").read_bytes().rpartition(b") ")[2][:1]
+        except OSError:
+            return False
+        return state not in b"ZX"

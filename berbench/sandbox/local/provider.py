@@ -1,0 +1,159 @@
+"""The local kind: an image is a checkout in the cache, and the host's programs."""
+
+import fcntl
+import os
+import platform
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+from berbench.paths import cache_dir
+from berbench.records.base import digest
+from berbench.records.recipe import Environment
+from berbench.sandbox.common import WORKDIR, architecture, our_fault
+from berbench.sandbox.local import bubblewrap
+from berbench.sandbox.local.folder import Folder, remove
+from berbench.sandbox.local.sandbox import Confined, Setup, Unconfined
+from berbench.sandbox.local.view import View
+from berbench.sandbox.protocol import Image, Sandbox, Service, Sink
+from berbench.sandbox.source import Source, made_once
+
+# Unmounting an overlay syncs its whole file system, so a small tree is quicker to copy.
+OVERLAY_FROM_FILES = 300
+
+_PREFIX = "berbench-sandbox-"
+_PACKAGE_LISTS = ("/var/lib/dpkg/status", "/var/lib/rpm", "/var/lib/pacman/local", "/lib/apk/db")
+_INSTALLED = ("bin", "lib", "lib/python*/*-packages", "lib/node_modules", "conda-meta")
+
+
+class LocalProvider:
+    def __init__(self, mounts: Sequence[Path], hidden: Sequence[Path]) -> None:
+        self._mounts = [Path(os.path.abspath(mount)) for mount in mounts]
+        self._hidden = list(hidden)
+
+    @cached_property
+    def _fault(self) -> str | None:
+        return bubblewrap.fault() if sys.platform == "linux" else "bubblewrap needs Linux"
+
+    @cached_property
+    def _overlay_works(self) -> bool:
+        with _own_folder() as root:
+            lower, upper, work = (root / name for name in ("lower", "upper", "work"))
+            for folder in (lower / "gone", upper, work):
+                folder.mkdir(parents=True)
+            try:
+                Folder(upper, lower).remove(["gone"])
+                Folder(upper, lower).make(["gone"])
+            except OSError:
+                return False
+            overlay = ("--overlay-src", str(lower), "--overlay", str(upper), str(work), WORKDIR)
+            return not bubblewrap.fault(*overlay, script=f": >{WORKDIR}/gone/file")
+
+    @property
+    def isolated(self) -> bool:
+        return self._fault is None
+
+    def check(self) -> str:
+        View.of(self._mounts, self._hidden)
+        if self.isolated:
+            return "local, isolated by bubblewrap"
+        fix = (
+            "install the package bubblewrap and allow unprivileged user namespaces, or use Docker"
+            if sys.platform == "linux"
+            else "use Docker (sandbox: docker)"
+        )
+        return f"local, not isolated: {self._fault}. To run agents, {fix}"
+
+    def sweep(self) -> None:
+        for marker in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/locked"):
+            with suppress(OSError):
+                if marker.parent.lstat().st_uid == os.getuid():
+                    with _locked(marker.parent, fcntl.LOCK_NB):
+                        remove(marker.parent)
+
+    def build(
+        self, environment: Environment, source: Source, log: Sink, stop: threading.Event
+    ) -> Image:
+        with our_fault("check out the base commit"):
+            _tree(source)
+        musl = any(Path("/lib").glob("ld-musl-*"))
+        return Image(
+            environment,
+            source,
+            digest=f"local:{digest(ascii([source.tree, self.isolated, *self._installed()]))}",
+            architecture=architecture(platform.machine()),
+            libc="glibc" if platform.libc_ver()[0] == "glibc" else "musl" if musl else "unknown",
+        )
+
+    @contextmanager
+    def open(
+        self,
+        image: Image,
+        mounts: Mapping[str, Path] | None = None,
+        services: Mapping[int, Service] | None = None,
+    ) -> Iterator[Sandbox]:
+        with ExitStack() as stack:
+            with our_fault("make a local sandbox"):
+                root = stack.enter_context(_own_folder())
+                tree = self._workspace(root / "workspace", _tree(image.source))
+                resources = image.environment.resources
+                setup = Setup(root, tree, self._mounts, mounts or {}, services or {}, resources)
+                view = View.of(self._mounts, [*self._hidden, cache_dir()], python=bool(services))
+                sandbox = Confined(setup, view) if self.isolated else Unconfined(setup)
+            yield sandbox
+
+    def _workspace(self, root: Path, tree: Path) -> Folder:
+        with (tree / ".git" / "index").open("rb") as index:
+            files = int.from_bytes(index.read(12)[8:])
+        if files >= OVERLAY_FROM_FILES and self.isolated and self._overlay_works:
+            return Folder(root, lower=tree)
+        copy = Folder(root)
+        copy.fill(tree)
+        return copy
+
+    def _installed(self) -> Iterator[tuple[str, int]]:
+        """Installing, upgrading or removing a package changes the time of one of these."""
+        prefixes = (*self._mounts, Path("/usr"), Path("/usr/local"), Path("/opt/homebrew"))
+        folders = (path for at in prefixes for name in _INSTALLED for path in sorted(at.glob(name)))
+        for path in (*map(Path, _PACKAGE_LISTS), *self._mounts, *folders):
+            with suppress(OSError):
+                yield str(path), path.stat().st_mtime_ns
+
+
+create = LocalProvider
+
+
+def _tree(source: Source) -> Path:
+    def check_out(staging: Path) -> Path:
+        (staging / "tree").mkdir()
+        source.checkout(staging / "tree")
+        return staging / "tree"
+
+    return made_once(cache_dir() / "trees" / source.tree, check_out)
+
+
+@contextmanager
+def _own_folder() -> Iterator[Path]:
+    """A temporary folder, locked for as long as this process lives to use it."""
+    root = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+    with _locked(root):
+        try:
+            (root / "locked").touch()
+            yield root
+        finally:
+            with suppress(OSError):  # left for a later sweep
+                remove(root)
+
+
+@contextmanager
+def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,197 @@
+"""Sandboxes whose files are in a temporary folder of the host."""
+
+import os
+import signal
+import socket
+import subprocess
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from berbench.errors import InfrastructureError
+from berbench.records.recipe import Resources
+from berbench.sandbox import common
+from berbench.sandbox.common import OURS, WORKDIR, our_fault, path_parts
+from berbench.sandbox.local import bubblewrap
+from berbench.sandbox.local.folder import Folder
+from berbench.sandbox.local.process import Pipes, exit_code, signal_group
+from berbench.sandbox.local.view import SYSTEM_PATH, View
+from berbench.sandbox.protocol import Command, Exit, File, Service, Stat
+
+_FOLDERS = ("workspace", "scratch", "fixed", "home", "tmp")
+
+
+@dataclass(frozen=True)
+class Setup:
+    root: Path  # the sandbox's own, on the host
+    tree: Folder
+    programs: Sequence[Path]  # folders whose bin/ go first on PATH
+    mounts: Mapping[str, Path]
+    services: Mapping[int, Service]
+    resources: Resources
+
+
+class LocalSandbox(ABC):
+    def __init__(self, setup: Setup, places: Mapping[str, str], path: str) -> None:
+        """`places` says where commands find each of the sandbox's folders."""
+        self._setup = setup
+        self._places = places
+        self.workdir, self.scratch, self.fixed = (places[name] for name in _FOLDERS[:3])
+        self._folders = {places[name]: Folder(setup.root / name) for name in _FOLDERS}
+        self._folders[self.workdir] = setup.tree
+        for folder in self._folders.values():
+            folder.root.mkdir(exist_ok=True)
+        self._env = {
+            "PATH": ":".join([*(str(folder / "bin") for folder in setup.programs), path]),
+            "HOME": places["home"],
+            "USER": "agent",
+            "LOGNAME": "agent",
+            "LANG": "C.UTF-8",
+        }
+        # No command runs while the host is in its folders, so no link can appear under our feet.
+        self._turn = threading.Lock()
+
+    @abstractmethod
+    def mounted(self, name: str) -> str: ...
+
+    @abstractmethod
+    def _run(self, command: Command, env: dict[str, str]) -> Exit: ...
+
+    def run(self, command: Command) -> Exit:
+        if refused := common.refuse_unstartable(command):
+            return refused
+        with self._turn, our_fault("run a command in the sandbox"):
+            self._let_the_clock_tick()
+            self._setup.tree.make([])
+            return self._run(command, self._env | dict(command.env))
+
+    def scan(self, folder: str) -> dict[str, Stat]:
+        host, parts = self._find(folder)
+        with self._turn, our_fault(f"list {folder} in the sandbox"):
+            return host.scan(parts)
+
+    def read(self, folder: str, paths: Sequence[str]) -> Iterator[File]:
+        host, parts = self._find(folder)
+        for path in paths:
+            with self._turn, our_fault(f"read {path} in the sandbox"):
+                found = host.read(parts + path_parts(path))
+            if found:
+                yield File(path, *found)
+
+    def write(self, folder: str, files: Iterable[File], remove: Sequence[str] = ()) -> None:
+        host, parts = self._find(folder)
+        files = list(files)  # they may come from this sandbox's own `read`
+        with self._turn, our_fault(f"write to {folder} in the sandbox"):
+            host.make(parts)
+            for path in remove:
+                host.remove(parts + path_parts(path))
+            for file in files:
+                host.write(parts + path_parts(file.path), file)
+
+    def _find(self, folder: str) -> tuple[Folder, list[str]]:
+        for place, host in self._folders.items():
+            if f"{folder}/".startswith(f"{place}/"):
+                rest = folder[len(place) :].strip("/")
+                return host, path_parts(rest) if rest else []
+        raise InfrastructureError(f"{folder} is not one of the sandbox's own folders.")
+
+    def _let_the_clock_tick(self) -> None:
+        """File times are coarse: a change within the tick of the last one would not show."""
+        root = self._setup.root
+        root.touch()
+        before = root.stat().st_ctime_ns
+        root.touch()
+        while root.stat().st_ctime_ns == before:
+            time.sleep(0.001)
+            root.touch()
+
+
+class Confined(LocalSandbox):
+    def __init__(self, setup: Setup, view: View) -> None:
+        places = {name: f"{OURS}/{name}" for name in _FOLDERS} | {"tmp": "/tmp"}
+        if not any(path.is_relative_to(WORKDIR) for path in view.shown):
+            places["workspace"] = WORKDIR
+        super().__init__(setup, places, SYSTEM_PATH)
+        self._view = view
+        self._arguments = [*self._own_folders(), *self._identity(), *view.arguments()]
+        for name, folder in setup.mounts.items():
+            self._arguments += ["--ro-bind", str(folder.resolve()), self.mounted(name)]
+        self._arguments += ["--remount-ro", "/", "--chdir", self.workdir]
+
+    def mounted(self, name: str) -> str:
+        return f"{OURS}/mounts/{name}"
+
+    def _run(self, command: Command, env: dict[str, str]) -> Exit:
+        # The way to a mount below /tmp is the agent's to change, and bubblewrap would follow it.
+        for path in (*self._view.shown, *self._view.links):
+            if path.is_relative_to("/tmp"):
+                self._folders["/tmp"].make(path.parts[2:-1])
+                if path in self._view.links or Path(self._setup.root, *path.parts[1:]).is_symlink():
+                    self._folders["/tmp"].remove(path.parts[2:])
+        setup = self._setup
+        return bubblewrap.run(command, self._arguments, env, setup.services, setup.resources)
+
+    def _own_folders(self) -> Iterator[str]:
+        for place, folder in self._folders.items():
+            if folder.lower:
+                (work := self._setup.root / "overlay").mkdir()
+                yield from ("--overlay-src", str(folder.lower))
+                yield from ("--overlay", str(folder.root), str(work), place)
+            else:
+                yield from ("--ro-bind" if place == self.fixed else "--bind", str(folder.root))
+                yield place
+
+    def _identity(self) -> Iterator[str]:
+        number = bubblewrap.AGENT_ID
+        for name, text in {
+            "passwd": f"agent:x:{number}:{number}::{self._places['home']}:/bin/sh\n",
+            "group": f"agent:x:{number}:\n",
+            "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+        }.items():
+            (self._setup.root / name).write_text(text)
+            yield from ("--ro-bind", str(self._setup.root / name), f"/etc/{name}")
+
+
+class Unconfined(LocalSandbox):
+    """Only a folder, a clean environment and a process group: for trusted commands."""
+
+    def __init__(self, setup: Setup) -> None:
+        places = {name: str(setup.root / name) for name in _FOLDERS}
+        super().__init__(setup, places, f"/opt/homebrew/bin:{SYSTEM_PATH}")
+        self._env["TMPDIR"] = places["tmp"]
+
+    def mounted(self, name: str) -> str:
+        return os.path.abspath(self._setup.mounts[name])
+
+    def _run(self, command: Command, env: dict[str, str]) -> Exit:
+        with ExitStack() as stack:
+            listeners = [
+                (stack.enter_context(socket.create_server(("127.0.0.1", port))), service)
+                for port, service in self._setup.services.items()
+            ]
+            process = subprocess.Popen(
+                ["/bin/sh", "-c", common.EXEC, "sh", *command.argv],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                cwd=self.workdir,
+                env=env,
+                start_new_session=True,
+            )
+            pipes = Pipes(process, command)
+            stack.callback(pipes.close)
+            try:
+                for listener, service in listeners:
+                    pipes.listen(listener, service)
+                cut_short = common.supervise(
+                    command, pipes.ended, lambda: signal_group(process.pid, signal.SIGINT)
+                )
+            finally:
+                signal_group(process.pid, signal.SIGKILL)
+                process.wait()
+            pipes.drain()
+            return Exit(exit_code(process.returncode), *cut_short)
