@@ -64,6 +64,10 @@ def as_address(host: str) -> Address | None:
         return None
 
 
+def authority(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def split_authority(text: str, default_port: int) -> tuple[str, int]:
     """The normalised host and the port of HOST or HOST:PORT."""
     match = _AUTHORITY.fullmatch(text)
@@ -102,9 +106,8 @@ class HostRule:
         return cls(name, port, wildcard)
 
     def __str__(self) -> str:
-        name = f"[{self.name}]" if ":" in self.name else self.name
-        port = "" if self.port == DEFAULT_PORT else f":{self.port}"
-        return f"{'*.' if self.wildcard else ''}{name}{port}"
+        spelling = authority(self.name, self.port).removesuffix(f":{DEFAULT_PORT}")
+        return f"*.{spelling}" if self.wildcard else spelling
 
     def matches(self, host: str, port: int) -> bool:
         try:

@@ -1,0 +1,109 @@
+"""Connections to the outside, through this machine's own HTTPS_PROXY when it has one."""
+
+import base64
+import ipaddress
+import os
+import re
+import socket
+import ssl
+from contextlib import suppress
+from urllib.parse import unquote_to_bytes, urlsplit
+
+from berbench.egress.hosts import as_address, authority
+
+CONNECT_SECONDS = 30
+_MAX_ANSWER_BYTES = 32 * 1024
+
+
+class LocalAddress(OSError):
+    """The name leads to this machine, or to its link, where clouds keep their credentials."""
+
+
+def dial(host: str, port: int, *, allow_local: bool = True) -> socket.socket:
+    """A byte stream to the normalised `host`. Raises OSError, which never quotes a password."""
+    proxy = _setting("https_proxy")
+    if proxy and not _is_loopback(host) and not _bypasses(host, port):
+        return _tunnel(proxy, authority(host, port))
+    found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    if not allow_local and any(_is_local(str(address[0])) for *_, address in found):
+        raise LocalAddress(f"{host} leads to a loopback or link-local address")
+    failure = OSError(f"{host} has no address")
+    for *_, address in found:  # the very addresses that were checked: a name may change its answer
+        try:
+            return _connect(str(address[0]), port)
+        except OSError as error:
+            failure = error
+    raise failure
+
+
+def _connect(host: str, port: int) -> socket.socket:
+    connection = socket.create_connection((host, port), CONNECT_SECONDS)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return connection
+
+
+def _setting(name: str) -> str:
+    return (os.environ.get(name) or os.environ.get(name.upper(), "")).strip()
+
+
+def _is_loopback(host: str) -> bool:
+    address = as_address(host)
+    return address.is_loopback if address else host.rpartition(".")[2] == "localhost"
+
+
+def _is_local(text: str) -> bool:
+    address = ipaddress.ip_address(text.partition("%")[0])
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_link_local or address.is_unspecified
+
+
+def _bypasses(host: str, port: int) -> bool:
+    address = as_address(host)
+    for entry in re.split(r"[,\s]+", _setting("no_proxy").lower()):
+        name = entry.removesuffix(f":{port}").lstrip("*.").rstrip(".").strip("[]")
+        if entry == "*" or host == name or (not address and host.endswith(f".{name}")):
+            return True
+        with suppress(ValueError):
+            if address and address in ipaddress.ip_network(name, strict=False):
+                return True
+    return False
+
+
+def _tunnel(proxy: str, target: str) -> socket.socket:
+    try:
+        url = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+        host, port = url.hostname, url.port or (443 if url.scheme == "https" else 80)
+    except ValueError:
+        host = None
+    if not host or url.scheme not in ("http", "https"):
+        raise OSError("HTTPS_PROXY is not of the form http://[USER:PASSWORD@]HOST:PORT")
+    lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
+    if url.username is not None:
+        login = unquote_to_bytes(f"{url.username}:{url.password or ''}")
+        lines.append(f"Proxy-Authorization: Basic {base64.b64encode(login).decode()}")
+    connection = None
+    try:
+        connection = _connect(host, port)
+        if url.scheme == "https":
+            connection = ssl.create_default_context().wrap_socket(connection, server_hostname=host)
+        connection.sendall("\r\n".join([*lines, "", ""]).encode())
+        if (status := _status(connection)) // 100 != 2:
+            raise OSError(f"it answered {status}")
+    except (OSError, UnicodeError) as error:
+        if connection:
+            connection.close()
+        raise OSError(f"HTTPS_PROXY gave no tunnel: {error}") from None
+    return connection
+
+
+def _status(connection: socket.socket) -> int:
+    head = bytearray()
+    # Byte by byte, since whatever follows the head belongs to the tunnel.
+    while not head.endswith((b"\n\r\n", b"\n\n")) and len(head) < _MAX_ANSWER_BYTES:
+        if not (byte := connection.recv(1)):
+            raise OSError("it closed the connection")
+        head += byte
+    match = re.match(rb"HTTP/1\.[01] ([0-9]{3})", head)
+    if not match or len(head) >= _MAX_ANSWER_BYTES:
+        raise OSError("its answer is not HTTP")
+    return int(match[1])

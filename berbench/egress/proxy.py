@@ -1,0 +1,248 @@
+"""The only way out of a sandbox: an HTTP proxy that lets allowed hosts through, and logs all."""
+
+import re
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from http import HTTPStatus
+from itertools import chain
+
+import h11
+
+from berbench.egress.dial import LocalAddress, dial
+from berbench.egress.hosts import (
+    Forges,
+    HostRule,
+    as_address,
+    authority,
+    normalise,
+    split_authority,
+)
+from berbench.egress.tls import read_hello
+from berbench.records.take import EgressEvent
+
+MAX_HEAD_BYTES = 32 * 1024
+HEAD_SECONDS = 30.0
+IDLE_SECONDS = 30 * 60.0  # a model may think for many minutes before its first byte
+
+_CHUNK = 65536
+_HTTP_URL = re.compile(r"http://([^/?#]*)([^#]*)", re.IGNORECASE)
+_FOR_THE_PROXY = (b"host", b"connection", b"keep-alive", b"upgrade")
+
+
+class _Refused(Exception):
+    def __init__(self, status: HTTPStatus, reason: str) -> None:
+        self.status = status
+        self.reason = reason
+
+
+class Proxy:
+    def __init__(
+        self, rules: Sequence[HostRule], forges: Forges, log: Callable[[EgressEvent], None]
+    ) -> None:
+        """`log` is called by one thread at a time, and never after `close`."""
+        self._rules = tuple(rules)
+        self._forges = forges
+        self._log = log
+        self._lock = threading.Lock()
+        self._open: set[socket.socket] = set()
+        self._closed = False
+
+    def serve(self, connection: socket.socket) -> None:
+        with suppress(OSError), self._owning(connection):
+            try:
+                self._serve(connection)
+            except _Refused as refused:
+                _answer(connection, refused)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for connection in self._open:
+                _hang_up(connection)
+
+    def _serve(self, client: socket.socket) -> None:
+        parser = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
+        try:
+            if not (request := _read_head(client, parser)):
+                return
+            host, port, path = _target(request)
+        except _Refused as refused:
+            self._record("", 0, False, refused.reason)
+            raise
+        with self._owning(self._connect(host, port)) as server:
+            tunnel = _Tunnel(client, server)
+            if request.method == b"CONNECT":
+                client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
+                early = filter(None, [parser.trailing_data[0]])
+                tunnel.run(self._screen(chain(early, tunnel.chunks(client)), host, port))
+            else:
+                site = authority(host, port).removesuffix(":80")
+                tunnel.run(_one_request(request, site, path, parser, tunnel.chunks(client)))
+
+    def _connect(self, host: str, port: int) -> socket.socket:
+        rules = [rule for rule in self._rules if rule.matches(host, port)]
+        wanted = HostRule(host, port)
+        reason = self._forges.refusal(wanted) or ("" if rules else f"{wanted} is not allowed")
+        if not reason:
+            try:
+                server = dial(host, port, allow_local=not all(rule.wildcard for rule in rules))
+            except LocalAddress as error:
+                reason = f"{error}, which a wildcard does not allow"
+            except OSError as error:
+                self._record(host, port, True, f"unreachable: {error}")
+                raise _Refused(
+                    HTTPStatus.BAD_GATEWAY, f"{wanted} is unreachable: {error}"
+                ) from None
+            else:
+                self._record(host, port, True)
+                return server
+        self._record(host, port, False, reason)
+        raise _Refused(HTTPStatus.FORBIDDEN, reason)
+
+    def _screen(self, chunks: Iterator[bytes], host: str, port: int) -> Iterator[bytes]:
+        """One address of a CDN serves many sites, and TLS says which: that must be allowed too."""
+        name = host
+        try:
+            hello, asked = read_hello(chunks)
+            name = normalise(asked or host)
+            reason = self._forges.refusal(HostRule(name, port))
+        except ValueError:
+            reason = "the TLS hello cannot be read"
+        if not (reason or as_address(host) or any(r.matches(name, port) for r in self._rules)):
+            reason = f"{name} is not allowed"
+        if reason:
+            self._record(name, port, False, f"in a tunnel to {host}: {reason}")
+            raise ConnectionAbortedError
+        yield hello
+        yield from chunks
+
+    def _record(self, host: str, port: int, allowed: bool, reason: str = "") -> None:
+        at = datetime.now(UTC)
+        with self._lock:
+            if not self._closed:
+                self._log(EgressEvent(at=at, host=host, port=port, allowed=allowed, reason=reason))
+
+    @contextmanager
+    def _owning(self, connection: socket.socket) -> Iterator[socket.socket]:
+        with connection:
+            with self._lock:
+                if self._closed:
+                    raise ConnectionAbortedError
+                self._open.add(connection)
+            try:
+                yield connection
+            finally:
+                with self._lock:
+                    self._open.remove(connection)
+
+
+class _Tunnel:
+    def __init__(self, client: socket.socket, server: socket.socket) -> None:
+        self._client = client
+        self._server = server
+        self._active = time.monotonic()
+        client.settimeout(IDLE_SECONDS)
+        server.settimeout(IDLE_SECONDS)
+
+    def chunks(self, source: socket.socket) -> Iterator[bytes]:
+        while True:
+            try:
+                chunk = source.recv(_CHUNK)
+            except TimeoutError as error:
+                # With an errno it is the network's; without, this direction was merely quiet.
+                if error.errno or time.monotonic() - self._active >= IDLE_SECONDS:
+                    raise
+                continue
+            if not chunk:
+                return
+            self._active = time.monotonic()
+            yield chunk
+
+    def run(self, outgoing: Iterator[bytes]) -> None:
+        sender = threading.Thread(target=self._pump, args=(outgoing, self._server), daemon=True)
+        sender.start()
+        self._pump(self.chunks(self._server), self._client)
+        sender.join()
+
+    def _pump(self, chunks: Iterator[bytes], sink: socket.socket) -> None:
+        try:
+            for chunk in chunks:
+                sink.sendall(chunk)
+            _hang_up(sink, socket.SHUT_WR)
+        except (OSError, h11.ProtocolError):
+            _hang_up(self._client)
+            _hang_up(self._server)
+
+
+def _read_head(client: socket.socket, parser: h11.Connection) -> h11.Request | None:
+    deadline, room = time.monotonic() + HEAD_SECONDS, MAX_HEAD_BYTES
+    try:
+        while (event := parser.next_event()) is h11.NEED_DATA:
+            if not room:
+                raise _Refused(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "headers too large")
+            client.settimeout(max(deadline - time.monotonic(), 0.001))
+            chunk = client.recv(room)
+            room -= len(chunk)
+            parser.receive_data(chunk)
+    except h11.ProtocolError:  # its text would quote the request, and so any secret in it
+        raise _Refused(HTTPStatus.BAD_REQUEST, "not an HTTP request") from None
+    except TimeoutError:
+        raise _Refused(HTTPStatus.REQUEST_TIMEOUT, "no request in time") from None
+    return event if isinstance(event, h11.Request) else None
+
+
+def _target(request: h11.Request) -> tuple[str, int, str]:
+    target = request.target.decode("latin-1")
+    with suppress(ValueError):
+        if request.method == b"CONNECT":
+            return *split_authority(target, 443), ""
+        if url := _HTTP_URL.fullmatch(target):
+            return *split_authority(url[1], 80), "/" + url[2].removeprefix("/")
+    raise _Refused(HTTPStatus.BAD_REQUEST, "neither CONNECT HOST:PORT nor a URL with http://")
+
+
+def _one_request(
+    request: h11.Request, site: str, path: str, parser: h11.Connection, chunks: Iterator[bytes]
+) -> Iterator[bytes]:
+    """The request as a server expects it. Nothing may follow: that could be for another host."""
+    writer = h11.Connection(h11.CLIENT)
+    chunked = any(name == b"transfer-encoding" for name, _ in request.headers)
+    dropped = (*_FOR_THE_PROXY, b"content-length") if chunked else _FOR_THE_PROXY
+    headers = [(b"Host", site.encode()), (b"Connection", b"close")] + [
+        (name, value)
+        for name, value in request.headers.raw_items()
+        if name.lower() not in dropped and not name.lower().startswith(b"proxy-")
+    ]
+    yield writer.send(h11.Request(method=request.method, target=path, headers=headers))
+    while writer.our_state is h11.SEND_BODY:
+        event = parser.next_event()
+        if isinstance(event, h11.Data | h11.EndOfMessage):
+            yield writer.send(event)
+        else:
+            parser.receive_data(next(chunks, b""))
+    if next(chunks, None):
+        raise ConnectionAbortedError
+
+
+def _answer(client: socket.socket, refused: _Refused) -> None:
+    body = f"berbench: {refused.reason}\n".encode()
+    head = (
+        f"HTTP/1.1 {refused.status.value} {refused.status.phrase}\r\n"
+        f"Content-Type: text/plain\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
+    )
+    client.settimeout(1)
+    client.sendall(head.encode() + body)
+    _hang_up(client, socket.SHUT_WR)
+    # Closing over unread input would reset the connection, and the answer could be lost.
+    for _ in range(64):
+        if not client.recv(_CHUNK):
+            break
+
+
+def _hang_up(connection: socket.socket, how: int = socket.SHUT_RDWR) -> None:
+    with suppress(OSError):
+        socket.socket.shutdown(connection, how)  # an SSLSocket's own would also drop its TLS
