@@ -1,11 +1,12 @@
 """What the kinds of sandbox do alike."""
 
+import os
 import re
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Literal
 
 from berbench.errors import InfrastructureError, UserError
@@ -62,6 +63,11 @@ def supervise(
     return False, False
 
 
+def signal_group(leader: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for zombies
+        os.killpg(leader, number)
+
+
 def path_parts(path: str) -> list[str]:
     """The names in a path that stays below its folder."""
     parts = path.split("/")
@@ -100,3 +106,12 @@ def our_fault(doing: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise InfrastructureError(f"Could not {doing}: {error}") from error
+
+
+def locate(folder: str, places: Iterable[str]) -> tuple[str, list[str]]:
+    """Which of the sandbox's own folders holds `folder`, and the way there from it."""
+    for place in places:
+        if f"{folder}/".startswith(f"{place}/"):
+            rest = folder[len(place) :].strip("/")
+            return place, path_parts(rest) if rest else []
+    raise InfrastructureError(f"{folder} is not one of the sandbox's own folders.")

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from berbench.errors import InfrastructureError
 from berbench.records.recipe import Resources
-from berbench.sandbox.common import EXEC, supervise
-from berbench.sandbox.local.process import Pipes, exit_code, signal_group
+from berbench.sandbox.common import EXEC, signal_group, supervise
+from berbench.sandbox.local.process import Pipes, exit_code
 from berbench.sandbox.local.view import View, launcher_python
 from berbench.sandbox.protocol import Command, Exit, Service
 from berbench.text import last_lines

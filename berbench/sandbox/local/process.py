@@ -97,10 +97,5 @@ class Pipes:
         return bool(data)
 
 
-def signal_group(leader: int, number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for zombies
-        os.killpg(leader, number)
-
-
 def exit_code(returncode: int) -> int:
     return returncode if returncode >= 0 else 128 - returncode

@@ -12,13 +12,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from berbench.errors import InfrastructureError
 from berbench.records.recipe import Resources
 from berbench.sandbox import common
-from berbench.sandbox.common import OURS, WORKDIR, our_fault, path_parts
+from berbench.sandbox.common import OURS, WORKDIR, our_fault, path_parts, signal_group
 from berbench.sandbox.local import bubblewrap
 from berbench.sandbox.local.folder import Folder
-from berbench.sandbox.local.process import Pipes, exit_code, signal_group
+from berbench.sandbox.local.process import Pipes, exit_code
 from berbench.sandbox.local.view import SYSTEM_PATH, View
 from berbench.sandbox.protocol import Command, Exit, File, Service, Stat
 
@@ -93,11 +92,8 @@ class LocalSandbox(ABC):
                 host.write(parts + path_parts(file.path), file)
 
     def _find(self, folder: str) -> tuple[Folder, list[str]]:
-        for place, host in self._folders.items():
-            if f"{folder}/".startswith(f"{place}/"):
-                rest = folder[len(place) :].strip("/")
-                return host, path_parts(rest) if rest else []
-        raise InfrastructureError(f"{folder} is not one of the sandbox's own folders.")
+        place, parts = common.locate(folder, self._folders)
+        return self._folders[place], parts
 
     def _let_the_clock_tick(self) -> None:
         """File times are coarse: a change within the tick of the last one would not show."""

@@ -1,0 +1,204 @@
+"""The Docker engine: finding it, and containers that cannot outlive this process for long."""
+
+import json
+import os
+import socket
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import docker
+from docker.context import ContextAPI
+from docker.errors import DockerException, NotFound
+from docker.utils import kwargs_from_env
+from urllib3.exceptions import HTTPError
+
+from berbench.errors import InfrastructureError, UserError
+from berbench.records.base import digest
+from berbench.sandbox.docker.stream import Stream
+
+LABEL = "run.ber.bench"
+OWNER = f"{LABEL}.owner"
+ENGINE_ERRORS = (DockerException, OSError, HTTPError)
+
+_DEFAULT_ENDPOINT = "unix:///var/run/docker.sock"
+_ANSWER_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Container:
+    id: str
+    stream: Stream
+
+
+class Engine:
+    def __init__(self) -> None:
+        self.endpoint, tls = _endpoint()
+        try:
+            self.api = docker.APIClient(
+                self.endpoint,
+                tls=tls or False,
+                timeout=_ANSWER_SECONDS,
+                use_ssh_client=True,
+                max_pool_size=64,
+            )
+            self.api.trust_env = self.endpoint.startswith("tcp:")
+            info = self.api.info()
+        except ENGINE_ERRORS as error:
+            raise _unreachable(self.endpoint, error) from None
+        self.api.timeout = None  # type: ignore[assignment]  # only a command's own limit ends it
+        if info["OSType"] != "linux":
+            raise UserError(
+                f"The Docker engine at {self.endpoint} runs {info['OSType']} containers.",
+                "Switch it to Linux containers.",
+            )
+        self.version: str = info["ServerVersion"]
+        self.machine: str = info["Architecture"]
+        self.cpus: int = info["NCPU"]
+        self.limits_cpus: bool = info.get("CpuCfsQuota", True)
+
+    @contextmanager
+    def errors(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except ENGINE_ERRORS as error:
+            cause = getattr(error, "explanation", None) or error
+            raise InfrastructureError(
+                f"Docker at {self.endpoint} could not {doing}: {cause}"
+            ) from error
+
+    @contextmanager
+    def container(
+        self, image: str, argv: list[str], user: str = "0:0", **host: Any
+    ) -> Iterator[Container]:
+        """Runs `argv`, which must end with its input: then it also ends if berbench is killed."""
+        config = {
+            "Image": image,
+            "Entrypoint": argv,
+            "Cmd": [],
+            "User": user,
+            "WorkingDir": "/",
+            "Healthcheck": {"Test": ["NONE"]},
+            "Labels": {LABEL: "container", OWNER: f"{_machine()}/{os.getpid()}"},
+            **dict.fromkeys(("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout"), True),
+            "HostConfig": {
+                "NetworkMode": "none",
+                "AutoRemove": True,
+                "Init": False,
+                "CapDrop": ["NET_RAW", "MKNOD"],
+                "SecurityOpt": ["no-new-privileges"],
+                "LogConfig": {"Type": "none"},
+                **host,
+            },
+        }
+        if "NetworkMode" not in host:
+            config["Hostname"] = "sandbox"
+        # Not create_container, which adds the proxies of ~/.docker/config.json.
+        made = self.api.create_container_from_config(config)["Id"]
+        stream = None
+        try:
+            wanted = dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1)
+            stream = Stream(self.api.attach_socket(made, wanted))
+            self.api.start(made)
+            yield Container(made, stream)
+        finally:
+            self._remove(made)
+            if stream:
+                stream.close()
+
+    def find_image(self, name: str) -> Mapping[str, Any] | None:
+        try:
+            return self.api.inspect_image(name)
+        except NotFound:
+            return None
+
+    def sweep(self) -> None:
+        for container in self.api.containers(all=True, filters={"label": OWNER}):
+            machine, _, pid = container["Labels"][OWNER].partition("/")
+            if machine == _machine() and not _lives(int(pid)):
+                self._remove(container["Id"])
+
+    def _remove(self, container: str) -> None:
+        with suppress(*ENGINE_ERRORS):  # it is removing itself, or is left for a later sweep
+            self.api.remove_container(container, v=True, force=True)
+
+
+class SharedEngine:
+    """Connects on first use."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._engine: Engine | None = None
+
+    def __call__(self) -> Engine:
+        with self._lock:
+            self._engine = self._engine or Engine()
+            return self._engine
+
+
+def _endpoint() -> tuple[str, Any]:
+    """The address and its TLS settings, in the docker CLI's order of precedence."""
+    host, name = os.environ.get("DOCKER_HOST"), os.environ.get("DOCKER_CONTEXT")
+    try:
+        if host:
+            return host, kwargs_from_env().get("tls")
+        name = name or _current_context()
+        if name == "default":
+            return _DEFAULT_ENDPOINT, None
+        context = ContextAPI.get_context(name)
+    except Exception as error:  # the SDK raises plain Exception for a damaged context
+        raise UserError(
+            f"The settings for Docker at {host or name} cannot be used: {error}",
+            "Check DOCKER_HOST, DOCKER_CERT_PATH and `docker context ls`.",
+        ) from None
+    if not context or not context.Host:
+        raise UserError(
+            f"The Docker context '{name}' does not exist.", "Choose one of: docker context ls"
+        )
+    return context.Host, context.TLSConfig
+
+
+def _current_context() -> str:
+    folder = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
+    with suppress(OSError, ValueError):
+        return json.loads((folder / "config.json").read_bytes()).get("currentContext") or "default"
+    return "default"
+
+
+def _unreachable(endpoint: str, error: BaseException) -> UserError:
+    while error.__context__ and not isinstance(error, NameError):
+        error = error.__context__
+    if isinstance(error, PermissionError):
+        hint = "Add your user to the group `docker` and log in again, or use rootless Docker."
+    elif isinstance(error, NameError):
+        return UserError(f"Docker at {endpoint} needs an SSH library.", "pip install 'docker[ssh]'")
+    else:
+        hint = "Start Docker, or choose another engine with DOCKER_HOST or `docker context use`."
+    return UserError(
+        f"No Docker engine answers at {endpoint}: {getattr(error, 'strerror', None) or error}",
+        f"{hint} To do without, set `sandbox: local` in .ber/bench/config.yaml.",
+    )
+
+
+@cache
+def _machine() -> str:
+    """Tells apart the clients of one engine whose process ids mean nothing to each other."""
+    marks = [socket.gethostname()]
+    with suppress(OSError):
+        marks.append(os.readlink("/proc/self/ns/pid"))
+        marks.append(Path("/etc/machine-id").read_text())
+    return digest(" ".join(marks))
+
+
+def _lives(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:  # another user's
+        pass
+    return True

@@ -1,0 +1,132 @@
+"""A container's files, handled by root with the system's programs, which the agent cannot alter."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from shlex import join, quote
+from typing import TypeVar
+
+import xxhash
+
+from berbench.sandbox.common import path_parts
+from berbench.sandbox.docker.archive import packed, spool, unpacked
+from berbench.sandbox.docker.engine import Engine
+from berbench.sandbox.docker.shell import Shell
+from berbench.sandbox.protocol import File, FileKind, Stat
+
+T = TypeVar("T")
+
+_BATCH = 200  # paths on one command line
+_INLINE_BYTES = 24 * 1024  # up to here, printf is quicker than an upload
+_FIND = r"find . -name .git -prune -o \( -type f -o -type l \) -printf '%y %m %s %i/%T@/%C@ %P\0'"
+_FUNCTIONS = """
+plain() { for each; do [ -d "$each" ] && [ ! -L "$each" ] || return; done; }
+folder() { plain "$1" || { rm -f "$1"; mkdir "$1"; chown "$owner" "$1"; }; }
+"""
+
+
+@dataclass(frozen=True)
+class Place:
+    """A folder: `base`, which the agent cannot replace, then `parts`, which may be anything."""
+
+    base: str
+    parts: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        return "/".join([self.base, *self.parts])
+
+    def parents(self, path: str = "") -> list[str]:
+        """The folders below the base that lead to `path`."""
+        parts = [*self.parts, *(path_parts(path)[:-1] if path else ())]
+        return ["/".join([self.base, *parts[: depth + 1]]) for depth in range(len(parts))]
+
+
+class Files:
+    def __init__(self, engine: Engine, shell: Shell, *, gnu_find: bool, tar: bool) -> None:
+        self._api = engine.api
+        self._shell = shell
+        self._gnu_find = gnu_find
+        self._tar = tar
+        shell.run_in_place(_FUNCTIONS)
+
+    def scan(self, place: Place) -> dict[str, Stat]:
+        if not self._shell.run_in_place(f"! plain {join(place.parents())} || echo found"):
+            return {}
+        if not self._gnu_find:
+            return {
+                file.path: Stat(
+                    file.kind, len(file.content), xxhash.xxh3_128_hexdigest(file.content)
+                )
+                for file in self._download(place)
+                if ".git" not in file.path.split("/")
+            }
+        found = {}
+        listing = self._shell.run(f"cd {quote(str(place))}; {_FIND}")
+        for line in os.fsdecode(listing).split("\0")[:-1]:
+            letter, mode, size, stamp, path = line.split(" ", 4)
+            kind: FileKind = "executable" if int(mode, 8) & 0o100 else "file"
+            found[path] = Stat("symlink" if letter == "l" else kind, int(size), stamp)
+        return found
+
+    def read(self, place: Place, paths: Sequence[str]) -> Iterator[File]:
+        present = [path for batch in _batches(paths) for path in self._present(place, batch)]
+        if present and not self._tar:
+            wanted = set(present)
+            yield from (file for file in self._download(place) if file.path in wanted)
+            return
+        for batch in _batches(present):
+            with spool() as archive:
+                names = join(f"./{path}" for path in batch)
+                self._shell.run(
+                    f"cd {quote(str(place))}; tar -cf - {names} || [ $? = 1 ]",  # 1: it was changing
+                    archive.write,  # type: ignore[arg-type]
+                )
+                yield from unpacked(archive)
+
+    def write(self, place: Place, files: Sequence[File], remove: Sequence[str], owner: str) -> None:
+        script = [f"owner={owner}"]
+        for path in remove:
+            script.append(
+                f"! plain {join(place.parents(path))} || rm -rf {quote(f'{place}/{path}')}"
+            )
+        folders = [*place.parents(), *(up for file in files for up in place.parents(file.path))]
+        script += [f"folder {quote(folder)}" for folder in dict.fromkeys(folders)]
+        targets = [join(batch) for batch in _batches([f"{place}/{file.path}" for file in files])]
+        script += [f"rm -rf {batch}" for batch in targets]
+        if sum(len(file.content) + 256 for file in files) <= _INLINE_BYTES:
+            script += [_creation(quote(f"{place}/{file.path}"), file) for file in files]
+        else:
+            self._shell.run("\n".join(script))
+            with packed(files) as archive:
+                self._api.put_archive(self._shell.container, str(place), archive)
+            script = []
+        self._shell.run("\n".join([*script, *(f"chown -h {owner} {batch}" for batch in targets)]))
+
+    def _present(self, place: Place, paths: Sequence[str]) -> list[str]:
+        script = [
+            f"plain {join(place.parents(path))} && file={quote(f'{place}/{path}')} && "
+            f'{{ [ -L "$file" ] || [ -f "$file" ]; }} && echo {index}'
+            for index, path in enumerate(paths)
+        ]
+        found = self._shell.run_in_place("\n".join([*script, ":"]))
+        return [paths[int(index)] for index in found.split()]
+
+    def _download(self, place: Place) -> Iterator[File]:
+        chunks, _ = self._api.get_archive(self._shell.container, str(place))
+        with spool() as archive:
+            for chunk in chunks:
+                archive.write(chunk)
+            yield from unpacked(archive)
+
+
+def _creation(target: str, file: File) -> str:
+    if file.kind == "symlink":
+        return f"ln -s -- {quote(os.fsdecode(file.content))} {target}"
+    text = re.sub(rb"[^A-Za-z0-9 _.,:/()=]", lambda byte: b"\\%03o" % byte[0][0], file.content)
+    mode = f"; chmod 755 {target}" if file.kind == "executable" else ""
+    return f"printf '{text.decode()}' >{target}{mode}"
+
+
+def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))

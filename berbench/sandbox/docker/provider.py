@@ -1,0 +1,82 @@
+"""The docker kind. It shows nothing of the host, so there is nothing to hide."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from berbench.records.recipe import Environment, Resources
+from berbench.sandbox.common import architecture
+from berbench.sandbox.docker import volumes
+from berbench.sandbox.docker.engine import Engine, SharedEngine
+from berbench.sandbox.docker.image import Facts, find_or_build
+from berbench.sandbox.docker.sandbox import DockerSandbox
+from berbench.sandbox.docker.shell import open_shell
+from berbench.sandbox.docker.sidecar import open_relay
+from berbench.sandbox.protocol import Image, Sandbox, Service, Sink
+from berbench.sandbox.source import Source
+
+_OUR_PIDS = 2  # the root shell and its parent
+
+
+class DockerProvider:
+    isolated = True
+
+    def __init__(self) -> None:
+        self._engine = SharedEngine()
+        self._facts: dict[str, Facts] = {}
+
+    def check(self) -> str:
+        engine = self._engine()
+        return f"Docker {engine.version} at {engine.endpoint}, {engine.machine}, {engine.cpus} CPUs"
+
+    def sweep(self) -> None:
+        engine = self._engine()
+        with engine.errors("list containers"):
+            engine.sweep()
+
+    def build(
+        self, environment: Environment, source: Source, log: Sink, stop: threading.Event
+    ) -> Image:
+        engine = self._engine()
+        with engine.errors("build the image"):
+            built = find_or_build(engine, environment, source, log, stop)
+        libc = self._facts.setdefault(built["Id"], Facts.of(built)).libc
+        return Image(environment, source, built["Id"], architecture(built["Architecture"]), libc)
+
+    @contextmanager
+    def open(
+        self,
+        image: Image,
+        mounts: Mapping[str, Path] | None = None,
+        services: Mapping[int, Service] | None = None,
+    ) -> Iterator[Sandbox]:
+        engine, name, mounts = self._engine(), image.digest, mounts or {}
+        with ExitStack() as stack:
+            with engine.errors("start a container"):
+                facts = self._facts.get(name) or Facts.of(engine.api.inspect_image(name))
+                host = _limits(engine, image.environment.resources)
+                host["Mounts"] = [volumes.mount(each) for each in mounts]
+                host["ExtraHosts"] = ["sandbox:127.0.0.1"]
+                shell = stack.enter_context(open_shell(engine, name, **host))
+                volumes.fill(engine, shell, name, mounts)
+                relay = None
+                if services:
+                    sidecar = open_relay(engine, shell.container, name, facts.python, services)
+                    relay = stack.enter_context(sidecar)
+                sandbox = DockerSandbox(engine, shell, facts, relay)
+            yield sandbox
+
+
+def create(mounts: Sequence[Path], hidden: Sequence[Path]) -> DockerProvider:
+    return DockerProvider()
+
+
+def _limits(engine: Engine, resources: Resources) -> dict[str, Any]:
+    return {
+        "NanoCpus": int(min(resources.cpus, engine.cpus) * 1e9) if engine.limits_cpus else 0,
+        "Memory": resources.memory_bytes,
+        "MemorySwap": resources.memory_bytes,
+        "PidsLimit": resources.pids + _OUR_PIDS,
+    }

@@ -1,0 +1,211 @@
+"""One container, and the commands that run in it."""
+
+import os
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from shlex import join, quote
+
+from berbench.errors import InfrastructureError
+from berbench.sandbox import common
+from berbench.sandbox.common import OURS, WORKDIR
+from berbench.sandbox.docker import volumes
+from berbench.sandbox.docker.engine import Engine
+from berbench.sandbox.docker.files import Files, Place
+from berbench.sandbox.docker.image import Facts
+from berbench.sandbox.docker.shell import Shell
+from berbench.sandbox.docker.sidecar import Relay
+from berbench.sandbox.docker.stream import STDOUT, Stream
+from berbench.sandbox.protocol import Command, Exit, File, Stat
+from berbench.text import last_lines
+
+_RUN = f"{OURS}/run"
+_ROOT = "0:0"
+_NOGROUP = 65534
+
+# The command and its variables arrive as one line of input, so the engine records neither.
+_LAUNCH = f"""_newline='\n'; IFS= read -r _line; eval "$_line"{common.EXEC}"""
+
+# Each command's processes carry a mark that they inherit and cannot shed: a hard limit on
+# resident memory, which Linux ignores. It can only be lowered, and later commands get lower ones.
+_FIRST_MARK_KIB = 2**40
+_KILLERS = """
+kill_all() {
+    tries=0
+    while kill -KILL -1 2>/dev/null; do [ $((tries += 1)) -lt 1000000 ] || return; done
+}
+kill_marked() {
+    tries=0 found=yes
+    while [ "$found" ] && [ $((tries += 1)) -lt 10000 ]; do
+        found=
+        kill -STOP -1
+        for process in /proc/[0-9]*; do
+            hard=
+            while read -r _ what _ _ hard _; do
+                [ "$what" != resident ] || break
+            done <"$process/limits"
+            [ "$hard" -le "$1" ] && kill -KILL "${process#/proc/}" && found=yes
+        done
+    done 2>/dev/null
+    kill -CONT -1 2>/dev/null
+    [ ! "$found" ]
+}
+"""
+
+
+class DockerSandbox:
+    workdir = WORKDIR
+    scratch = f"{OURS}/scratch"
+    fixed = f"{OURS}/fixed"
+
+    def __init__(self, engine: Engine, shell: Shell, facts: Facts, relay: Relay | None) -> None:
+        self._engine = engine
+        self._shell = shell
+        self._facts = facts
+        self._relay = relay
+        self._files = Files(engine, shell, gnu_find=bool(facts.find), tar=bool(facts.tar))
+        self._turn = threading.Lock()
+        self._mark = _FIRST_MARK_KIB
+        self._has_kept = False
+        shell.run_in_place(_KILLERS)
+
+    def mounted(self, name: str) -> str:
+        return volumes.content(name)
+
+    def scan(self, folder: str) -> dict[str, Stat]:
+        with self._engine.errors(f"list {folder}"):
+            return self._files.scan(self._place(folder))
+
+    def read(self, folder: str, paths: Sequence[str]) -> Iterator[File]:
+        with self._engine.errors(f"read from {folder}"):
+            yield from self._files.read(self._place(folder), paths)
+
+    def write(self, folder: str, files: Iterable[File], remove: Sequence[str] = ()) -> None:
+        place = self._place(folder)
+        owner = _ROOT if place.base == self.fixed else self._facts.owner
+        with self._engine.errors(f"write to {folder}"):
+            self._files.write(place, list(files), remove, owner)
+
+    def run(self, command: Command) -> Exit:
+        if refused := common.refuse_unstartable(command):
+            return refused
+        with self._turn, self._engine.errors("run a command"):
+            self._mark -= 1
+            ending = self._execute(command)
+            if command.keep_children:
+                self._shell.run(f"cat {_RUN}/stdout", command.stdout)
+                self._shell.run(f"cat {_RUN}/stderr", command.stderr)
+            if command.keep_children or command.stdin:
+                self._shell.run(f"rm -f {_RUN}/*")
+            if command.as_root:
+                self._hand_over()
+        if self._relay:
+            self._relay.check()
+        return ending
+
+    def _execute(self, command: Command) -> Exit:
+        api, line = self._engine.api, self._prepare(command)
+        argv = ["/bin/sh", "-c", _LAUNCH, "sh"]
+        made = api.exec_create(self._shell.container, argv, stdin=True, user=self._user(command))
+        with closing(Stream(api.exec_start(made, socket=True))) as stream:
+            keep = False
+            try:
+                stream.send(line)
+                output = _Output(stream, command)
+
+                def interrupt() -> None:
+                    self._shell.run_in_place(f"kill -INT -{output.pid} 2>/dev/null || :")
+
+                timed_out, stopped = common.supervise(command, output.ended, interrupt)
+                keep = command.keep_children and not (timed_out or stopped)
+            finally:
+                self._has_kept |= keep
+                if not keep:
+                    kill = f"kill_marked {self._mark * 1024}" if self._has_kept else "kill_all"
+                    self._shell.run_in_place(f"{kill} || ! echo 'processes would not end' >&2")
+            output.ended(None)
+        while (state := api.exec_inspect(made))["Running"]:
+            time.sleep(0.01)
+        return Exit(state["ExitCode"], timed_out, stopped)
+
+    def _user(self, command: Command) -> str:
+        if command.as_root:
+            return _ROOT
+        # A process can read the variables of another that has the same user and group.
+        return f"agent:{_NOGROUP}" if command.keep_children and command.env else "agent"
+
+    def _prepare(self, command: Command) -> bytes:
+        """Writes the command's files, and returns the line for `_LAUNCH`."""
+        files = [File("stdin", command.stdin)] if command.stdin else []
+        # A file, since not every way to an engine can signal the end of input.
+        redirections = f"<{_RUN}/stdin" if command.stdin else "</dev/null"
+        if command.keep_children:  # its pipes close with it, which would kill a child that logs
+            files += [File("stdout", b""), File("stderr", b"")]
+            redirections += f" >>{_RUN}/stdout 2>>{_RUN}/stderr"
+        if files:
+            self._files.write(Place(_RUN), files, (), self._facts.owner)
+        user, home = ("root", "/root") if command.as_root else ("agent", self._facts.home)
+        env = {"HOME": home, "USER": user, "LOGNAME": user, **command.env}
+        steps = (
+            f"ulimit -m {self._mark} || exit",
+            "echo $$",
+            f"exec {redirections}",
+            f"cd {WORKDIR} || exit {common.CANNOT_START}",
+            f"export {join(f'{name}={value}' for name, value in env.items())}",
+            f"set -- {join(command.argv)}",
+        )
+        return os.fsencode("; ".join(steps).replace("\n", "'\"$_newline\"'") + "\n")
+
+    def _hand_over(self) -> None:
+        """Gives the agent what root has left in its folders."""
+        owner, folders = self._facts.owner, f"{WORKDIR} {self.scratch} {quote(self._facts.home)}"
+        script = f"chown -hR {owner} {folders}"
+        if self._facts.find:  # leaves the other files, and so their Stats, as they are
+            others = f"-ignore_readdir_race ! -uid {owner.partition(':')[0]}"
+            script = f"find {folders} {others} -exec chown -h {owner} {{}} +"
+        self._shell.run(f"{script} || {script}")  # a kept process may remove a file meanwhile
+
+    def _place(self, folder: str) -> Place:
+        bases = (self.workdir, self.scratch, self.fixed, self._facts.home, "/tmp")
+        return Place(*common.locate(folder, bases))
+
+
+class _Output:
+    """Passes a command's output on, after its first line, which is the process id."""
+
+    def __init__(self, stream: Stream, command: Command) -> None:
+        self._frames = stream.frames()
+        self._command = command
+        self._failure: Exception | None = None
+        self._done = threading.Event()
+        first, self._early = b"", []
+        for number, data in self._frames:
+            if number != STDOUT:
+                self._early.append((number, data))
+            elif b"\n" in (first := first + data):
+                break
+        pid, _, rest = first.partition(b"\n")
+        if not pid.isdigit():
+            cause = last_lines(first + b"".join(data for _, data in self._early), 5)
+            raise InfrastructureError(f"The container could not start a command: {cause}")
+        self.pid = int(pid)
+        self._early.append((STDOUT, rest))
+        threading.Thread(target=self._forward, daemon=True).start()
+
+    def ended(self, seconds: float | None) -> bool:
+        """The engine ends the stream with the main process, or 2 s later if others hold it."""
+        done = self._done.wait(seconds)
+        if self._failure:
+            raise self._failure
+        return done
+
+    def _forward(self) -> None:
+        try:
+            for frames in (self._early, self._frames):
+                for number, data in frames:
+                    if data:
+                        (self._command.stdout if number == STDOUT else self._command.stderr)(data)
+        except Exception as error:
+            self._failure = error
+        self._done.set()

@@ -1,0 +1,69 @@
+"""A root shell that lasts as long as its container.
+
+A script sent to it costs a millisecond where an exec costs a hundred, and it can still kill
+when the container has no process ids left.
+"""
+
+import os
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from berbench.errors import InfrastructureError
+from berbench.sandbox.docker.engine import Container, Engine
+from berbench.sandbox.docker.stream import STDERR, STDOUT
+from berbench.sandbox.protocol import Sink
+from berbench.text import last_lines
+
+# The outer shell only waits, and so reaps orphans as process 1 must.
+_ARGV = ["/bin/sh", "-c", "/bin/sh -s; exit"]
+# The image's own settings may point at folders that the agent can write.
+_PRELUDE = """
+IMAGE_PATH=$PATH
+unset LD_PRELOAD LD_LIBRARY_PATH LD_AUDIT GCONV_PATH LOCPATH TAR_OPTIONS CDPATH POSIXLY_CORRECT
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C
+umask 022
+"""
+
+
+class Shell:
+    def __init__(self, container: Container) -> None:
+        self.container = container.id
+        self._stream = container.stream
+        self._lock = threading.Lock()
+        self._stream.send(_PRELUDE.encode())
+
+    def run(self, script: str, sink: Sink | None = None) -> bytes:
+        """Runs `script` in a subshell that stops at the first failure."""
+        return self.run_in_place(f"(set -e\n{script}\n)", sink)
+
+    def run_in_place(self, script: str, sink: Sink | None = None) -> bytes:
+        """Starts no process for `script`. Returns its output, unless that goes to `sink`."""
+        end = secrets.token_hex(16)
+        request = f'{{ {script}\n}} </dev/null; echo "{end}$((!$?))"; echo {end}1 >&2\n'
+        marker, size = end.encode(), len(end) + 2
+        output, errors, held = bytearray(), bytearray(), {STDOUT: b"", STDERR: b""}
+        sinks = {STDOUT: sink or output.extend, STDERR: errors.extend}
+        with self._lock:
+            self._stream.send(os.fsencode(request))
+            for number, data in self._stream.frames():
+                data = held[number] + data
+                held[number] = data[-size:]
+                if len(data) > size:
+                    sinks[number](data[:-size])
+                if all(tail.startswith(marker) for tail in held.values()):
+                    break
+            else:
+                cause = last_lines(bytes(errors) + held[STDERR], 5)
+                raise InfrastructureError(f"The container ended unexpectedly. {cause}".strip())
+        if held[STDOUT] != marker + b"1\n":
+            raise InfrastructureError(f"In the container: {last_lines(bytes(errors), 5)}")
+        return bytes(output)
+
+
+@contextmanager
+def open_shell(engine: Engine, image: str, **host: Any) -> Iterator[Shell]:
+    with engine.container(image, _ARGV, **host) as container:
+        yield Shell(container)
