@@ -20,6 +20,7 @@ from berbench.config.files import (
 from berbench.config.project import Project
 from berbench.config.yaml_reader import read_yaml
 from berbench.errors import UserError, suggest
+from berbench.git import Git
 from berbench.records.base import now
 
 _PULL_REQUEST = re.compile(
@@ -57,6 +58,18 @@ class Challenge:
     def reference_path(self) -> Path:
         named = self.file.reference.patch or self.file.reference_patch
         return self._beside(named, "gold.patch", "reference.patch")
+
+    @cached_property
+    def base_commit(self) -> str:
+        """In full. Only an abbreviated id needs the history."""
+        written = self.file.source.base_commit
+        commit = written if len(written) == 40 else Git(self.root).commit_id(written)
+        if not commit:
+            raise UserError(
+                f"{self.file.where('source', 'base_commit')}: commit {written} is not here.",
+                "Write all 40 digits of its id, or fetch the history: git fetch --unshallow",
+            )
+        return commit
 
     @cached_property
     def prompt(self) -> str:
@@ -106,7 +119,11 @@ class Challenge:
         text = read_text(self.path)
         rest = {k: v for k, v in read_yaml(self.path).data.items() if k != name}
         entry = yaml.safe_dump({name: block}, sort_keys=False)
-        write_atomically(self.path, _with_entry(text, name, entry, rest))
+        short = rf"(?i)(base_commit: *)(['\"]?){self.file.source.base_commit}\2(?![0-9a-f])"
+        text = _with_entry(text, name, entry, rest)
+        if self.base_commit != self.file.source.base_commit:  # a shallow clone needs it in full
+            text = re.sub(short, rf'\1"{self.base_commit}"', text)
+        write_atomically(self.path, text)
 
 
 def _with_entry(text: str, name: str, entry: str, rest: dict[str, object]) -> str:

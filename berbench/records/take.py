@@ -63,6 +63,9 @@ class Take(Record):
     key: str
     generation: int = 0
     """Raised by `--fresh`."""
+    challenge: str
+    config: str
+    """As the two were called when the take was made. Names are in no key."""
     started_at: datetime
     berbench: str
     image: str = ""

@@ -1,0 +1,214 @@
+"""One step of a take: start its tool in the sandbox, and store what it printed and used."""
+
+import fnmatch
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from berbench.agents.adapters import adapter_for
+from berbench.agents.install import Installed
+from berbench.agents.protocol import Credentials, Event, Output, Places, Reading
+from berbench.agents.step import Step
+from berbench.measure.lab import Workspace
+from berbench.measure.log import Log
+from berbench.measure.redact import Redactor
+from berbench.records.take import Fault, StepResult
+from berbench.records.usage import Usage
+from berbench.sandbox.protocol import Command, File, Stat
+from berbench.store import layout
+from berbench.units import format_size
+
+MAX_COLLECTED_BYTES = 64 * 1024**2
+MAX_COLLECTED_FILES = 1_000
+CA_BUNDLE = "ca.pem"
+
+OnEvent = Callable[[str, Sequence[Event]], None]
+"""Called with the step's name."""
+
+
+@dataclass(frozen=True)
+class ReadyStep:
+    """A step with what this machine gives it."""
+
+    step: Step
+    credentials: Credentials
+    installed: Installed | None = None
+    ca_bundle: bytes = b""
+
+
+def fill_placeholders(template: str, values: Mapping[str, str]) -> str:
+    """In one pass, so that braces inside the challenge's prompt stay text."""
+    return re.sub(r"\{(prompt|workdir|handover)\}", lambda match: values[match[1]], template)
+
+
+class StepRunner:
+    def __init__(
+        self,
+        workspace: Workspace,
+        ready: ReadyStep,
+        index: int,
+        attempt: int,
+        take_folder: Path,
+        redactor: Redactor,
+    ) -> None:
+        self.workspace, self.sandbox = workspace, workspace.sandbox
+        self.ready, self.step, self.redactor = ready, ready.step, redactor
+        self.folder = layout.step_folder(take_folder, index, ready.step.name)
+        self.folder.mkdir(parents=True)
+        self.own = f"{self.sandbox.fixed}/{index}"
+        home = f"{self.sandbox.scratch}/home"
+        self.places = Places(
+            workdir=self.sandbox.workdir,
+            home=home,
+            handover=f"{self.sandbox.scratch}/handover",
+            prompt_file=f"{self.own}/prompt.md",
+            usage_file=f"{home}/.berbench-usage.json",
+            tooldir=f"{self.own}/tool",
+            install=self.sandbox.mounted(ready.installed.name) if ready.installed else "",
+            ca_bundle=f"{self.own}/{CA_BUNDLE}" if ready.ca_bundle else "",
+        )
+        recipe = self.step.recipe
+        self.env = {
+            "HOME": home,
+            **{name: self._with_tooldir(value) for name, value in recipe.env.items()},
+            **ready.credentials.env,
+            **workspace.proxy_env,
+            "BERBENCH_MODEL": recipe.model,
+            "BERBENCH_EFFORT": recipe.effort,
+            "BERBENCH_ATTEMPT": str(attempt),
+            "BERBENCH_PROMPT_FILE": self.places.prompt_file,
+            "BERBENCH_HANDOVER": self.places.handover,
+            "BERBENCH_USAGE": self.places.usage_file,
+        }
+
+    def _with_tooldir(self, text: str) -> str:
+        return text.replace("{tooldir}", self.places.tooldir)
+
+    def prompt(self, challenge_prompt: str) -> str:
+        values = {"workdir": self.places.workdir, "handover": self.places.handover}
+        return fill_placeholders(self.step.recipe.prompt, values | {"prompt": challenge_prompt})
+
+    def fixed_files(self, challenge_prompt: str) -> Iterator[File]:
+        """What the step reads, by its path below the sandbox's fixed folder."""
+        own = self.own.removeprefix(f"{self.sandbox.fixed}/")
+        yield File(f"{own}/prompt.md", self.prompt(challenge_prompt).encode())
+        for file in self.step.tool.files:
+            yield File(f"{own}/tool/{file.path}", file.content, file.kind)
+        if self.ready.ca_bundle:
+            yield File(f"{own}/{CA_BUNDLE}", self.ready.ca_bundle)
+
+    def hooks(self, what: str, commands: Sequence[str]) -> str:
+        """Runs `pre` or `post` commands, up to the first that fails. Returns what went wrong."""
+        for command in map(self._with_tooldir, commands):
+            with Log(self.folder / f"{what}.log", self.redactor) as log:
+                if failure := self.workspace.prepare(what, command, self.env, log.write):
+                    return self.redactor.text(failure)
+        return ""
+
+    def run(
+        self, challenge_prompt: str, seconds: float, on_event: OnEvent | None
+    ) -> tuple[StepResult, Fault | None]:
+        step, credentials = self.step, self.ready.credentials
+        adapter = adapter_for(step.tool.name, step.tool.kind)
+        launch = adapter.launch(step, self.places, credentials, self.prompt(challenge_prompt))
+        private = [*credentials.files, *launch.files]
+        if private:
+            self.sandbox.write(self.places.home, private)
+
+        def log(name: str, events: Callable[[str], Sequence[Event]]) -> Log:
+            def on_line(line: str) -> None:
+                if on_event:
+                    on_event(step.name, events(line))
+
+            return Log(self.folder / name, self.redactor, on_line if on_event else None)
+
+        started = time.monotonic()
+        with (
+            log(layout.STDOUT, adapter.events) as stdout,
+            log(layout.STDERR, lambda line: [Event("error", line)]) as stderr,
+        ):
+            exit = self.sandbox.run(
+                Command(
+                    launch.argv,
+                    seconds,
+                    stdout.write,
+                    stderr.write,
+                    {**self.env, **launch.env},
+                    launch.stdin,
+                    stop=self.workspace.stop,
+                    grace_seconds=launch.grace_seconds,
+                )
+            )
+        elapsed = time.monotonic() - started
+
+        stats = self.sandbox.scan(self.places.home)
+        matching = [p for p in stats if any(fnmatch.fnmatchcase(p, a) for a in adapter.artifacts)]
+        files, notes = self.collect(self.places.home, stats, matching, layout.ARTIFACTS)
+        if left := [*matching, *(file.path for file in private)]:
+            self.sandbox.write(self.places.home, (), left)  # the next step gets only its own
+        if dropped := stdout.dropped + stderr.dropped:
+            notes.append(f"Its output was truncated: {format_size(dropped)} were left out.")
+        reading = adapter.read(step, Output(exit, stdout.path, stderr.path, files))
+        if exit.stopped:
+            fault = Fault(kind="interrupted", message="The run was interrupted.")
+            reading = Reading("fault", reading.usage, fault, reading.notes)
+        return self.result(reading, elapsed, exit.code, notes), reading.fault
+
+    def result(
+        self, reading: Reading, seconds: float, exit_code: int | None, notes: Sequence[str] = ()
+    ) -> StepResult:
+        return StepResult(
+            name=self.step.name,
+            tool=self.step.tool.name,
+            model=self.step.recipe.model,
+            ending=reading.ending,
+            exit_code=exit_code,
+            seconds=round(seconds, 3),
+            usage=reading.usage,
+            notes=(*reading.notes, *notes),
+        )
+
+    def control(self, reference_patch: bytes) -> StepResult:
+        """`gold` is written from outside, so that no sandbox ever holds the reference patch."""
+        started = time.monotonic()
+        if self.step.tool.name == "gold":
+            workspace = self.workspace
+            workspace.put(workspace.trees.apply(workspace.current.tree, reference_patch))
+        return self.result(Reading("finished", Usage(models=())), time.monotonic() - started, 0)
+
+    def collect(
+        self, folder: str, stats: Mapping[str, Stat], paths: Sequence[str], into: str
+    ) -> tuple[list[File], list[str]]:
+        """Stores plain files from the sandbox with the step. Returns them, and any note."""
+        room, wanted = MAX_COLLECTED_BYTES, []
+        plain = sorted(
+            (p for p in paths if stats[p].kind != "symlink"), key=lambda p: stats[p].size
+        )
+        for path in plain[:MAX_COLLECTED_FILES]:
+            if (room := room - stats[path].size) >= 0:
+                wanted.append(path)
+        files = [
+            File(self.redactor.text(file.path), self.redactor.bytes(file.content))
+            for file in (self.sandbox.read(folder, wanted) if wanted else ())
+        ]
+        stored = sum(_store(self.folder / into / _portable(f.path), f.content) for f in files)
+        missed = len(plain) - stored
+        return files, [
+            f"{missed} {into} files were over the limits, and not kept."
+        ] if missed else []
+
+
+def _portable(path: str) -> str:
+    """A name that any file system and cache backend takes."""
+    return re.sub(r"[^\w./@+= ,-]|(?<![^/])\.\.(?![^/])", "_", path)
+
+
+def _store(path: Path, content: bytes) -> bool:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError:  # a name too long for the host must not cost a take that is paid for
+        return False
+    return True

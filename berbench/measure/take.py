@@ -1,0 +1,198 @@
+"""A take: a cell's steps in order in one sandbox, and the patch that they leave."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from berbench import __version__
+from berbench.errors import BerbenchError, Interrupted
+from berbench.measure.lab import Lab, Workspace
+from berbench.measure.redact import Redactor
+from berbench.measure.snapshot import MAX_PATCH_BYTES, Guard, TooLarge
+from berbench.measure.step import OnEvent, ReadyStep, StepRunner
+from berbench.measure.trees import Patch
+from berbench.plan.cells import Cell
+from berbench.records.base import digest, new_id, now
+from berbench.records.take import EgressEvent, Fault, StepResult, Take
+from berbench.sandbox.protocol import File, Stat
+from berbench.store import layout
+from berbench.text import printable
+
+MAX_EGRESS_EVENTS = 20_000
+MAX_LISTED = 100
+
+
+@dataclass(frozen=True)
+class Order:
+    """A take to make."""
+
+    cell: Cell
+    generation: int
+    steps: Sequence[ReadyStep]
+    extra_hosts: tuple[str, ...] = ()
+
+    @property
+    def hosts(self) -> list[str]:
+        builtin = (host for ready in self.steps for host in ready.credentials.hosts)
+        extra = self.extra_hosts if self.cell.config.paid else ()
+        return sorted({*self.cell.solver.allow_hosts, *builtin, *extra})
+
+
+def make_take(lab: Lab, order: Order, folder: Path, on_event: OnEvent | None = None) -> Take:
+    """Fills `folder`. Whatever goes wrong becomes the take's fault, so that its spend is kept."""
+    maker = _TakeMaker(order, folder, on_event)
+    started = now()
+    mounts = {step.installed.name: step.installed.folder for step in order.steps if step.installed}
+    cell = order.cell
+    try:
+        with lab.workspace(cell.exam.environment, order.hosts, maker.on_egress, mounts) as space:
+            maker.work(space)
+    except Interrupted:
+        maker.fail(Fault(kind="interrupted", message="The run was interrupted."))
+    except (BerbenchError, OSError) as error:
+        maker.fail(Fault(kind="infrastructure", message=str(error)))
+    events = "".join(maker.redactor.text(event.model_dump_json()) + "\n" for event in maker.egress)
+    (folder / layout.EGRESS_LOG).write_text(events, encoding="utf-8")
+    return Take(
+        id=new_id(),
+        key=cell.key,
+        generation=order.generation,
+        challenge=cell.exam.id,
+        config=cell.config.name,
+        started_at=started,
+        berbench=__version__,
+        isolated=lab.provider.isolated,
+        steps=tuple(maker.results),
+        fault=maker.fault,
+        extra_hosts=order.extra_hosts if cell.config.paid else (),
+        denied_hosts=tuple(sorted(maker.denied)),
+        **maker.findings,
+    )
+
+
+class _TakeMaker:
+    def __init__(self, order: Order, folder: Path, on_event: OnEvent | None) -> None:
+        self.order, self.folder, self.on_event = order, folder, on_event
+        self.exam = order.cell.exam
+        self.redactor = Redactor(s for ready in order.steps for s in ready.credentials.secrets)
+        self.results: list[StepResult] = []
+        self.fault: Fault | None = None
+        self.findings: dict[str, Any] = {}  # more fields of the Take
+        self.egress: list[EgressEvent] = []
+        self.denied: set[str] = set()
+        self._captured = False
+        self._lock = threading.Lock()
+
+    def fail(self, fault: Fault) -> None:
+        """Once the patch is in hand, trouble in clearing up cannot spoil the measurement."""
+        if not self._captured and not self.fault:
+            self.fault = fault.model_copy(update={"message": self._storable(fault.message)})
+
+    def _storable(self, text: str) -> str:
+        return printable(self.redactor.text(text))
+
+    def on_egress(self, event: EgressEvent) -> None:
+        with self._lock:
+            if len(self.egress) < MAX_EGRESS_EVENTS:
+                self.egress.append(event)
+            if not event.allowed and len(self.denied) < MAX_LISTED:
+                self.denied.add(self._storable(event.host))
+
+    def work(self, workspace: Workspace) -> None:
+        self.findings["image"] = workspace.image.digest
+        runners = [
+            StepRunner(workspace, ready, index, self.order.cell.attempt, self.folder, self.redactor)
+            for index, ready in enumerate(self.order.steps)
+        ]
+        if self._prepare(workspace, runners):
+            self._run_steps(workspace, runners)
+
+    def _prepare(self, workspace: Workspace, runners: Sequence[StepRunner]) -> bool:
+        """Every step's `pre` runs now: what it writes is baseline, not patch."""
+        sandbox, prompt, solver = (
+            workspace.sandbox,
+            self.exam.problem.prompt,
+            self.order.cell.solver,
+        )
+        hooks = [(runners[0], solver.pre), *((each, each.step.recipe.pre) for each in runners)]
+        has_hooks = any(commands for _, commands in hooks)
+        if self.order.cell.config.paid or has_hooks:
+            sandbox.write(sandbox.fixed, [f for each in runners for f in each.fixed_files(prompt)])
+            folders = ["handover/.keep", "home/.keep"]
+            sandbox.write(sandbox.scratch, [File(path, b"") for path in folders])
+            sandbox.write(sandbox.scratch, (), folders)
+        for runner, commands in hooks:
+            if failure := runner.hooks("pre", commands):
+                self.fail(Fault(kind="tool", message=failure))
+                return False
+        if has_hooks:
+            before = workspace.current
+            after = workspace.snapshot(Guard(before, self.redactor, limited=False))
+            patch = workspace.trees.diff(before.tree, after.tree)
+            self.findings["pre_patch_digest"] = self._store(layout.PRE_PATCH, patch)
+        return True
+
+    def _run_steps(self, workspace: Workspace, runners: Sequence[StepRunner]) -> None:
+        baseline, trees = workspace.current, workspace.trees
+        # A fix may need a file that the repository ignores, as the reference did.
+        needed = cache(lambda: trees.paths(self.exam.reference_patch))
+        guard = Guard(baseline, self.redactor, keep=lambda path: path in needed())
+        seconds_left = self.exam.problem.timeout_seconds
+        handover: dict[str, Stat] = {}
+        ignored: set[str] = set()
+        patch, violation = Patch(), ""
+        for runner in runners:
+            recipe, notes = runner.step.recipe, list[str]()
+            if runner.step.tool.kind == "control":
+                self.results.append(runner.control(self.exam.reference_patch))
+            else:
+                seconds = min(seconds_left, recipe.timeout_seconds or seconds_left)
+                result, fault = runner.run(self.exam.problem.prompt, seconds, self.on_event)
+                self.results.append(result)
+                if fault:
+                    self.fail(fault)
+                elif failure := runner.hooks("post", recipe.post):
+                    notes.append(failure)
+                seen, handover = handover, workspace.sandbox.scan(runner.places.handover)
+                new = [path for path, stat in handover.items() if seen.get(path) != stat]
+                notes += runner.collect(runner.places.handover, handover, new, layout.HANDOVER)[1]
+
+            before = workspace.current
+            try:
+                after, violation = workspace.snapshot(guard), ""
+            except TooLarge as error:
+                after, violation = before, str(error)
+            ignored.update(after.ignored if after is not before else ())
+            patch = trees.diff(before.tree, after.tree)
+            (runner.folder / layout.STEP_PATCH).write_bytes(patch.data)
+            if after is not before and after.redacted:
+                notes.append("A secret was redacted from the patch.")
+            result = self.results[-1]
+            notes = [self._storable(note) for note in (*result.notes, *notes)]
+            update = {"lines_changed": patch.lines_changed, "notes": tuple(notes)}
+            self.results[-1] = result.model_copy(update=update)
+
+            seconds_left -= result.seconds
+            go_on = result.ending == "timeout" and recipe.on_timeout == "continue"
+            if not (result.ending == "finished" or go_on) or seconds_left <= 0:
+                break
+
+        if len(self.results) > 1:
+            patch = trees.diff(baseline.tree, workspace.current.tree)
+        if len(patch.data) > 2 * MAX_PATCH_BYTES:
+            violation = violation or str(TooLarge({layout.PATCH: len(patch.data)}))
+        patch = Patch() if violation else patch
+        self.findings |= {
+            "guard_violation": self._storable(violation),
+            "patch_digest": self._store(layout.PATCH, patch),
+            "lines_changed": patch.lines_changed,
+            "ignored_files": tuple(map(self._storable, sorted(ignored)[:MAX_LISTED])),
+        }
+        self._captured = True
+
+    def _store(self, name: str, patch: Patch) -> str:
+        (self.folder / name).write_bytes(patch.data)
+        return digest(patch.data) if patch.data else ""

@@ -1,0 +1,112 @@
+"""An experiment's cells: challenge × config × attempt, each with its key."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from berbench.config.challenge import load_challenges
+from berbench.config.experiment import ExperimentFile, load_experiment
+from berbench.config.files import shown
+from berbench.config.project import Project
+from berbench.errors import UserError
+from berbench.paths import user_config_dir
+from berbench.plan.configs import Config, configs_of
+from berbench.plan.exam import Exam, exam_of
+from berbench.records.base import digest
+from berbench.records.recipe import Solver, recipe_json
+from berbench.records.run import Skipped
+
+MAX_CELLS = 200_000
+
+_KEYED_SETTINGS = (
+    ("sandbox",),
+    ("dockerfile",),
+    ("defaults", "cell_timeout"),
+    *(("defaults", "resources", name) for name in ("cpus", "memory", "pids")),
+)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Cell:
+    key: str
+    exam: Exam
+    config: Config
+    solver: Solver
+    attempt: int
+
+    @property
+    def recipe_json(self) -> str:
+        return recipe_json(self.exam.problem, self.solver, self.attempt)
+
+    def __str__(self) -> str:
+        return f"{self.exam.id} {self.config.name} #{self.attempt}"
+
+
+@dataclass(frozen=True)
+class Matrix:
+    experiment: ExperimentFile
+    configs: Sequence[Config]
+    exams: Sequence[Exam]
+    cells: Sequence[Cell]  # attempt by attempt, then by challenge: a run cut short still ranks
+    skipped: Sequence[Skipped]
+    warnings: Sequence[str]
+
+    @property
+    def name(self) -> str:
+        return self.experiment.name
+
+
+def attempts_of(project: Project, experiment: ExperimentFile) -> int:
+    return experiment.attempts or project.settings.defaults.attempts
+
+
+def load_matrix(
+    project: Project, name: str, only: Sequence[str] = (), include_unvalidated: bool = False
+) -> Matrix:
+    experiment = load_experiment(project, name)
+    configs, attempts = configs_of(project, experiment), attempts_of(project, experiment)
+    exams, skipped = [], []
+    seen: dict[str, str] = {}
+    for challenge in load_challenges(project, only):
+        if not (challenge.file.opted_in or include_unvalidated):
+            skipped.append(Skipped(challenge=challenge.id, reason="not validated"))
+            continue
+        exam = exam_of(project, challenge)
+        # A copy shares every take with its original: counting both would inflate the sample.
+        if (original := seen.setdefault(exam.problem.key + exam.grader.key, exam.id)) != exam.id:
+            skipped.append(Skipped(challenge=exam.id, reason=f"a copy of {original}"))
+        else:
+            exams.append(exam)
+    if (size := len(configs) * len(exams) * attempts) > MAX_CELLS:
+        raise UserError(
+            f"{experiment.where()}: {size:,} cells are over the limit of {MAX_CELLS:,}.",
+            "Lower `attempts`, or split the experiment.",
+        )
+    pairs = [(exam, config, config.solver_for(exam)) for exam in exams for config in configs]
+    cells = [
+        Cell(digest(recipe_json(exam.problem, solver, attempt)), exam, config, solver, attempt)
+        for attempt in range(1, attempts + 1)
+        for exam, config, solver in pairs
+    ]
+    return Matrix(experiment, configs, exams, cells, skipped, warnings_of(project, configs))
+
+
+def warnings_of(project: Project, configs: Sequence[Config]) -> list[str]:
+    warnings = [warning for config in configs for warning in config.warnings]
+    for source in _user_inputs(project, configs):
+        warnings.append(
+            f"The user-level file {source} enters the keys: "
+            "teammates without it will not share these results."
+        )
+    return list(dict.fromkeys(warnings))
+
+
+def _user_inputs(project: Project, configs: Sequence[Config]) -> list[str]:
+    layers = (layer for config in configs for step in config.steps for layer in step.tool.layers)
+    paths = [layer.path for layer in layers]
+    paths += [config.workflow_path for config in configs if config.workflow_path]
+    found = [shown(path) for path in paths if path.is_relative_to(user_config_dir())]
+    if user := project.user_file:
+        names = [".".join(name) for name in _KEYED_SETTINGS if project.origin(*name) is user]
+        names += ["agent.allow_hosts"] if user.agent.allow_hosts else []
+        found += [f"{shown(user.path)} ({', '.join(names)})"] if names else []
+    return found

@@ -1,0 +1,162 @@
+"""An experiment's configs: the rows of its leaderboard, each with a name and a recipe."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from berbench.agents.registry import Registry, Workflow
+from berbench.agents.step import Step
+from berbench.config.experiment import ExperimentFile
+from berbench.config.files import shown
+from berbench.config.project import Project
+from berbench.plan.exam import Exam
+from berbench.plan.hosts import checked_hosts, configured_hosts
+from berbench.plan.matrix import PLACEHOLDERS, Combination, combinations
+from berbench.records.recipe import Solver
+from berbench.records.run import ConfigLabel
+from berbench.units import format_duration
+
+_KINDS = {"builtin": "agent", "script": "script", "control": "control"}
+
+
+@dataclass(frozen=True, eq=False)
+class Config:
+    label: ConfigLabel
+    steps: tuple[Step, ...]
+    solver: Solver
+    warnings: tuple[str, ...]
+    workflow_path: Path | None
+
+    @property
+    def name(self) -> str:
+        return self.label.name
+
+    @property
+    def paid(self) -> bool:
+        return any(step.tool.kind != "control" for step in self.steps)
+
+    def solver_for(self, exam: Exam) -> Solver:
+        """The reference patch is an input of `gold` alone."""
+        if not any(step.tool == "gold" for step in self.solver.steps):
+            return self.solver
+        patch = {"files": {"reference.patch": exam.grader.reference_patch}}
+        steps = [s.model_copy(update=patch) if s.tool == "gold" else s for s in self.solver.steps]
+        fields = {name: getattr(self.solver, name) for name in Solver.model_fields}
+        return Solver(**fields | {"steps": tuple(steps)})
+
+
+def configs_of(project: Project, experiment: ExperimentFile) -> list[Config]:
+    everywhere = configured_hosts(project)
+    unique: dict[str, tuple[Combination, Solver]] = {}
+    notes: dict[str, list[str]] = defaultdict(list)
+    for combination in combinations(Registry(project), experiment):
+        solver = _solver(project, combination, everywhere)
+        first, _ = unique.setdefault(solver.key, (combination, solver))
+        if _base_name(first) != _base_name(combination):
+            same = f"{_base_name(combination)} has the same inputs as {_base_name(first)}"
+            notes[solver.key].append(f"{same}, and counts once.")
+    names = _names([combination for combination, _ in unique.values()])
+    return [
+        Config(
+            _label(name, each),
+            each.steps,
+            solver,
+            _warnings(each) + tuple(notes[solver.key]),
+            each.tool.file.path if isinstance(each.tool, Workflow) else None,
+        )
+        for name, (each, solver) in zip(names, unique.values(), strict=True)
+    ]
+
+
+def _solver(project: Project, combination: Combination, everywhere: Sequence[str]) -> Solver:
+    hosts: set[str] = set()
+    for step in combination.steps:
+        if step.tool.kind != "control":
+            hosts.update(everywhere)
+        if step.hosts:
+            where = ", ".join(shown(layer.path) for layer in step.tool.layers)
+            hosts.update(checked_hosts(project, step.hosts, where))
+    return Solver(
+        steps=tuple(step.recipe for step in combination.steps),
+        pre=combination.pre,
+        allow_hosts=tuple(sorted(hosts)),
+    )
+
+
+def _warnings(combination: Combination) -> tuple[str, ...]:
+    return combination.warnings + tuple(
+        f"Step '{step.name}': {{{name}}} is no placeholder, and stays as text."
+        for step in combination.steps
+        for name in re.findall(r"(?<![{$])\{([a-z_]+)\}", step.recipe.prompt)
+        if name not in PLACEHOLDERS
+    )
+
+
+def _label(name: str, combination: Combination) -> ConfigLabel:
+    tool = combination.tool
+    return ConfigLabel.model_validate(
+        {
+            "name": name,
+            "tool": tool.name,
+            "kind": "workflow" if isinstance(tool, Workflow) else _KINDS[tool.kind],
+            "steps": tuple(step.name for step in combination.steps),
+            "axes": _axes(combination),
+        }
+    )
+
+
+def _axes(combination: Combination) -> dict[str, str]:
+    axes = {"tool": combination.tool.name, "pre": " && ".join(combination.pre)}
+    for step in combination.steps:
+        timeout = step.recipe.timeout_seconds
+        values = {
+            **step.options,
+            "tool": step.tool.name,
+            "model": step.model_name,
+            "effort": step.recipe.effort,
+            "tool_version": step.recipe.version,
+            "timeout": format_duration(timeout) if timeout else "",
+        }
+        prefix = f"{step.name}." if isinstance(combination.tool, Workflow) else ""
+        axes |= {prefix + axis: value for axis, value in values.items()}
+    return {axis: value for axis, value in axes.items() if value}
+
+
+def _base_name(combination: Combination) -> str:
+    if isinstance(combination.tool, Workflow):
+        return combination.tool.name
+    step = combination.steps[0]
+    return "/".join(filter(None, (step.tool.name, step.model_name, step.recipe.effort)))
+
+
+def _names(every: Sequence[Combination]) -> list[str]:
+    """`tool/model/effort`, then `+axis:value` for what tells a config from its namesakes."""
+    namesakes: dict[str, list[int]] = defaultdict(list)
+    for index, combination in enumerate(every):
+        namesakes[_base_name(combination)].append(index)
+    names: dict[int, str] = {}
+    for base, indexes in namesakes.items():
+        rows = [_axes(every[index]) for index in indexes]
+        pres = list(dict.fromkeys(row["pre"] for row in rows if "pre" in row))
+        axes = dict.fromkeys(axis for row in rows for axis in row)
+        telling = [axis for axis in axes if len({row.get(axis) for row in rows} - {None}) > 1]
+        telling += [axis for axis in axes if axis not in telling and _only_some(axis, rows)]
+        for index, row in zip(indexes, rows, strict=True):
+            parts: dict[str, list[str]] = defaultdict(list)
+            for axis in filter(row.__contains__, telling):
+                step, _, last = axis.rpartition(".")
+                value = str(pres.index(row[axis]) + 1) if axis == "pre" else row[axis]
+                grouped = step and last in ("tool", "model", "effort")
+                parts[step if grouped else axis].append(value)
+            name = base + "".join(f"+{axis}:{'/'.join(values)}" for axis, values in parts.items())
+            names[index] = name if name not in names.values() else f"{name}+{index + 1}"
+    return [names[index] for index in range(len(every))]
+
+
+def _only_some(axis: str, rows: Sequence[dict[str, str]]) -> bool:
+    """Whether configs that run this step on the same tool differ in having the axis at all."""
+    tool = axis.rpartition(".")[0] + ".tool"
+    having = {row.get(tool) for row in rows if axis in row}
+    return any(axis not in row and row.get(tool) in having for row in rows)

@@ -1,0 +1,80 @@
+"""A challenge with its recipes: all that is needed to set it and to mark it, and no paths."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from berbench.config.challenge import Challenge
+from berbench.config.files import read_text, shown
+from berbench.config.project import Project
+from berbench.errors import UserError
+from berbench.plan.hosts import checked_hosts
+from berbench.records.base import digest
+from berbench.records.recipe import Environment, Grader, Problem, Resources
+
+GRADER_REVISION = 1  # raised only when verdicts would differ; it regrades, and starts no agent
+
+
+@dataclass(frozen=True, eq=False)
+class Exam:
+    id: str
+    problem: Problem
+    grader: Grader
+    tests_patch: bytes
+    reference_patch: bytes
+
+    @property
+    def environment(self) -> Environment:
+        return self.problem.environment
+
+
+def exam_of(project: Project, challenge: Challenge) -> Exam:
+    file, settings = challenge.file, project.settings
+    limits, docker = settings.defaults.resources, settings.sandbox == "docker"
+    environment = Environment(
+        base_commit=challenge.base_commit,
+        sandbox=settings.sandbox,
+        resources=Resources(cpus=limits.cpus, memory_bytes=limits.memory, pids=limits.pids),
+        dockerfile=read_text(dockerfile_path(project, challenge)) if docker else "",
+        build_args=file.environment.build_args if docker else {},
+        setup=tuple(command.strip() for command in file.environment.setup),
+    )
+    problem = Problem(
+        environment=environment,
+        prompt=challenge.prompt,
+        timeout_seconds=file.timeout or settings.defaults.cell_timeout,
+    )
+    hosts = file.verify.allow_hosts
+    grader = Grader(
+        environment=environment,
+        revision=GRADER_REVISION,
+        tests_patch=digest(challenge.tests_patch),
+        reference_patch=digest(challenge.reference_patch),
+        commands=file.verify.commands,
+        timeout_seconds=file.verify.timeout,
+        protected=_in_order(file.verify.protected),
+        allow_hosts=hosts and checked_hosts(project, hosts, file.where("verify", "allow_hosts")),
+    )
+    return Exam(challenge.id, problem, grader, challenge.tests_patch, challenge.reference_patch)
+
+
+def _in_order(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    """The order of patterns has meaning only when one of them is negated."""
+    return patterns if any(p.startswith("!") for p in patterns) else tuple(sorted(set(patterns)))
+
+
+def dockerfile_path(project: Project, challenge: Challenge | None = None) -> Path:
+    if challenge and (own := challenge.file.environment.dockerfile):
+        for path in (challenge.path.parent / own, project.root / own):
+            if path.is_file():
+                return path
+        raise UserError(
+            f"{challenge.file.where('environment', 'dockerfile')}: there is no Dockerfile '{own}'.",
+            "Put it in the challenge's folder, or name it from the repository's root.",
+        )
+    path = project.root / project.settings.dockerfile
+    if not path.is_file():
+        raise UserError(
+            f"There is no Dockerfile at {shown(path)}.",
+            "Write a starting one with `berbench init`, or set `sandbox: local` in config.yaml.",
+        )
+    return path

@@ -1,0 +1,191 @@
+"""An experiment's blocks, multiplied out into steps for each config."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from berbench.agents.registry import Registry, Tool, Workflow
+from berbench.agents.step import Choice, Step, Where, resolve_step
+from berbench.config.experiment import Block, ExperimentFile, StepSweep, Sweep
+from berbench.config.tool import WorkflowStep
+from berbench.errors import UserError, suggest
+
+MAX_CONFIGS = 5_000
+PLACEHOLDERS = ("prompt", "workdir", "handover")
+
+
+@dataclass(frozen=True)
+class Combination:
+    tool: Tool | Workflow
+    steps: tuple[Step, ...]
+    pre: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
+
+
+def combinations(registry: Registry, experiment: ExperimentFile) -> Iterator[Combination]:
+    if (size := sum(map(_size, experiment.tools))) > MAX_CONFIGS:
+        raise UserError(
+            f"{experiment.where('tools')}: {size:,} configs are over the limit of {MAX_CONFIGS:,}.",
+            "Lists in a block multiply. Sweep fewer axes at a time.",
+        )
+    for index, block in enumerate(experiment.tools):
+
+        def where(*location: str, index: int = index) -> str:
+            return experiment.where("tools", index, *location)
+
+        pre = tuple(command.strip() for command in block.pre)
+        for name, choice in itertools.product(block.tool, _choices(block)):
+            tool = registry.get(name, where("tool"))
+            if isinstance(tool, Workflow):
+                for steps, warnings in _workflow(registry, tool, block, choice, where):
+                    yield Combination(tool, steps, pre, warnings)
+            elif block.steps:
+                raise UserError(
+                    f"{where('steps')}: {name} is not a workflow, so it has no steps.",
+                    "Set model, effort and options on the block itself.",
+                )
+            else:
+                yield Combination(tool, (resolve_step("agent", tool, choice, where),), pre)
+
+
+def _size(sweep: Sweep) -> int:
+    axes: list[Sequence[Any]] = [sweep.tool_version, sweep.model, sweep.effort]
+    axes += [*sweep.options.values(), getattr(sweep, "tool", ()), getattr(sweep, "timeout", ())]
+    steps = sweep.steps.values() if isinstance(sweep, Block) else ()
+    return math.prod(len(axis) or 1 for axis in axes) * math.prod(map(_size, steps))
+
+
+def _choices(sweep: Sweep) -> Iterator[Choice]:
+    axes = [sweep.tool_version, sweep.model, sweep.effort, *sweep.options.values()]
+    for version, model, effort, *values in itertools.product(*(axis or [""] for axis in axes)):
+        yield Choice(version, model, effort, dict(zip(sweep.options, values, strict=True)))
+
+
+def _workflow(
+    registry: Registry, workflow: Workflow, block: Block, fallback: Choice, where: Where
+) -> Iterator[tuple[tuple[Step, ...], tuple[str, ...]]]:
+    check_workflow(registry, workflow)
+    names = [step.name for step in workflow.file.steps]
+    for name in block.steps.keys() - set(names):
+        raise UserError(
+            f"{where('steps', name)}: {workflow.name} has no step called '{name}'.",
+            suggest(name, names),
+        )
+    variants = [
+        list(_variants(registry, step, block.steps.get(step.name, StepSweep()), fallback, where))
+        for step in workflow.file.steps
+    ]
+    known = {name for each in variants for step, _ in each for name in step.tool.options}
+    for name in fallback.options.keys() - known:
+        raise UserError(
+            f"{where('options', name)}: no step of {workflow.name} has an option called '{name}'.",
+            suggest(name, known),
+        )
+    for chosen in itertools.product(*variants):
+        yield tuple(step for step, _ in chosen), tuple(note for _, note in chosen if note)
+
+
+def _variants(
+    registry: Registry, written: WorkflowStep, sweep: StepSweep, fallback: Choice, block: Where
+) -> Iterator[tuple[Step, str]]:
+    """The block's values are the fallback, the workflow's win over them, the sweep's win last."""
+
+    def where(setting: str, *rest: str) -> str:
+        swept = setting in sweep.model_fields_set
+        return block("steps", written.name, setting, *rest) if swept else block(setting, *rest)
+
+    own = _step_tool(registry, written.tool, block("tool"))
+    axes = (sweep.tool or [""], sweep.timeout or [written.timeout], _choices(sweep))
+    for name, timeout, swept in itertools.product(*axes):
+        tool = _step_tool(registry, name, where("tool")) if name else own
+        if not name and swept.model and swept.model not in own.models:
+            owners = [other for other in registry.tools() if swept.model in other.models]
+            tool = owners[0] if len(owners) == 1 else own
+        model = swept.model or (written.model or fallback.model if tool.models else "")
+        has_efforts = any(spec.effort for spec in tool.models.values())
+        inherited = {**fallback.options, **written.options}
+        if tool is not own:
+            inherited |= swept.options
+        options = _known(inherited, tool) | (dict(swept.options) if tool is own else {})
+        for option in swept.options.keys() - tool.options.keys() - own.options.keys():
+            options[option] = swept.options[option]  # nobody's: resolve_step names it
+        version = (written.tool_version or fallback.tool_version) if tool is own else ""
+        choice = replace(
+            _choice(written),
+            tool_version=swept.tool_version or (version if tool.builtin else ""),
+            model=model,
+            effort=swept.effort or (written.effort or fallback.effort if has_efforts else ""),
+            options=options,
+            timeout_seconds=timeout,
+        )
+        warning = ""
+        if tool is not own:
+            dropped = sorted((written.options.keys() | swept.options.keys()) - options.keys())
+            warning = f"Step '{written.name}' runs on {tool.name}, not on {own.name} as written"
+            warning += f", for model {model}" if model else ""
+            warning += f"; it lacks and drops the options {', '.join(dropped)}." if dropped else "."
+        yield resolve_step(written.name, tool, choice, where), warning
+
+
+def _known(options: Mapping[str, str], tool: Tool) -> dict[str, str]:
+    return {name: value for name, value in options.items() if name in tool.options}
+
+
+def _choice(step: WorkflowStep) -> Choice:
+    return Choice(
+        step.tool_version,
+        step.model,
+        step.effort,
+        step.options,
+        step.prompt,
+        step.timeout,
+        step.on_timeout,
+    )
+
+
+def _step_tool(registry: Registry, name: str, where: str) -> Tool:
+    tool = registry.get(name, where)
+    if isinstance(tool, Workflow):
+        raise UserError(
+            f"{where}: '{name}' is a workflow, and workflows cannot be nested.",
+            "Copy its steps into this workflow.",
+        )
+    return tool
+
+
+def check_workflow(registry: Registry, workflow: Workflow) -> None:
+    """Finds the faults of the workflow's own file, so that errors name that file."""
+    file = workflow.file
+    if not file.steps:
+        raise UserError(f"{file.where()}: the workflow has no steps.", "List them under `steps`.")
+    for index, step in enumerate(file.steps):
+
+        def where(*location: str, index: int = index) -> str:
+            return file.where("steps", index, *location)
+
+        if step.name in (earlier.name for earlier in file.steps[:index]):
+            raise UserError(
+                f"{where('name')}: duplicate step name '{step.name}'.", "Rename one of the two."
+            )
+        _check_placeholders(step.prompt, where("prompt"))
+        tool = _step_tool(registry, step.tool, where("tool"))
+        choice = _choice(step)
+        if not step.model and tool.models:  # the experiment will give one
+            choice = replace(choice, model=next(iter(tool.models)), effort="")
+        resolve_step(step.name, tool, choice, where)
+
+
+def _check_placeholders(prompt: str, where: str) -> None:
+    """Other braces are text, so only a near miss of a placeholder can be told from code."""
+    import difflib
+
+    for name in re.findall(r"(?<![{$])\{ *([A-Za-z_-]+ *)\}(?!\})", prompt):
+        near = difflib.get_close_matches(name.strip().lower(), PLACEHOLDERS, n=1, cutoff=0.7)
+        if near and name not in PLACEHOLDERS:
+            raise UserError(
+                f"{where}: unknown placeholder {{{name}}}.",
+                f"Did you mean {{{near[0]}}}? There are {{prompt}}, {{workdir}} and {{handover}}.",
+            )

@@ -1,0 +1,153 @@
+"""Why a cell has no result: which inputs differ from those of the nearest stored cell."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from berbench.plan.cells import Cell
+from berbench.records.base import Record
+from berbench.records.recipe import Recipe
+from berbench.records.take import Take
+from berbench.store import Store
+from berbench.units import format_duration, format_size
+
+_INPUT_NAMES = {
+    "base_commit": "base commit",
+    "dockerfile": "Dockerfile",
+    "memory_bytes": "memory",
+    "timeout_seconds": "timeout",
+    "max_cost_usd": "max_cost",
+    "allow_hosts": "allowed hosts",
+    "version": "tool version",
+    "build_args": "build arg",
+    "options": "option",
+    "files": "file",
+    "tests_patch": "hidden tests",
+    "reference_patch": "reference patch",
+    "commands": "verify commands",
+    "protected": "protected paths",
+}
+_LONG_TEXTS = ("prompt", "dockerfile", "run")
+_DIGESTS = ("files", "tests_patch", "reference_patch", "base_commit")
+
+
+@dataclass(frozen=True)
+class Change:
+    input: str
+    old: str
+    new: str
+    excerpt: bool = False  # old and new are cut from something longer
+
+    @property
+    def brief(self) -> str:
+        return f"{self.input} changed" if self.excerpt else str(self)
+
+    def __str__(self) -> str:
+        return f"{self.input} changed: {self.old} → {self.new}"
+
+
+def differences(old: Record, new: Record, prefix: str = "") -> Iterator[Change]:
+    for field in type(new).model_fields:
+        before, after = getattr(old, field), getattr(new, field)
+        if before == after:
+            continue
+        name = prefix + _INPUT_NAMES.get(field, field)
+        if isinstance(after, Record):
+            yield from differences(before, after, prefix)
+        elif field == "steps":
+            for number, pair in enumerate(zip(before, after, strict=True), 1):
+                yield from differences(*pair, f"step {number} " if len(after) > 1 else "")
+        elif isinstance(after, dict):
+            for key in sorted(before.keys() | after.keys()):
+                if before.get(key) != after.get(key):
+                    yield _change(f"{name} {key}", field, before.get(key), after.get(key))
+        else:
+            yield _change(name, field, before, after)
+
+
+def _change(name: str, field: str, old: Any, new: Any) -> Change:
+    if field in _LONG_TEXTS:
+        return Change(name, *_where_they_differ(old, new), excerpt=True)
+    return Change(name, _shown(field, old), _shown(field, new), excerpt=field in _DIGESTS)
+
+
+def _shown(field: str, value: Any) -> str:
+    if value in (None, "", ()):
+        return "(none)"
+    if field in _DIGESTS:
+        return str(value[:8])
+    if field == "timeout_seconds":
+        return format_duration(value)
+    if field == "memory_bytes":
+        return format_size(value)
+    if isinstance(value, float):
+        return f"{value:g}"
+    return (", ".join(value) if isinstance(value, tuple) else str(value))[:120]
+
+
+def _common_length(first: str, second: str) -> int:
+    differing = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differing, min(len(first), len(second)))
+
+
+def _where_they_differ(old: str, new: str) -> tuple[str, str]:
+    """The words between the texts' common start and their common end."""
+    start = _common_length(old, new)
+    end = _common_length(old[start:][::-1], new[start:][::-1])
+    while start and not old[start - 1].isspace():
+        start -= 1
+    while end and not old[len(old) - end].isspace():
+        end -= 1
+
+    def cut(text: str) -> str:
+        part = text[start : len(text) - end]
+        return repr(part if len(part) <= 40 else part[:39] + "…")
+
+    return cut(old), cut(new)
+
+
+def _family(attempt: int, steps: Sequence[Any]) -> tuple[object, ...]:
+    return attempt, *(step.tool for step in steps)
+
+
+class Explainer:
+    """`current` are the keys of the experiment's own cells, which are nobody's predecessors."""
+
+    def __init__(self, store: Store, current: Collection[str]) -> None:
+        self.store = store
+        self.current = current
+
+    @cached_property
+    def _earlier(self) -> dict[tuple[object, ...], list[tuple[Recipe, Take]]]:
+        """Measured cells, found by their challenge's name and also by its prompt."""
+        index: dict[tuple[object, ...], list[tuple[Recipe, Take]]] = defaultdict(list)
+        for key in self.store.keys():  # noqa: SIM118
+            if key in self.current or not (recipe := self.store.recipe(key)):
+                continue
+            if take := next((take for take in self.store.takes(key) if take.measured), None):
+                family = _family(recipe.attempt, recipe.solver.steps)
+                index[take.challenge, family].append((recipe, take))
+                index[recipe.problem.prompt, family].append((recipe, take))
+        return index
+
+    def rerun(self, cell: Cell) -> list[Change]:
+        """Empty when nothing like this cell was ever measured."""
+        family = _family(cell.attempt, cell.solver.steps)
+        candidates = self._earlier.get((cell.exam.id, family)) or [
+            (recipe, take)
+            for recipe, take in self._earlier.get((cell.exam.problem.prompt, family), ())
+            if recipe.problem.environment.base_commit == cell.exam.environment.base_commit
+        ]
+        if not candidates:
+            return []
+        recipe = Recipe(attempt=cell.attempt, problem=cell.exam.problem, solver=cell.solver)
+        newest_first = sorted(candidates, key=lambda pair: pair[1].started_at, reverse=True)
+        return min((list(differences(old, recipe)) for old, _ in newest_first), key=len)
+
+    def regrade(self, cell: Cell, take: Take) -> list[Change]:
+        """Empty when the take was never graded."""
+        graders = filter(None, map(self.store.grader, self.store.graders_of(take)))
+        changes = (list(differences(old, cell.exam.grader)) for old in graders)
+        return min(changes, key=len, default=[])

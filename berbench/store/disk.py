@@ -1,0 +1,107 @@
+"""Writes that survive a crash whole or not at all, and locks that die with their holder."""
+
+import os
+import shutil
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from berbench.errors import Interrupted
+from berbench.records.base import new_id
+
+
+def names_in(folder: Path | str) -> list[str]:
+    """Sorted, without hidden entries. Empty for a folder that is not there."""
+    try:
+        return sorted(name for name in os.listdir(folder) if name[0] != ".")
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def _sync(path: Path | str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def publish(staged: Path, target: Path) -> None:
+    """Renames a finished folder into place. A folder that is there already stays as it is."""
+    for folder, _, files in os.walk(staged):
+        for name in files:
+            _sync(os.path.join(folder, name))
+        _sync(folder)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        staged.rename(target)
+    except OSError:
+        if not target.is_dir():
+            raise
+    _sync(target.parent)
+
+
+def replace_file(path: Path, data: bytes, durable: bool = True) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    new = path.with_name(f".new-{new_id()}")
+    try:
+        new.write_bytes(data)
+        if durable:
+            _sync(new)
+        new.replace(path)
+    finally:
+        new.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(
+    path: Path, stop: threading.Event | None = None, on_wait: Callable[[], None] | None = None
+) -> Iterator[None]:
+    """Excludes other threads and other processes. Waits until `stop` is set."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(path)
+    while True:
+        try:
+            lock.acquire(timeout=0.2)
+            break
+        except Timeout:
+            if stop and stop.is_set():
+                raise Interrupted from None
+            if on_wait:
+                on_wait()
+                on_wait = None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def staging(parent: Path) -> Iterator[Path]:
+    """An empty folder to `publish`. What is left of it is removed, at the latest by `sweep`."""
+    folder = parent / new_id()
+    lock = folder.with_suffix(".lock")
+    with locked(lock):
+        try:
+            folder.mkdir()
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            lock.unlink(missing_ok=True)
+
+
+def sweep(parent: Path) -> None:
+    """Removes the staging folders of processes that died."""
+    from filelock import FileLock, Timeout
+
+    for folder in (parent / name for name in names_in(parent)):
+        if not folder.is_dir():
+            continue
+        try:
+            with FileLock(folder.with_suffix(".lock"), timeout=0):
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.with_suffix(".lock").unlink(missing_ok=True)
+        except Timeout:
+            continue

@@ -1,0 +1,225 @@
+"""Reading and adding records. A folder, once in place, is never changed."""
+
+import json
+import shutil
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from berbench.errors import InfrastructureError
+from berbench.records.base import Record, digest, new_id
+from berbench.records.grade import Grade, Proof
+from berbench.records.recipe import Grader, Recipe
+from berbench.records.run import Run
+from berbench.records.summary import Summary
+from berbench.records.take import Take
+from berbench.store import disk, layout
+from berbench.store.layout import Layout
+from berbench.units import format_size
+
+R = TypeVar("R", bound=Record)
+
+MIN_FREE_BYTES = 64 * 1024**2
+
+
+def counting_take(takes: Sequence[Take]) -> Take | None:
+    """The earliest measured take of the highest generation that has one: never the best."""
+    measured = (take for take in takes if take.measured)
+    return min(measured, key=lambda t: (-t.generation, t.started_at, t.id), default=None)
+
+
+def _parse(kind: type[R], path: Path | str) -> R | None:
+    """None for a record that is absent or damaged."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return kind.model_validate_json(file.readall())
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+class Store:
+    """Opening one changes nothing on disk. `warn` is told of every damaged record."""
+
+    def __init__(self, root: Path, warn: Callable[[str], None]) -> None:
+        self.paths = Layout(root)
+        self.warn = warn
+        self.paths.check_format()
+
+    def create(self) -> None:
+        if not self.paths.marker.exists():
+            disk.replace_file(self.paths.marker, json.dumps({"format": layout.FORMAT}).encode())
+
+    def staging(self) -> AbstractContextManager[Path]:
+        self.create()
+        return disk.staging(self.paths.staging)
+
+    def sweep(self) -> None:
+        disk.sweep(self.paths.staging)
+
+    def lock(
+        self, key: str, stop: threading.Event, on_wait: Callable[[], None] | None = None
+    ) -> AbstractContextManager[None]:
+        self.create()
+        return disk.locked(self.paths.lock(key), stop, on_wait)
+
+    def require_room(self) -> None:
+        """Asked before spending: a take that cannot be saved would be paid for twice."""
+        self.create()
+        if (free := shutil.disk_usage(self.paths.root).free) < MIN_FREE_BYTES:
+            raise InfrastructureError(
+                f"The disk of {self.paths.root} is nearly full: {format_size(free)} are free.",
+                f"Free at least {format_size(MIN_FREE_BYTES)}, and run the same command again.",
+            )
+
+    # Takes
+
+    def keys(self) -> list[str]:
+        return disk.names_in(self.paths.cells)
+
+    def recipe(self, key: str) -> Recipe | None:
+        return _parse(Recipe, self.paths.recipe(key))
+
+    def take_ids(self, key: str) -> tuple[str, ...]:
+        return tuple(disk.names_in(self.paths.takes(key)))
+
+    def takes(self, key: str) -> list[Take]:
+        return [take for name in self.take_ids(key) if (take := self.take(key, name))]
+
+    def take(self, key: str, take_id: str) -> Take | None:
+        path = self.paths.take(key, take_id) / layout.TAKE_RECORD
+        take = _parse(Take, path)
+        if take and (take.key, take.id) == (key, take_id):
+            return take
+        # A verdict file holds a copy, which saves paying for the take again.
+        for verdict in self.paths.recipe(key).parent.glob("verdict-*.json"):
+            summary = _parse(Summary, verdict)
+            if summary and summary.take.id == take_id and path.parent.is_dir():
+                self._set_aside(path, "rebuilt")
+                disk.replace_file(path, summary.take.model_dump_json().encode())
+                return summary.take
+        self._set_aside(path.parent, "measured again")
+        return None
+
+    def add_take(self, recipe_json: str, take: Take, staged: Path) -> None:
+        if not self.recipe(take.key):
+            disk.replace_file(self.paths.recipe(take.key), recipe_json.encode())
+        self._add(take, layout.TAKE_RECORD, staged, self.paths.take(take.key, take.id))
+
+    def patches(self, take: Take) -> tuple[bytes, bytes]:
+        """What `pre` changed, and what the agent changed, checked against the take's record."""
+        folder = self.paths.take(take.key, take.id)
+
+        def read(name: str, expected: str) -> bytes:
+            with suppress(FileNotFoundError):
+                if not expected or digest(patch := (folder / name).read_bytes()) == expected:
+                    return patch if expected else b""
+            self._set_aside(folder, "measured again")
+            raise InfrastructureError(
+                f"{folder / name} is damaged.", "Run the command again to measure the cell anew."
+            )
+
+        return read(layout.PRE_PATCH, take.pre_patch_digest), read(layout.PATCH, take.patch_digest)
+
+    # Grades
+
+    def grade(self, key: str, take_id: str, grader: str) -> Grade | None:
+        folder = self.paths.grade(key, take_id, grader)
+        grade = _parse(Grade, folder / layout.GRADE_RECORD)
+        if grade and (grade.take, grade.grader) == (take_id, grader):
+            return grade
+        self._set_aside(folder, "graded again")
+        return None
+
+    def graders_of(self, take: Take) -> list[str]:
+        names = (name.rpartition("-") for name in disk.names_in(self.paths.grades(take.key)))
+        return [grader for take_id, _, grader in names if take_id == take.id]
+
+    def add_grade(self, key: str, grade: Grade, staged: Path) -> None:
+        target = self.paths.grade(key, grade.take, grade.grader)
+        self._add(grade, layout.GRADE_RECORD, staged, target)
+
+    def summary(self, key: str, grader: str) -> Summary | None:
+        """The cell's result, or None while the take that counts is missing or not graded."""
+        take_ids = self.take_ids(key)
+        if not take_ids:
+            return None
+        path = self.paths.verdict(key, grader)
+        summary = _parse(Summary, path)
+        if summary and summary.take_ids == take_ids and summary.take.key == key:
+            return summary
+        takes = self.takes(key)
+        if not summary:
+            self._set_aside(Path(path), "rebuilt")
+        take = counting_take(takes)
+        grade = self.grade(key, take.id, grader) if take else None
+        summary = Summary.of(take, grade, tuple(t.id for t in takes)) if take and grade else None
+        with suppress(OSError):  # it is derived, so a store that cannot be written still reports
+            if summary:
+                disk.replace_file(Path(path), summary.model_dump_json().encode(), durable=False)
+            else:
+                Path(path).unlink(missing_ok=True)
+        return summary
+
+    # Proofs
+
+    def proofs(self, grader: str) -> list[Proof]:
+        """The earliest first: that one defines the expected tests."""
+        proofs = []
+        for name in disk.names_in(self.paths.validations / grader):
+            folder = self.paths.proof(grader, name)
+            proof = _parse(Proof, folder / layout.PROOF_RECORD)
+            if proof and (proof.grader, proof.id) == (grader, name):
+                proofs.append(proof)
+            else:
+                self._set_aside(folder, "proved again")
+        return sorted(proofs, key=lambda proof: (proof.created_at, proof.id))
+
+    def grader(self, key: str) -> Grader | None:
+        paths = (self.paths.validations / key).glob(f"*/{layout.GRADER_RECORD}")
+        return next(filter(None, (_parse(Grader, path) for path in paths)), None)
+
+    def add_proof(self, grader: Grader, proof: Proof, staged: Path) -> None:
+        (staged / layout.GRADER_RECORD).write_text(grader.canonical)
+        self._add(proof, layout.PROOF_RECORD, staged, self.paths.proof(proof.grader, proof.id))
+
+    # Runs
+
+    def run_ids(self) -> list[str]:
+        """The oldest first."""
+        return disk.names_in(self.paths.runs)
+
+    def run(self, run_id: str) -> Run | None:
+        run = _parse(Run, self.paths.runs / run_id / layout.RUN_RECORD)
+        if not run:
+            self._set_aside(self.paths.runs / run_id, "left out")
+        return run
+
+    def runs(self) -> Iterator[Run]:
+        """The newest first."""
+        return filter(None, map(self.run, reversed(self.run_ids())))
+
+    def add_run(self, run: Run) -> None:
+        # No staging lock: a no-op run would spend more time importing it than writing this.
+        self.create()
+        staged = self.paths.runs / f".new-{run.id}"
+        staged.mkdir(parents=True)
+        try:
+            self._add(run, layout.RUN_RECORD, staged, self.paths.runs / run.id)
+        finally:
+            shutil.rmtree(staged, ignore_errors=True)
+
+    def _add(self, record: Record, name: str, staged: Path, target: Path) -> None:
+        (staged / name).write_text(record.model_dump_json(), encoding="utf-8")
+        disk.publish(staged, target)
+
+    def _set_aside(self, path: Path, fate: str) -> None:
+        if not path.exists():
+            return
+        name = "-".join(path.relative_to(self.paths.root).parts)
+        target = self.paths.damaged / f"{new_id()}-{name}"
+        with suppress(OSError):
+            target.parent.mkdir(exist_ok=True)
+            path.rename(target)
+        self.warn(f"{path} is damaged. It is set aside in {target.parent}, and will be {fate}.")
