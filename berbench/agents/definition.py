@@ -1,21 +1,89 @@
 """The built-in tools, each defined by a YAML file in builtin/."""
 
+import re
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
-from berbench.config.model import FileModel, Many
+from berbench.config.model import FileModel, Many, Model
 from berbench.config.tool import ModelSpec, OptionSpec
 
+Architecture = Literal["x86_64", "aarch64"]
+ARCHITECTURES: tuple[Architecture, ...] = ("x86_64", "aarch64")
+
 _FOLDER = Path(__file__).with_name("builtin")
+
+
+def is_version(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9]+\.[0-9]+\.[0-9]+(-[A-Za-z0-9.-]+)?", text))
+
+
+def check_version(text: str) -> str:
+    if not is_version(text):
+        raise ValueError(f"'{text}' is not a version; write it in full, as in 1.2.3")
+    return text
+
+
+class Wheel(Model):
+    requirement: str
+    checksums: dict[Architecture, str]
+
+
+class Distribution(Model):
+    """Where a CLI comes from. `{version}`, `{architecture}` and `{cpu}` (npm's) are replaced."""
+
+    executable: str
+    """Below the installed folder."""
+    companions: Many[str] = ()
+    """Globs of what the executable needs beside it, for a `binary:` that is copied."""
+    needs_glibc: bool = False
+    wheels: dict[str, Wheel]
+    """By the CLI's version, oldest first."""
+    wheel_folder: str
+    npm_package: str
+    """Its `latest` tag names the newest version."""
+    npm_build: str
+    npm_folder: str
+
+
+class Route(Model):
+    """One way to log in: variables of the host, or a JSON file."""
+
+    env: Many[str] = ()
+    optional_env: Many[str] = ()
+    file: str = ""
+    """Below the home, on the host and in the sandbox."""
+    folder_env: str = ""
+    """Names the folder that holds the file on the host, if it is set."""
+    holds: str = ""
+    """The entry that the file must have."""
+    keep: Many[str] = ()
+    """Other entries to pass on."""
+    api_key: bool = False
+    """The secret reaches the CLI as its `key_variable`."""
+    provider: str = ""
+    """The value of the `provider` option that this route serves."""
+    hosts: Many[str] = ()
+    """In place of the tool's. `{region}` is the AWS region."""
 
 
 class Builtin(FileModel):
     revision: int
     version: str
+    adapter: str
+    """An import path, as `module:Class`."""
+    install: Distribution
     hosts: Many[str]
+    key_variable: str
+    routes: Many[Route]
+    """In order of preference."""
+    login_hint: str
+    macos_hint: str = ""
     models: dict[str, ModelSpec]
     options: dict[str, OptionSpec]
     """Each one's default does nothing, and stays out of the key."""
+    counts: Many[str] = ()
+    """The options that take a whole number."""
 
 
 @cache

@@ -10,6 +10,8 @@ from berbench.records.take import Ending, Fault
 from berbench.records.usage import Usage
 from berbench.sandbox.protocol import Exit, File
 
+USAGE_FILE = "berbench-usage.json"  # below the home: where a script reports what it used
+
 
 @dataclass(frozen=True)
 class Credentials:
@@ -30,10 +32,13 @@ class Places:
     home: str
     handover: str
     prompt_file: str
-    usage_file: str  # below the home
+    usage_file: str  # USAGE_FILE below the home
     tooldir: str  # the tool's own `files`
     install: str  # a built-in's CLI
     ca_bundle: str  # empty when there is none
+
+    def filled(self, args: Sequence[str]) -> list[str]:
+        return [arg.replace("{tooldir}", self.tooldir) for arg in args]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from berbench.agents.definition import Builtin, builtin, builtin_names
+from berbench.agents.definition import Builtin, builtin, builtin_names, is_version
 from berbench.agents.lock import pinned_version
 from berbench.config.files import MAX_PATCH_BYTES, add_once, read_bytes, yaml_files
 from berbench.config.project import Project, layered
@@ -43,7 +43,8 @@ class Tool:
 
     @property
     def version(self) -> str:
-        return self.file.version or self.pinned
+        own = self.file.version
+        return self.pinned if self.builtin and own in ("", "latest") else own
 
     @cached_property
     def files(self) -> tuple[File, ...]:
@@ -181,6 +182,11 @@ def _check_layer(layer: ToolFile, type: str) -> None:
         raise UserError(
             f"{layer.where('tool')}: '{layer.name}' is a built-in, not a {layer.declared_type}.",
             "Give your tool another name, or adjust the built-in with `extends: builtin`.",
+        )
+    if type == "builtin" and layer.version not in ("", "latest") and not is_version(layer.version):
+        raise UserError(
+            f"{layer.where('version')}: '{layer.version}' is not a version of {layer.name}.",
+            f"Write it in full, as in {builtin(layer.name).version}, or leave it out.",
         )
     key = layer.misplaced(type)
     if key and type == "builtin":

@@ -1,10 +1,10 @@
 """One tool with its model, effort and options chosen, and the part of that which is keyed."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from berbench.agents.definition import is_version
 from berbench.agents.registry import Tool
 from berbench.config.tool import Effects, ModelSpec, Network, OptionSpec
 from berbench.errors import UserError, suggest
@@ -43,6 +43,8 @@ class Step:
 def resolve_step(name: str, tool: Tool, choice: Choice, where: Where) -> Step:
     model_name, model = _model(tool, choice, where)
     options = _options(tool, choice, where)
+    if "provider" in tool.builtin_options:
+        options |= _implied(tool, model_name)
     effects: list[Effects] = [tool.file]
     for option, value in options.items():
         if option not in tool.builtin_options:
@@ -52,16 +54,11 @@ def resolve_step(name: str, tool: Tool, choice: Choice, where: Where) -> Step:
         kind=tool.kind,
         revision=tool.builtin.revision if tool.builtin else 1,
         version=_version(tool, choice, where),
-        model=model.id or model_name,
+        model=model.id
+        or (model_name.partition("/")[2] if _implied(tool, model_name) else model_name),
         endpoint=model.endpoint.rstrip("/"),
         effort=choice.effort,
-        options={
-            option: value
-            for option, value in options.items()
-            if tool.builtin
-            and option in tool.builtin_options
-            and value != tool.builtin.options[option].default
-        },
+        options=_keyed_options(tool, model_name, options),
         prompt=choice.prompt,
         timeout_seconds=choice.timeout_seconds,
         on_timeout=choice.on_timeout,
@@ -75,6 +72,22 @@ def resolve_step(name: str, tool: Tool, choice: Choice, where: Where) -> Step:
     require_env = {key: hint for each in effects for key, hint in each.require_env.items()}
     hosts = tuple(host for each in effects for host in each.network.allow)
     return Step(name, tool, model_name, model, options, recipe, require_env, hosts)
+
+
+def _keyed_options(tool: Tool, model_name: str, options: Mapping[str, str]) -> dict[str, str]:
+    """The built-in's own options that do something. Its adapter acts on these and no others."""
+    if not tool.builtin:
+        return {}
+    own = {name: options[name] for name in options if name in tool.builtin_options}
+    own |= _implied(tool, model_name)
+    return {name: v for name, v in own.items() if v != tool.builtin.options[name].default}
+
+
+def _implied(tool: Tool, model_name: str) -> dict[str, str]:
+    """`bedrock/opus-5` is `opus-5` with `provider: bedrock`, and has the same key."""
+    provider = tool.builtin.options.get("provider") if tool.builtin else None
+    prefix, slash, _ = model_name.partition("/")
+    return {"provider": prefix} if provider and slash and prefix in provider.values else {}
 
 
 def option_effects(option: OptionSpec, value: str) -> list[Effects]:
@@ -100,7 +113,7 @@ def _version(tool: Tool, choice: Choice, where: Where) -> str:
         return tool.version
     if choice.tool_version == "latest":
         return tool.pinned or tool.version
-    if tool.builtin and not re.fullmatch(r"\d+\.\d+\.\d+[\w.-]*", choice.tool_version):
+    if tool.builtin and not is_version(choice.tool_version):
         raise UserError(
             f"{where('tool_version')}: '{choice.tool_version}' is not a version of {tool.name}.",
             f"Write it in full, as in {tool.pinned}, or write latest.",
@@ -160,5 +173,18 @@ def _options(tool: Tool, choice: Choice, where: Where) -> dict[str, str]:
                 f"{where('options', name)}: '{value}' is not a value of {name}.",
                 suggest(value, option.values),
             )
-        chosen[name] = value
+        is_count = tool.builtin and name in tool.builtin_options and name in tool.builtin.counts
+        chosen[name] = _count(name, value, where) if is_count else value
     return chosen
+
+
+def _count(name: str, value: str, where: Where) -> str:
+    """Spelled one way, so that 50 and 050 share a key."""
+    if value == "none":
+        return value
+    if not (value.isascii() and value.isdigit() and len(value) < 10 and int(value)):
+        raise UserError(
+            f"{where('options', name)}: '{value}' is not a value of {name}.",
+            "Write a whole number from 1 up, or none for no limit.",
+        )
+    return str(int(value))

@@ -1,0 +1,1 @@
+"""The built-in agents: for each, a YAML file and an adapter that starts and reads it."""

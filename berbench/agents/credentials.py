@@ -1,0 +1,156 @@
+"""Finds, on the host, the secrets that one step needs and no others."""
+
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from berbench.agents.definition import Builtin, Route
+from berbench.agents.protocol import Credentials
+from berbench.agents.reading import Json
+from berbench.agents.step import Step
+from berbench.config.settings import Settings
+from berbench.errors import UserError
+from berbench.paths import user_config_dir
+from berbench.sandbox.protocol import File
+
+_BEDROCK_HINT = (
+    "For a profile or SSO, first run: eval $(aws configure export-credentials --format env)"
+)
+
+
+def find_credentials(step: Step, settings: Settings) -> Credentials:
+    """Raises UserError, with every way to supply what is missing."""
+    if step.model.endpoint:
+        raise UserError(
+            f"{step.tool.name}/{step.model_name} has an endpoint, which this release cannot serve.",
+            "Remove 'endpoint', or reach the server from a script tool with network.allow.",
+        )
+    wanted = dict.fromkeys(step.tool.file.auth.env, "") | dict(step.require_env)
+    if step.model.key_env and not step.tool.builtin:
+        wanted.setdefault(step.model.key_env, "")
+    if missing := [name for name in wanted if not _variable(name)]:
+        raise UserError(
+            f"{step.tool.name} needs {' and '.join(missing)} in the environment.",
+            "\n".join(
+                f"{name}: {wanted[name]}" if wanted[name] else f"Set it with: export {name}=..."
+                for name in missing
+            ),
+        )
+    login = _login(step, step.tool.builtin, settings) if step.tool.builtin else Credentials()
+    env = {name: _variable(name) for name in wanted}
+    return replace(
+        login,
+        env=env | dict(login.env),
+        secrets=login.secrets | set(env.values()),
+        description=", ".join(filter(None, [login.description, *env])),
+    )
+
+
+def builtin_hosts(step: Step, settings: Settings) -> tuple[str, ...]:
+    """The hosts of the route that would be used, else of the default route. Never raises."""
+    if not (tool := step.tool.builtin) or step.model.endpoint:
+        return ()
+    try:
+        return _login(step, tool, settings).hosts
+    except UserError:
+        return _hosts(tool, _routes(step, tool, settings)[0][0])
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def aws_region() -> str:
+    region = _variable("AWS_REGION") or _variable("AWS_DEFAULT_REGION")
+    return region if re.fullmatch(r"[a-z]+(-[a-z]+)+-[0-9]+", region) else "us-east-1"
+
+
+def _hosts(tool: Builtin, route: Route) -> tuple[str, ...]:
+    return tuple(host.replace("{region}", aws_region()) for host in route.hosts or tool.hosts)
+
+
+def _routes(step: Step, tool: Builtin, settings: Settings) -> list[tuple[Route, Path | None]]:
+    """The routes to try, each with its file on the host. A user's choice is the only one tried:
+    falling back from a subscription to a key would spend money that they did not mean to."""
+    routes = [r for r in tool.routes if r.provider == step.recipe.options.get("provider", "")]
+    choice = None if routes[0].provider else settings.credentials.get(step.tool.name)
+    if variable := step.model.key_env or (choice and choice.env):
+        own = routes[0].model_copy(update={"env": (variable,), "api_key": not routes[0].provider})
+        return [(next((route for route in routes if variable in route.env), own), None)]
+    if choice and choice.file:
+        return [(route, Path(choice.file)) for route in routes if route.file]
+    return [(route, _default_path(route) if route.file else None) for route in routes]
+
+
+def _default_path(route: Route) -> Path:
+    folder = _variable(route.folder_env)
+    return Path(folder, PurePosixPath(route.file).name) if folder else Path.home() / route.file
+
+
+def _login(step: Step, tool: Builtin, settings: Settings) -> Credentials:
+    routes = _routes(step, tool, settings)
+    for route, path in routes:
+        found = _from_file(tool, route, path) if path else _from_variables(tool, route)
+        if found:
+            return replace(found, hosts=_hosts(tool, route))
+    ways = dict.fromkeys(
+        f"a login in {path}" if path else " with ".join(route.env) for route, path in routes
+    )
+    if routes[0][0].provider:
+        hint = _BEDROCK_HINT
+    elif step.model.key_env:
+        hint = f"It is the key_env of the model {step.model_name}."
+    elif step.tool.name in settings.credentials:
+        hint = f"Or change 'credentials' in {user_config_dir() / 'config.yaml'}, which chooses it."
+    else:
+        hint = f"{tool.macos_hint if sys.platform == 'darwin' else ''} {tool.login_hint}".strip()
+    raise UserError(
+        f"{step.tool.name} has no credentials.", f"Provide {', or '.join(ways)}.\n{hint}"
+    )
+
+
+def _from_variables(tool: Builtin, route: Route) -> Credentials | None:
+    if not all(map(_variable, route.env)):
+        return None
+    env = {name: value for name in (*route.env, *route.optional_env) if (value := _variable(name))}
+    if route.api_key:
+        env = {tool.key_variable: env[route.env[0]]}
+    return Credentials(env, secrets=frozenset(env.values()), description=route.env[0])
+
+
+def _from_file(tool: Builtin, route: Route, path: Path) -> Credentials | None:
+    try:
+        data = Json.parse(path.read_bytes())
+    except OSError:
+        return None
+    held = data[route.holds]
+    if route.api_key:
+        env = {tool.key_variable: held.text}
+        return Credentials(env, (), frozenset([held.text]), (), str(path)) if held.text else None
+    if not held.items():
+        return None
+    if 0 < held["expiresAt"].count / 1000 < time.time():
+        raise UserError(
+            f"The login in {path} has expired.",
+            f"Start the CLI once on this machine, which renews it. {tool.login_hint}",
+        )
+    # A refresh token works once: used in a sandbox, it would log the user out on the host.
+    login = {
+        name: "" if "refresh" in name.lower() and value.text else value.value
+        for name, value in held.items()
+    }
+    content = {name: data[name].value for name in route.keep if data[name]} | {route.holds: login}
+    file = File(route.file, json.dumps(content).encode())
+    return Credentials({}, (file,), frozenset(_tokens(login)), (), str(path))
+
+
+def _tokens(login: dict[str, Any]) -> Iterator[str]:
+    for name, value in login.items():
+        if name.lower().endswith("token") and isinstance(value, str) and value:
+            yield value

@@ -1,0 +1,244 @@
+"""Agent CLIs on the host: one folder for each version and architecture, complete or absent."""
+
+import hashlib
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from berbench.agents import download
+from berbench.agents.definition import Architecture, builtin
+from berbench.agents.lock import pin_of
+from berbench.agents.registry import Tool
+from berbench.agents.step import Step
+from berbench.config.project import Project
+from berbench.errors import UserError
+from berbench.paths import cache_dir
+from berbench.records.base import digest
+
+_ELF_MACHINES = {"x86_64": b"\x3e\x00", "aarch64": b"\xb7\x00"}
+
+
+@dataclass(frozen=True)
+class Installed:
+    name: str  # one name always means the same content
+    folder: Path
+
+
+def host_architecture() -> Architecture:
+    return "aarch64" if platform.machine().lower() in ("aarch64", "arm64") else "x86_64"
+
+
+def install(
+    step: Step, project: Project, architecture: Architecture, libc: str, say: Callable[[str], None]
+) -> Installed:
+    """The step's CLI, for an image of this architecture and C library."""
+    tool, version = step.tool, step.recipe.version
+    if libc == "musl" and builtin(tool.name).install.needs_glibc and not _binary(tool, version):
+        raise UserError(
+            f"{tool.name} needs glibc, and this image has musl, as Alpine does.",
+            "Base the Dockerfile on Debian or Ubuntu, such as a -slim image.",
+        )
+    return install_version(tool, version, project, architecture, say)
+
+
+def install_version(
+    tool: Tool,
+    version: str,
+    project: Project,
+    architecture: Architecture,
+    say: Callable[[str], None],
+) -> Installed:
+    pin = pin_of(project, tool.name)
+    wheel = builtin(tool.name).install.wheels.get(version)
+    known = (pin.version == version and pin.checksums) or (wheel.checksums if wheel else {})
+    checksum = known.get(architecture, "")
+    slot = _slot(tool, version, architecture)
+    if found := _find(slot, checksum if not _binary(tool, version) else ""):
+        return found
+
+    from filelock import FileLock
+
+    slot.mkdir(parents=True, exist_ok=True)
+    with FileLock(slot / ".lock"):
+        if found := _find(slot, checksum if not _binary(tool, version) else ""):
+            return found
+        staging = slot / ".staging"
+        shutil.rmtree(staging, ignore_errors=True)  # what a crash left
+        (staging / "tree").mkdir(parents=True)
+        try:
+            if binary := _binary(tool, version):
+                say(f"Copying {tool.name} {version} from {binary}")
+                _copy(tool, binary, architecture, staging / "tree")
+                checksum = f"copy:{digest(slot.name)}"
+            else:
+                say(f"Downloading {tool.name} {version} for {architecture}")
+                checksum = _fetch(tool.name, version, architecture, checksum, staging)
+            (staging / "tree").rename(slot / _short(checksum))
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+    return Installed(f"{slot.name}-{_short(checksum)}", slot / _short(checksum))
+
+
+def is_installed(tool: Tool, version: str, architecture: Architecture) -> bool:
+    try:
+        return _find(_slot(tool, version, architecture), "") is not None
+    except UserError:
+        return False
+
+
+def _short(checksum: str) -> str:
+    return checksum.partition(":")[2][:16]
+
+
+def _find(slot: Path, checksum: str) -> Installed | None:
+    folders = sorted(slot.glob(_short(checksum) or "[0-9a-f]*"))
+    return Installed(f"{slot.name}-{folders[0].name}", folders[0]) if folders else None
+
+
+def _slot(tool: Tool, version: str, architecture: Architecture) -> Path:
+    """Holds a folder for each download of this build, named by its checksum."""
+    name = f"{tool.name}-{version}-{architecture}"
+    if binary := _binary(tool, version):
+        stats = [(str(path), path.stat()) for path in _own_files(tool, binary).values()]
+        name += f"-{digest(repr([(p, s.st_size, s.st_ctime_ns) for p, s in stats]))[:8]}"
+    return cache_dir() / "tools" / name
+
+
+def _fetch(
+    name: str, version: str, architecture: Architecture, expected: str, staging: Path
+) -> str:
+    """Fills staging/tree, and returns the download's checksum."""
+    source = builtin(name).install
+    wheel = None if expected.startswith("sha512:") else source.wheels.get(version)
+    if wheel:
+        archive = download.download_wheel(wheel.requirement, architecture, staging)
+        files = _wheel_files(archive)
+        folder = source.wheel_folder
+    elif expected.startswith("sha256:"):
+        raise UserError(
+            f"tools.lock pins a wheel of {name} {version}, which this berbench does not know.",
+            "Upgrade berbench, or pin that version again with: "
+            f"berbench tools update {name} --to {version}",
+        )
+    else:
+        archive = download.download_npm(download.npm_build(source, version, architecture), staging)
+        files = _npm_files(archive)
+        folder = source.npm_folder.format(architecture=architecture)
+    algorithm = "sha256" if wheel else "sha512"
+    with archive.open("rb") as file:
+        checksum = f"{algorithm}:{hashlib.file_digest(file, algorithm).hexdigest()}"
+    if expected and checksum != expected:
+        raise UserError(
+            f"{archive.name} has the checksum {checksum}, not the pinned {expected}.",
+            "Nothing was installed. Check .ber/bench/tools.lock, and the mirror that you use.",
+        )
+    for member, content in files:
+        path = PurePosixPath(member)
+        if path.is_relative_to(folder) and ".." not in path.parts:
+            _save(content, staging / "tree" / path.relative_to(folder))
+    if not (staging / "tree" / source.executable).is_file():
+        raise UserError(
+            f"{archive.name} has no {folder}/{source.executable}.",
+            f"This version of {name} is packaged in another way. Choose another version.",
+        )
+    return checksum
+
+
+def _wheel_files(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    with zipfile.ZipFile(archive) as wheel:
+        for member in wheel.infolist():
+            if not member.is_dir():
+                with wheel.open(member) as content:
+                    yield member.filename, content
+
+
+def _npm_files(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    with tarfile.open(archive, "r|gz") as package:
+        for member in package:
+            if member.isfile() and (content := package.extractfile(member)):
+                yield member.name, content
+
+
+def _save(content: IO[bytes], path: Path) -> None:
+    """Readable whatever the umask: the agent is another user."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        shutil.copyfileobj(content, file, 1024**2)
+        os.fsync(file.fileno())
+    for each in (path, *path.parents):
+        if each.name == ".staging":
+            break
+        each.chmod(0o755)
+
+
+def _binary(tool: Tool, version: str) -> Path | None:
+    return Path(tool.file.binary) if tool.file.binary and version == tool.version else None
+
+
+def _where(tool: Tool) -> str:
+    return next(layer for layer in reversed(tool.layers) if layer.binary).where("binary")
+
+
+def _own_files(tool: Tool, binary: Path) -> dict[str, Path]:
+    """The user's executable and its companions, by their places in the installed folder."""
+    source = builtin(tool.name).install
+    executable = (binary / source.executable if binary.is_dir() else binary).resolve()
+    if not executable.is_file():
+        raise UserError(f"{_where(tool)}: there is no {executable}.", "Correct the path.")
+    root = executable.parents[min(source.executable.count("/"), len(executable.parents) - 1)]
+    companions = (path for pattern in source.companions for path in sorted(root.glob(pattern)))
+    found = {path.relative_to(root).as_posix(): path for path in companions if path.is_file()}
+    return found | {source.executable: executable}
+
+
+def _copy(tool: Tool, binary: Path, architecture: Architecture, tree: Path) -> None:
+    files = _own_files(tool, binary)
+    executable = files[builtin(tool.name).install.executable]
+    with executable.open("rb") as file:
+        header = file.read(20)
+    if (
+        not header.startswith(b"#!")
+        and header[:4] + header[18:] != b"\x7fELF" + _ELF_MACHINES[architecture]
+    ):
+        raise UserError(
+            f"{_where(tool)}: {executable} is not a Linux program for {architecture}.",
+            "It runs in the sandbox, so it must be the build for that, whatever this machine is.",
+        )
+    if (
+        said := _own_version(executable, architecture, tree.parent)
+    ) and tool.version not in said.split():
+        raise UserError(
+            f"{_where(tool)}: {executable} says '{said[:80]}', not {tool.version}.",
+            "Results are stored by version: set `version:` in this file to the binary's own.",
+        )
+    for name, path in files.items():
+        with path.open("rb") as content:
+            _save(content, tree / name)
+
+
+def _own_version(executable: Path, architecture: Architecture, home: Path) -> str:
+    """Empty where this machine cannot run it."""
+    if sys.platform == "linux" and architecture == host_architecture():
+        with suppress(OSError, subprocess.SubprocessError):
+            return (
+                subprocess.run(
+                    [executable, "--version"],
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                    env={"HOME": str(home), "PATH": os.defpath},
+                    timeout=60,
+                    check=True,
+                )
+                .stdout.decode(errors="replace")
+                .strip()
+            )
+    return ""

@@ -1,0 +1,78 @@
+"""Script tools: any agent that a shell command can start."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from berbench.agents.prices import Request, price_requests
+from berbench.agents.protocol import USAGE_FILE, Credentials, Event, Launch, Output, Places, Reading
+from berbench.agents.reading import Json, faulted, last_words
+from berbench.agents.step import Step
+from berbench.records.usage import BUCKETS, Tokens, Usage
+
+NOT_MY_FAULT = 75
+_CANNOT_EXECUTE = (126, 127)
+# sh and Python exit with 2 when they cannot open, or parse, the script that they were given.
+_CANNOT_OPEN = re.compile(
+    r"^exit status 2: \S+: (?:\d+: )?(?:can(?:no|')t open|(?:-c: line \d+: )?syntax error)", re.I
+)
+
+
+class Script:
+    artifacts = (USAGE_FILE,)
+
+    def launch(self, step: Step, places: Places, credentials: Credentials, prompt: str) -> Launch:
+        run = step.recipe.run.replace("{tooldir}", shlex.quote(places.tooldir))
+        args = shlex.join(places.filled(step.recipe.args))
+        return Launch(
+            ["/bin/sh", "-c", f"{run} {args}" if args else run],
+            prompt.encode(errors="replace"),
+            {"BERBENCH_USAGE": f"{places.home}/{USAGE_FILE}"},
+            grace_seconds=2,
+        )
+
+    def read(self, step: Step, output: Output) -> Reading:
+        usage, notes = _usage(step, output)
+        code = output.exit.code
+        if output.exit.stopped:
+            return faulted("interrupted", "Interrupted.", usage, notes)
+        if output.exit.timed_out:
+            return Reading("timeout", usage, notes=notes)
+        if code == NOT_MY_FAULT:
+            message = f"{step.tool.name} says that the fault is not its own: {last_words(output)}"
+            return faulted("tool", message, usage, notes)
+        spent = usage.tool_cost_usd or (usage.tokens and usage.tokens.total)
+        if code and not spent and _never_started(output):
+            message = f"{step.tool.name} could not start: {last_words(output)}"
+            return faulted("tool", message, usage, notes)
+        return Reading("failed" if code else "finished", usage, notes=notes)
+
+    def events(self, line: str) -> Sequence[Event]:
+        return [Event("message", line.rstrip())] if line.strip() else []
+
+
+def _never_started(output: Output) -> bool:
+    if output.exit.code in _CANNOT_EXECUTE:
+        return True
+    return not output.stdout.stat().st_size and bool(_CANNOT_OPEN.match(last_words(output)))
+
+
+def _usage(step: Step, output: Output) -> tuple[Usage, tuple[str, ...]]:
+    file = next((file for file in output.files if file.path == USAGE_FILE), None)
+    if file is None:
+        return Usage(), ()
+    data = Json.parse(file.content)
+    if file.kind == "symlink" or not isinstance(data.value, dict):
+        return Usage(), ("The usage file is not a JSON object, and was ignored.",)
+    given = {name: value for name, value in data.items() if value.value is not None}
+    bad = [name for name in BUCKETS if name in given and not given[name].is_count]
+    models = None
+    if not bad and given.keys() & BUCKETS:
+        tokens = Tokens(**{name: data[name].count for name in BUCKETS})
+        models = price_requests([Request(step.recipe.model, tokens, is_total=True)])
+    if "cost_usd" in given and data["cost_usd"].usd is None:
+        bad.append("cost_usd")
+    notes = [f"The usage file's '{name}' is not a valid amount, and was ignored." for name in bad]
+    if unknown := sorted(given.keys() - {*BUCKETS, "cost_usd"}):
+        notes.append(f"The usage file has unknown fields: {', '.join(unknown)[:100]}.")
+    return Usage(models=models, tool_cost_usd=data["cost_usd"].usd), tuple(notes)
