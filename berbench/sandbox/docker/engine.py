@@ -36,21 +36,24 @@ class Container:
 
 
 class Engine:
+    api: Any  # the stubs for docker.APIClient are incomplete
+
     def __init__(self) -> None:
-        self.endpoint, tls = _endpoint()
+        self.context, self.endpoint, tls = _endpoint()
         try:
-            self.api = docker.APIClient(
+            api = docker.APIClient(
                 self.endpoint,
                 tls=tls or False,
                 timeout=_ANSWER_SECONDS,
                 use_ssh_client=True,
                 max_pool_size=64,
             )
-            self.api.trust_env = self.endpoint.startswith("tcp:")
-            info = self.api.info()
+            api.trust_env = self.endpoint.startswith("tcp:")
+            info = api.info()
         except ENGINE_ERRORS as error:
             raise _unreachable(self.endpoint, error) from None
-        self.api.timeout = None  # type: ignore[assignment]  # only a command's own limit ends it
+        self.api = api
+        self.api.timeout = None  # only a command's own limit ends it
         if info["OSType"] != "linux":
             raise UserError(
                 f"The Docker engine at {self.endpoint} runs {info['OSType']} containers.",
@@ -112,9 +115,10 @@ class Engine:
 
     def find_image(self, name: str) -> Mapping[str, Any] | None:
         try:
-            return self.api.inspect_image(name)
+            found: Mapping[str, Any] = self.api.inspect_image(name)
         except NotFound:
             return None
+        return found
 
     def sweep(self) -> None:
         for container in self.api.containers(all=True, filters={"label": OWNER}):
@@ -140,15 +144,15 @@ class SharedEngine:
             return self._engine
 
 
-def _endpoint() -> tuple[str, Any]:
-    """The address and its TLS settings, in the docker CLI's order of precedence."""
+def _endpoint() -> tuple[str, str, Any]:
+    """The context, its address and its TLS settings, in the docker CLI's order of precedence."""
     host, name = os.environ.get("DOCKER_HOST"), os.environ.get("DOCKER_CONTEXT")
     try:
         if host:
-            return host, kwargs_from_env().get("tls")
+            return "default", host, kwargs_from_env().get("tls")
         name = name or _current_context()
         if name == "default":
-            return _DEFAULT_ENDPOINT, None
+            return name, _DEFAULT_ENDPOINT, None
         context = ContextAPI.get_context(name)
     except Exception as error:  # the SDK raises plain Exception for a damaged context
         raise UserError(
@@ -159,7 +163,7 @@ def _endpoint() -> tuple[str, Any]:
         raise UserError(
             f"The Docker context '{name}' does not exist.", "Choose one of: docker context ls"
         )
-    return context.Host, context.TLSConfig
+    return name, context.Host, context.TLSConfig
 
 
 def _current_context() -> str:

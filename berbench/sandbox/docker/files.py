@@ -78,8 +78,9 @@ class Files:
         for batch in _batches(present):
             with spool() as archive:
                 names = join(f"./{path}" for path in batch)
+                # Exit 1 is for a file that a kept process changed meanwhile.
                 self._shell.run(
-                    f"cd {quote(str(place))}; tar -cf - {names} || [ $? = 1 ]",  # 1: it was changing
+                    f"cd {quote(str(place))}; tar -cf - {names} || [ $? = 1 ]",
                     archive.write,  # type: ignore[arg-type]
                 )
                 yield from unpacked(archive)

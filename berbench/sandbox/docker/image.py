@@ -3,12 +3,13 @@
 import json
 import queue
 import re
+import secrets
 import signal
 import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -68,12 +69,16 @@ def find_or_build(
     if found := engine.find_image(tag):
         return found
     with exclusively(tag, stop):
-        if not engine.find_image(tag):
-            with tempfile.TemporaryDirectory(prefix="berbench-build-") as folder:
-                source.checkout(Path(folder))
-                _build(engine, environment, Path(folder), f"{tag}-user", log, stop)
-                _finish(engine, Path(folder), f"{tag}-user", tag)
-        return engine.api.inspect_image(tag)
+        if found := engine.find_image(tag):
+            return found
+        # A name of its own, since another user of the engine may be building the same.
+        unfinished = f"{tag}-{secrets.token_hex(4)}"
+        with tempfile.TemporaryDirectory(prefix="berbench-build-") as folder:
+            source.checkout(Path(folder))
+            _build(engine, environment, Path(folder), unfinished, log, stop)
+            _finish(engine, Path(folder), unfinished, tag)
+        built: Mapping[str, Any] = engine.api.inspect_image(tag)
+        return built
 
 
 @contextmanager
@@ -93,9 +98,11 @@ def exclusively(name: str, stop: threading.Event | None = None) -> Iterator[None
         lock.release()
 
 
-def has_buildx() -> bool:
+def has_buildx(engine: Engine) -> bool:
+    """Whether the plugin is there, and can drive this engine."""
+    argv = ["docker", "buildx", "du", f"--builder={engine.context}", "--filter=id=none"]
     try:
-        return not subprocess.run(["docker", "buildx", "version"], capture_output=True).returncode
+        return not subprocess.run(argv, capture_output=True).returncode
     except OSError:
         return False
 
@@ -109,13 +116,11 @@ def _build(
         end[:] = end[-16384:] + output
         log(output)
 
-    buildx = has_buildx()
+    buildx = has_buildx(engine)
     # As an archive, the context is taken whole: only a client applies .dockerignore.
     with packed([File(_DOCKERFILE, environment.dockerfile.encode())], tree) as context:
-        if buildx:
-            built = _with_buildx(environment, context, tag, record, stop)
-        else:
-            built = _with_sdk(engine, environment, context, tag, record, stop)
+        build = _with_buildx if buildx else _with_sdk
+        built = build(engine, environment, context, tag, record, stop)
     if built:
         return
     hint = "Fix the Dockerfile; --verbose-build shows the whole log."
@@ -128,9 +133,15 @@ def _build(
 
 
 def _with_buildx(
-    environment: Environment, context: IO[bytes], tag: str, log: Sink, stop: threading.Event
+    engine: Engine,
+    environment: Environment,
+    context: IO[bytes],
+    tag: str,
+    log: Sink,
+    stop: threading.Event,
 ) -> bool:
     argv = ["docker", "buildx", "build", "--load", "--progress=plain", f"--tag={tag}"]
+    argv += [f"--builder={engine.context}"]  # the engine's own, which sees its local images
     argv += [f"--file={_DOCKERFILE}", f"--label={LABEL}=image"]
     argv += [f"--build-arg={name}={value}" for name, value in environment.build_args.items()]
     with subprocess.Popen(
@@ -159,7 +170,7 @@ def _with_sdk(
     stop: threading.Event,
 ) -> bool:
     def start() -> Iterator[Any]:
-        return engine.api.build(
+        yield from engine.api.build(
             fileobj=context,
             custom_context=True,
             dockerfile=_DOCKERFILE,
@@ -228,4 +239,6 @@ def _finish(engine: Engine, tree: Path, unfinished: str, tag: str) -> None:
             f"The image could not be prepared: {getattr(error, 'explanation', error)}",
             "It needs /bin/sh and the basic file commands, from coreutils or busybox.",
         ) from error
-    engine.api.remove_image(unfinished, noprune=True)
+    finally:
+        with suppress(APIError):
+            engine.api.remove_image(unfinished, noprune=True)

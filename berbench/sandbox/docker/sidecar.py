@@ -83,6 +83,6 @@ def _relay_image(engine: Engine) -> str:
             raise InfrastructureError(
                 f"The challenge's image has no python3 for the network relay, "
                 f"and {name} could not be pulled: {error.explanation}",
-                "Install python3 in the Dockerfile, or set BERBENCH_RELAY_IMAGE to an image with it.",
+                "Add python3 to the Dockerfile, or name an image with it in BERBENCH_RELAY_IMAGE.",
             ) from None
     return name
