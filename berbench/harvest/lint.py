@@ -1,0 +1,120 @@
+"""Checks on a challenge that cost nothing: does its prompt give too much away, or too little?"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from berbench.config.challenge import Challenge, challenge_id
+from berbench.config.files import read_text, shown, write_atomically
+from berbench.config.project import Project
+from berbench.errors import UserError
+from berbench.git import GitError
+from berbench.harvest.fairness import Needs, unstated_needs
+from berbench.harvest.forge.site import Site
+from berbench.harvest.identifiers import Identifiers
+from berbench.harvest.leaks import leaked_lines
+from berbench.harvest.split import matcher
+from berbench.harvest.tree import Tree, scratch_tree
+from berbench.text import plural
+
+_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Finding:
+    where: str
+    message: str
+    is_error: bool = True
+    fixable: bool = False
+
+
+@dataclass(frozen=True)
+class Linted:
+    findings: list[Finding]  # what remains
+    fixed: list[str]
+
+
+def lint(project: Project, challenge: Challenge, fix: bool = False) -> Linted:
+    prompt = original = read_text(challenge.prompt_path)
+    identifiers, fixed = _identifiers(project, challenge), []
+    if fix and (found := identifiers.find(prompt)):
+        prompt = identifiers.remove(prompt)
+        fixed.append(f"removed {plural(len(found), 'identifier')} from the prompt")
+    where = shown(challenge.prompt_path)
+    findings = [
+        Finding(f"{where}:{line}", f"{kind} leads to the published fix: {text}", fixable=True)
+        for line, kind, text in identifiers.find(prompt)
+    ]
+    if not prompt.strip():
+        findings.append(Finding(where, "the prompt is empty"))
+    if not challenge.reference_patch:
+        findings.append(Finding(shown(challenge.reference_path), "the reference patch is empty"))
+    with ExitStack() as stack:
+        base, needs = None, Needs((), ())
+        commit = challenge.file.source.base_commit
+        if (project.root / ".git").exists() and (full := project.git.commit_id(commit)):
+            base = stack.enter_context(scratch_tree(project.git, full))
+            try:
+                solved = _applied(base, challenge.reference_patch, shown(challenge.reference_path))
+                tested = _applied(base, challenge.tests_patch, shown(challenge.tests_path), solved)
+            except UserError as error:
+                findings.append(Finding(error.message, error.hint))
+            else:
+                findings += _protected_reference(challenge, base, solved)
+                needs = unstated_needs(base, solved, tested, prompt)
+        else:
+            absent = f"{commit[:12]} is not here, so fairness was not checked; run git fetch"
+            findings.append(Finding(challenge.file.where("source", "base_commit"), absent, False))
+        findings += [
+            Finding(f"{where}:{line}", f"a line of the reference patch leaks the fix: {text}")
+            for line, text in leaked_lines(prompt, challenge.reference_patch, base)
+        ]
+    if fix and needs and prompt.strip():
+        # A name that is also an identifier would be an error at the next lint.
+        prompt = identifiers.remove(needs.appended_to(prompt))
+        fixed.append("appended the names and texts that the tests need to the prompt")
+    else:
+        findings += _unfair(where, needs)
+    if prompt != original:
+        write_atomically(challenge.prompt_path, prompt)
+    return Linted(findings, fixed)
+
+
+def _identifiers(project: Project, challenge: Challenge) -> Identifiers:
+    source = challenge.file.source
+    numbers = (challenge_id(source.pull_request), challenge.id)
+    urls = (source.remote, source.pull_request, *challenge.file.issues)
+    return Identifiers(
+        project.git,
+        next(filter(str.isdecimal, numbers), ""),
+        (source.base_commit, challenge.file.fix_commit.lower()),
+        (*urls, Site.of(project).url, project.remote_url, *project.remotes.values()),
+    )
+
+
+def _applied(base: Tree, patch: bytes, where: str, otherwise: Tree | None = None) -> Tree:
+    try:
+        return base.with_patch(patch)
+    except GitError as error:
+        if otherwise:  # tests that were written on top of the reference
+            return _applied(otherwise, patch, where)
+        reason = error.message.splitlines()[-1].rpartition("error: ")[2]
+        raise UserError(where, f"does not apply to the base commit: {reason}") from None
+
+
+def _protected_reference(challenge: Challenge, base: Tree, solved: Tree) -> Iterator[Finding]:
+    where = challenge.file.where("verify")
+    is_protected = matcher(challenge.file.verify.protected, where)
+    for path in filter(is_protected, base.paths_changed_in(solved)):
+        yield Finding(where, f"the reference changes {path}, but an agent may not: it is protected")
+
+
+def _unfair(where: str, needs: Needs) -> Iterator[Finding]:
+    for kind, items in (("names", needs.names), ("texts", tuple(map(repr, needs.texts)))):
+        if items:
+            more = f" and {len(items) - _SHOWN} more" if len(items) > _SHOWN else ""
+            message = (
+                f"may be unfair: the hidden tests need {kind} that neither the prompt nor the "
+                f"base has: {', '.join(items[:_SHOWN])}{more}"
+            )
+            yield Finding(where, message, is_error=False, fixable=True)

@@ -1,0 +1,106 @@
+"""Git trees: what is in one, and what differs between two."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from berbench.git import Git, GitError
+
+SUBMODULE_MODE = "160000"
+
+
+class Change(NamedTuple):
+    raw: str  # as git prints it: ":OLD-MODE NEW-MODE OLD-ID NEW-ID STATUS"
+    path: str
+
+    @property
+    def deleted(self) -> bool:
+        return self.raw[-1] == "D"
+
+    @property
+    def submodule(self) -> bool:
+        return SUBMODULE_MODE in self.raw[:15]
+
+
+def changes_between(git: Git, pairs: Iterable[tuple[str, str]]) -> list[list[Change]]:
+    """For each pair of commits, old then new, the paths that differ. A rename is two paths."""
+    options = ("-r", "-z", "--no-renames", "--ignore-submodules=none", "--always", "--stdin")
+    lines = "".join(f"{new} {old}\n" for old, new in pairs).encode()
+    listing = git.run("diff-tree", *options, stdin=lines, env={"GIT_FLUSH": "0"})
+    found: list[list[Change]] = []
+    fields = iter(os.fsdecode(listing).split("\0")[:-1])
+    for field in fields:
+        if field[0] == ":":
+            found[-1].append(Change(field, next(fields)))
+        else:
+            found.append([])
+    return found
+
+
+@dataclass(frozen=True)
+class Tree:
+    git: Git
+    id: str  # of a tree, or of its commit
+
+    @cached_property
+    def modes(self) -> dict[str, str]:
+        listing = os.fsdecode(self.git.run("ls-tree", "-r", "-z", "--full-tree", self.id))
+        return {entry.partition("\t")[2]: entry[:6] for entry in listing.split("\0")[:-1]}
+
+    def __contains__(self, path: object) -> bool:
+        return str(path) in self.modes
+
+    def read(self, path: str | PurePosixPath) -> str:
+        """Empty for a file that is not there."""
+        if self.modes.get(str(path), SUBMODULE_MODE) == SUBMODULE_MODE:
+            return ""
+        return self.git.run("cat-file", "blob", f"{self.id}:{path}").decode(errors="replace")
+
+    def nearest(self, path: str, *names: str) -> PurePosixPath:
+        """The closest folder above `path` that holds one of `names`, or else the root."""
+        folders = PurePosixPath(path).parents
+        return next((f for f in folders if any(f / name in self for name in names)), folders[-1])
+
+    def paths_changed_in(self, other: "Tree") -> list[str]:
+        options = ("-r", "-z", "--no-renames", "--name-only")
+        return os.fsdecode(self.git.run("diff-tree", *options, self.id, other.id)).split("\0")[:-1]
+
+    def mentions(self, text: str, whole_word: bool = False) -> bool:
+        options = ["-q", "-I", "-F", *(["-w"] if whole_word else [])]
+        try:
+            self.git.run("grep", *options, "-f", "-", self.id, stdin=text.encode(errors="replace"))
+        except GitError:  # no match
+            return False
+        return True
+
+    # What follows writes objects, so it is for the trees that `scratch_tree` gives.
+
+    def with_changes(self, changes: Iterable[Change]) -> "Tree":
+        fields = ((change.raw.split(), change.path) for change in changes)
+        entries = "".join(f"{raw[1]} {raw[3]}\t{path}\0" for raw, path in fields)
+        return self._after("update-index", "-z", "--index-info", stdin=os.fsencode(entries))
+
+    def with_patch(self, patch: bytes) -> "Tree":
+        return self._after("apply", "--cached", stdin=patch) if patch else self
+
+    def patch_to(self, other: "Tree") -> bytes:
+        options = ("-r", "-p", "--binary", "--full-index", "--no-renames")
+        return self.git.run("diff-tree", *options, self.id, other.id)
+
+    def _after(self, *command: str, stdin: bytes) -> "Tree":
+        self.git.run("read-tree", self.id)
+        self.git.run(*command, stdin=stdin)
+        return Tree(self.git, self.git.text("write-tree", "--missing-ok"))
+
+
+@contextmanager
+def scratch_tree(repository: Git, commit: str) -> Iterator[Tree]:
+    """The commit's tree in a throwaway repository, out of reach of the user's git settings."""
+    with tempfile.TemporaryDirectory(prefix="berbench-") as folder:
+        git = Git.create(Path(folder), repository)
+        yield Tree(git, git.text("rev-parse", f"{commit}^{{tree}}"))
