@@ -1,5 +1,6 @@
 """One container, and the commands that run in it."""
 
+import itertools
 import os
 import threading
 import time
@@ -113,11 +114,7 @@ class DockerSandbox:
             try:
                 stream.send(line)
                 output = _Output(stream, command)
-
-                def interrupt() -> None:
-                    self._shell.run_in_place(f"kill -INT -{output.pid} 2>/dev/null || :")
-
-                timed_out, stopped = common.supervise(command, output.ended, interrupt)
+                timed_out, stopped = self._supervise(command, output)
                 keep = command.keep_children and not (timed_out or stopped)
             finally:
                 self._has_kept |= keep
@@ -128,6 +125,21 @@ class DockerSandbox:
         while (state := api.exec_inspect(made))["Running"]:
             time.sleep(0.01)
         return Exit(state["ExitCode"], timed_out, stopped)
+
+    def _supervise(self, command: Command, output: "_Output") -> tuple[bool, bool]:
+        polls = itertools.count(1)
+
+        def ended(seconds: float) -> bool:
+            if output.ended(seconds):
+                return True
+            # What the main process left behind may be holding its output open.
+            gone = f"[ -d /proc/{output.pid} ] || echo gone"
+            return next(polls) % 5 == 0 and bool(self._shell.run_in_place(gone))
+
+        def interrupt() -> None:
+            self._shell.run_in_place(f"kill -INT -{output.pid} 2>/dev/null || :")
+
+        return common.supervise(command, ended, interrupt)
 
     def _user(self, command: Command) -> str:
         if command.as_root:
@@ -194,7 +206,6 @@ class _Output:
         threading.Thread(target=self._forward, daemon=True).start()
 
     def ended(self, seconds: float | None) -> bool:
-        """The engine ends the stream with the main process, or 2 s later if others hold it."""
         done = self._done.wait(seconds)
         if self._failure:
             raise self._failure

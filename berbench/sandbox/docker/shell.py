@@ -22,8 +22,9 @@ _ARGV = ["/bin/sh", "-c", "/bin/sh -s; exit"]
 # The image's own settings may point at folders that the agent can write.
 _PRELUDE = """
 IMAGE_PATH=$PATH
-unset LD_PRELOAD LD_LIBRARY_PATH LD_AUDIT GCONV_PATH LOCPATH TAR_OPTIONS CDPATH POSIXLY_CORRECT
+unset LD_PRELOAD LD_LIBRARY_PATH LD_AUDIT GCONV_PATH LOCPATH CDPATH POSIXLY_CORRECT
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C
+export TAR_OPTIONS=--no-unquote # or GNU tar takes a backslash in a name for an escape
 umask 022
 """
 

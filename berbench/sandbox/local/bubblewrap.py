@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -14,16 +15,19 @@ from pathlib import Path
 from berbench.errors import InfrastructureError
 from berbench.records.recipe import Resources
 from berbench.sandbox.common import EXEC, signal_group, supervise
-from berbench.sandbox.local.process import Pipes, exit_code
+from berbench.sandbox.local.process import Pipes, exit_code, spawn
 from berbench.sandbox.local.view import View, launcher_python
 from berbench.sandbox.protocol import Command, Exit, Service
 from berbench.text import last_lines
+from berbench.units import format_size
 
 AGENT_ID = 1000
 CONFINEMENT = (
     *("--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"),
     *("--cap-drop", "ALL", "--uid", str(AGENT_ID), "--gid", str(AGENT_ID)),
     *("--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"),
+    # Started by root, the agent owns root's files, and the kernel's settings are among them.
+    *(("--remount-ro", "/proc") if os.geteuid() == 0 else ()),
 )
 _LIMITS_EVERY_SECONDS = 0.25
 
@@ -81,15 +85,8 @@ def run(
             numbers = ",".join(map(str, services))
             argv = [str(launcher_python()), "-IS", "-c", _LISTEN, str(fds[2]), numbers, *argv]
         program = shutil.which("bwrap") or "bwrap"
-        process = subprocess.Popen(
-            [program, "--args", str(fds[0]), "--json-status-fd", str(fds[1]), *argv],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env={},
-            pass_fds=fds,
-            start_new_session=True,
-        )
+        options = ["--args", str(fds[0]), "--json-status-fd", str(fds[1])]
+        process = spawn([program, *options, *argv], {}, fds=fds)
         stack.enter_context(process)
         stack.callback(process.kill)
         for end in theirs:
@@ -126,7 +123,9 @@ def run(
         timed_out, stopped = supervise(command, ended, namespace.interrupt)
         namespace.end()
         pipes.drain()
-        if not (timed_out or stopped or namespace.killed or b"exit-code" in reports.read()):
+        if namespace.exceeded:
+            command.stderr(f"berbench: killed for using over {namespace.exceeded}\n".encode())
+        elif not (timed_out or stopped or b"exit-code" in reports.read()):
             raise _failure(bytes(errors))
         return Exit(exit_code(process.returncode), timed_out, stopped)
 
@@ -143,7 +142,7 @@ class _Namespace:
         self._init = init
         self._limits = limits
         self._checked = time.monotonic()
-        self.killed = False
+        self.exceeded = ""
 
     def interrupt(self) -> None:
         signal_group(self._init, signal.SIGINT)
@@ -163,23 +162,21 @@ class _Namespace:
         if time.monotonic() < self._checked + _LIMITS_EVERY_SECONDS:
             return
         self._checked = time.monotonic()
-        proc, pages = Path(f"/proc/{self._init}/root/proc"), 0
+        proc = Path(f"/proc/{self._init}/root/proc")
         try:
             if os.path.samefile(proc, "/proc"):  # still being set up
                 return
             pids = [name for name in os.listdir(proc) if name.isdigit()]
         except OSError:
             return
-        for pid in pids[: self._limits.pids]:
-            with suppress(OSError, ValueError):
-                _, resident, shared, *_ = map(int, (proc / pid / "statm").read_bytes().split())
-                pages += resident - shared
-        memory = pages * os.sysconf("SC_PAGE_SIZE")
-        if len(pids) > self._limits.pids or memory > self._limits.memory_bytes:
+        if len(pids) > self._limits.pids:
+            self.exceeded = f"{self._limits.pids} processes"
+        elif _use_more_than(self._limits.memory_bytes, [proc / pid for pid in pids]):
+            self.exceeded = f"{format_size(self._limits.memory_bytes)} of memory"
+        if self.exceeded:
             self._kill()
 
     def _kill(self) -> None:
-        self.killed = True
         with suppress(ProcessLookupError):
             os.kill(self._init, signal.SIGKILL)
 
@@ -189,3 +186,19 @@ class _Namespace:
         except OSError:
             return False
         return state not in b"ZX"
+
+
+def _use_more_than(limit_bytes: int, processes: Sequence[Path]) -> bool:
+    def total(file: str, field: bytes) -> int:
+        kib = 0
+        for process in processes:
+            with suppress(OSError):
+                kib += sum(
+                    map(int, re.findall(field + rb":\s*(\d+)", (process / file).read_bytes()))
+                )
+        return kib * 1024
+
+    # The first is quick, but counts a page again for each fork that shares it.
+    return all(
+        total(*how) > limit_bytes for how in (("status", b"RssAnon"), ("smaps_rollup", b"Pss_Anon"))
+    )

@@ -2,11 +2,12 @@
 
 import os
 import selectors
+import signal
 import socket
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import IO
@@ -16,6 +17,24 @@ from berbench.sandbox.protocol import Command, Service, Sink
 
 _CHUNK = 65536
 _PIPE_CHUNKS = 17  # a pipe holds 1 MiB at most
+
+
+def spawn(
+    argv: Sequence[str], env: Mapping[str, str], cwd: str = "/", fds: Sequence[int] = ()
+) -> "subprocess.Popen[bytes]":
+    """In a session of its own, out of reach of the user's Ctrl-C, but never deaf to ours."""
+    deaf = signal.getsignal(signal.SIGINT) is signal.SIG_IGN  # as after `&` in a script
+    return subprocess.Popen(
+        argv,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        cwd=cwd,
+        env=env,
+        pass_fds=fds,
+        start_new_session=True,
+        preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_DFL) if deaf else None,
+    )
 
 
 class Pipes:

@@ -3,7 +3,6 @@
 import os
 import signal
 import socket
-import subprocess
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -17,7 +16,7 @@ from berbench.sandbox import common
 from berbench.sandbox.common import OURS, WORKDIR, our_fault, path_parts, signal_group
 from berbench.sandbox.local import bubblewrap
 from berbench.sandbox.local.folder import Folder
-from berbench.sandbox.local.process import Pipes, exit_code
+from berbench.sandbox.local.process import Pipes, exit_code, spawn
 from berbench.sandbox.local.view import SYSTEM_PATH, View
 from berbench.sandbox.protocol import Command, Exit, File, Service, Stat
 
@@ -169,15 +168,7 @@ class Unconfined(LocalSandbox):
                 (stack.enter_context(socket.create_server(("127.0.0.1", port))), service)
                 for port, service in self._setup.services.items()
             ]
-            process = subprocess.Popen(
-                ["/bin/sh", "-c", common.EXEC, "sh", *command.argv],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                cwd=self.workdir,
-                env=env,
-                start_new_session=True,
-            )
+            process = spawn(["/bin/sh", "-c", common.EXEC, "sh", *command.argv], env, self.workdir)
             pipes = Pipes(process, command)
             stack.callback(pipes.close)
             try:

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import sysconfig
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -35,27 +34,31 @@ class View:
         private = [path.resolve() for path in (*hidden, Path.home())]
         links = {path: path.readlink() for path in _system() if _is_top_link(path)}
         shown = [path for path in _system() if path not in links]
-        interpreters = []
+        interpreters = [launcher_python()] if python else []
         for mount in mounts:
             _check(mount, private)
             shown += [mount, mount.resolve()]
             interpreters += _interpreters(mount)
-        if python and not _below(launcher_python(), shown):
-            wanted = {path.resolve() for path in interpreters}
-            interpreters.append(launcher_python())
-            if launcher_python() not in wanted:  # it may hold a later release of the project
-                base = {"base": sys.base_prefix}
-                private.append(Path(sysconfig.get_path("purelib", "posix_prefix", base)).resolve())
+        lenders = {
+            interpreter.resolve()
+            for mount in mounts
+            if _venv_settings(mount).get("include-system-site-packages") == "true"
+            for interpreter in _interpreters(mount)
+        }
+        packages: list[Path] = []
         for interpreter in interpreters:
             real = interpreter.resolve()
-            shown += [path for path in _installation(real, private) if not _inside(path, shown)]
+            if not _is_visible(real, shown, private):
+                shown += _installation(real, private)
+                if real not in lenders:  # they may include a later release of the project
+                    packages += real.parent.parent.glob("lib/python3*/site-packages")
             for hop in _hops(interpreter):
-                if not _below(hop, [*shown, *links]):
+                if not _is_visible(hop, [*shown, *links], private):
                     if hop.parent.parent.resolve() in shown:
                         shown.append(hop.parent.parent)
                     else:
                         links[hop] = real
-        return cls(tuple(dict.fromkeys(shown)), links, tuple(private))
+        return cls(tuple(dict.fromkeys(shown)), links, (*private, *packages))
 
     def arguments(self) -> list[str]:
         """Outer folders come first, so the innermost rule for a path decides."""
@@ -104,13 +107,16 @@ def _check(mount: Path, private: list[Path]) -> None:
             raise UserError(f"sandbox_mounts: {mount} would show the host's {place}.", hint)
 
 
+def _venv_settings(mount: Path) -> dict[str, str]:
+    file = mount / "pyvenv.cfg"
+    lines = file.read_text(errors="replace").splitlines() if file.is_file() else []
+    pairs = (line.partition("=") for line in lines)
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
 def _interpreters(mount: Path) -> list[Path]:
-    found = [mount / "bin" / "python", mount / "bin" / "python3"]
-    if (settings := mount / "pyvenv.cfg").is_file():
-        for line in settings.read_text(errors="replace").splitlines():
-            name, _, value = line.partition("=")
-            if name.strip() == "home":
-                found += [Path(value.strip(), "python3"), Path(value.strip(), "python")]
+    folders = (mount / "bin", Path(_venv_settings(mount).get("home", "")))
+    found = (folder / name for folder in folders for name in ("python", "python3"))
     return [path for path in found if path.is_absolute() and path.exists()]
 
 
@@ -118,7 +124,7 @@ def _installation(interpreter: Path, private: list[Path]) -> list[Path]:
     """An interpreter's prefix; only its own files when much else shares that, as in ~/.local."""
     prefix = interpreter.parent.parent
     shared = prefix == Path.home().resolve() / ".local" or any(
-        secret.is_relative_to(prefix) and secret.name != "site-packages" for secret in private
+        secret.is_relative_to(prefix) for secret in private
     )
     if shared or interpreter.parent.name != "bin":
         return [interpreter, *prefix.glob("lib/python3*"), *prefix.glob("lib/libpython3*")]
@@ -132,10 +138,6 @@ def _hops(path: Path) -> Iterator[Path]:
         yield path
 
 
-def _inside(path: Path, shown: list[Path]) -> bool:
-    """Whether the system's folders show it anyway. A mount might have it hidden."""
-    return path in shown or _below(path, _system())
-
-
-def _below(path: Path, folders: Sequence[Path]) -> bool:
-    return any(path.is_relative_to(folder) for folder in folders)
+def _is_visible(path: Path, shown: list[Path], private: list[Path]) -> bool:
+    innermost = next((at for at in (path, *path.parents) if at in shown or at in private), None)
+    return innermost in shown
