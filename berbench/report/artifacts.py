@@ -1,0 +1,32 @@
+"""A report's files, under the store's reports/ folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+from urllib.parse import quote
+
+from berbench.records.base import digest
+from berbench.report.model import Report, to_json
+from berbench.store import Store, disk
+
+Format = Literal["json", "html", "markdown", "csv"]
+
+
+def path(store: Store, name: str, kind: Format, only: Sequence[str] = ()) -> Path:
+    """`name` is an experiment's, or a run's id."""
+    folder = store.paths.reports / quote(name, safe=" ")
+    if only:
+        folder /= f"only-{digest(chr(0).join(sorted(set(only))))[:12]}"
+    return folder / f"report.{'md' if kind == 'markdown' else kind}"
+
+
+def write(report: Report, store: Store, kind: Format) -> Path:
+    target = path(store, report.run or report.experiment, kind, report.only)
+    data = _content(report, store, kind)
+    store.create()
+    disk.replace_file(target, data, durable=False)
+    return target
+
+
+def _content(report: Report, store: Store, kind: Format) -> bytes:
+    return to_json(report)

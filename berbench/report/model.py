@@ -1,0 +1,229 @@
+"""A report. Every view shows one of these, and report.json is this, field for field.
+
+These are dataclasses, not records, since a run that has nothing to do still builds one a cell.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field, TypeAdapter, with_config
+
+from berbench.records.grade import Verdict
+from berbench.records.run import Skipped
+from berbench.records.take import Ending
+
+Kind = Literal["agent", "workflow", "script", "script workflow", "control"]
+SpendKind = Literal["counted", "errored", "superseded", "ungraded"]
+Standing = Literal["leader", "tied", "behind", "control"]
+
+
+@dataclass(frozen=True, slots=True)
+class StepResult:
+    """One step of a measured cell."""
+
+    name: str
+    tool: str
+    model: str
+    ending: Ending
+    cost_usd: float | None
+    tokens: int | None
+    lines_changed: int
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class CellResult:
+    """A measurement. What is unknown is null, never 0 and never a partial sum."""
+
+    key: str
+    challenge: str
+    config: str
+    attempt: int
+    verdict: Verdict
+    timed_out: bool
+    cost_usd: float | None
+    tokens: int | None
+    lines_changed: int
+    seconds: float
+    path: str
+    """The take's folder, absolute."""
+    take: str
+    grader: str
+    steps: tuple[StepResult, ...]
+    weak: bool
+    """Graded by exit code alone."""
+    restored: bool
+    """The patch touched protected files, which were put back before grading."""
+    isolated: bool
+    extra_hosts: tuple[str, ...]
+    denied_hosts: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class MissingCell:
+    """A planned cell without a measurement."""
+
+    key: str
+    challenge: str
+    config: str
+    attempt: int
+    command: str
+    """Fills the cell in."""
+    error: str | None = None
+    """The verdict, such as `adapter_error`, when the last try ended in an error."""
+    message: str | None = None
+    predates: tuple[str, ...] = ()
+    """The inputs that changed since an earlier result of this cell."""
+    regrade: bool = False
+    """Its patch is stored, so filling it in starts no agent."""
+
+
+@dataclass(frozen=True)
+class Gap:
+    """One side's pass rate less the other's, paired by challenge."""
+
+    difference: float
+    interval: tuple[float, float]
+    """At 95% for all the comparisons of its family at once."""
+    p_value: float
+    """Two-sided, and corrected for the number of comparisons in its family."""
+    significant: bool
+    challenges: int
+    cost_ratio: float | None
+
+
+@dataclass(frozen=True)
+class StepMeans:
+    """One step of a config, per cell. A step that was not reached counts as 0."""
+
+    name: str
+    cost_usd: float | None
+    tokens: float | None
+    lines_changed: float
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Row:
+    """A config's line in the leaderboard. In a mean, each ranked challenge weighs the same."""
+
+    rank: int
+    config: str
+    kind: Kind
+    passed: int
+    cells: int
+    """Measured on the ranked challenges."""
+    pass_rate: float
+    interval: tuple[float, float]
+    cost_usd: float | None
+    tokens: float | None
+    lines_changed: float
+    seconds: float
+    cost_per_solved_usd: float | None
+    pass_at_k: float
+    """The chance that one of `k` attempts passes."""
+    pass_all_k: float
+    """The chance that all of `k` attempts pass."""
+    planned: int
+    """This count and the next three cover the unranked challenges too."""
+    measured: int
+    timeouts: int
+    errors: int
+    steps: tuple[StepMeans, ...]
+    standing: Standing = "control"
+    """`tied` means not shown to be behind the leader. It does not mean equal."""
+    versus_leader: Gap | None = None
+    frontier: bool = False
+    """As measured, no other config is at least as good and as cheap, and ahead in one of these."""
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    """Which config to pick, and how sure that is. It never names a control."""
+
+    outcome: Literal["winner", "tied", "too_few", "no_comparison"]
+    headline: str
+    reasons: tuple[str, ...] = ()
+    pick: str | None = None
+    leader: str | None = None
+    tied: tuple[str, ...] = ()
+    more_challenges: int | None = None
+    """About how many more would tell the leader from the next, if the gap is as it looks."""
+
+
+@dataclass(frozen=True)
+class AxisEffect:
+    """`value` over `baseline`, across the pairs of configs that differ in nothing else."""
+
+    axis: str
+    value: str
+    baseline: str
+    pairs: int
+    gap: Gap
+
+
+@dataclass(frozen=True)
+class WorkflowEffect:
+    """A workflow over its control: a config of one step."""
+
+    workflow: str
+    control: str
+    gap: Gap
+
+
+@dataclass(frozen=True)
+class Spend:
+    """What a group of takes cost."""
+
+    takes: int
+    cost_usd: float | None
+    at_least_usd: float
+    """The part that is known."""
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something that a reader should know before trusting the figures."""
+
+    kind: str
+    text: str
+
+
+@with_config(ConfigDict(use_attribute_docstrings=True, title="BERBench report"))
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    schema: Literal[1] = 1
+    experiment: str
+    run: str | None
+    """Set when this is the report of one run."""
+    only: tuple[str, ...]
+    """The challenges that it was narrowed to."""
+    recommendation: Recommendation
+    ranked_challenges: tuple[str, ...]
+    unranked_challenges: tuple[str, ...]
+    """Some config in the leaderboard has no measurement of these."""
+    configs: Mapping[str, Kind]
+    """Every planned config, measured or not."""
+    k: int
+    """The number of attempts that every config has on every ranked challenge."""
+    leaderboard: tuple[Row, ...]
+    effects: tuple[AxisEffect, ...]
+    workflows: tuple[WorkflowEffect, ...]
+    spend: Mapping[SpendKind, Spend]
+    """Only the `counted` takes are in the leaderboard."""
+    notes: tuple[Note, ...]
+    skipped: tuple[Skipped, ...]
+    cells: tuple[CellResult, ...]
+    missing: tuple[MissingCell, ...]
+    references: Annotated[Mapping[str, bytes], Field(exclude=True)] = field(default_factory=dict)
+    """Reference patches by challenge, for the views that show them."""
+
+
+def to_json(report: Report) -> bytes:
+    return TypeAdapter(Report).dump_json(report, indent=2) + b"\n"
+
+
+def json_schema() -> dict[str, Any]:
+    return TypeAdapter(Report).json_schema(mode="serialization")

@@ -1,0 +1,89 @@
+"""What a reader should know before trusting the figures."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from berbench.report.model import CellResult, Note, Report
+from berbench.report.wording import listing, one_line
+from berbench.text import plural
+
+
+def notes_of(report: Report) -> tuple[Note, ...]:
+    found = (*_on_takes(report.cells), *_on_coverage(report), *_on_challenges(report))
+    return tuple(Note(kind, text) for kind, text in found)
+
+
+def _distinct(values: Iterable[str]) -> str:
+    return listing(one_line(value, 80) for value in dict.fromkeys(values))
+
+
+def _on_takes(cells: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
+    def results(some: Sequence[CellResult]) -> str:
+        return f"{plural(len(some), 'result')} of {_distinct(cell.config for cell in some)}"
+
+    if some := [cell for cell in cells if not cell.isolated]:
+        yield (
+            "not_isolated",
+            f"Not isolated, so free to read this machine and the fix: {results(some)}.",
+        )
+    if some := [cell for cell in cells if cell.extra_hosts]:
+        hosts = _distinct(host for cell in some for host in cell.extra_hosts)
+        yield "extra_hosts", f"Extra hosts were allowed for {results(some)}: {hosts}."
+    if some := [cell for cell in cells if cell.denied_hosts]:
+        hosts = _distinct(host for cell in some for host in cell.denied_hosts)
+        yield "denied_hosts", f"Connections were denied in {results(some)}: {hosts}."
+    if some := [cell for cell in cells if cell.weak]:
+        challenges = _distinct(cell.challenge for cell in some)
+        yield "weak_grading", f"Weaker grading, by exit code and not test by test: {challenges}."
+    if some := [cell for cell in cells if cell.restored]:
+        yield (
+            "restored",
+            f"Changes to protected files were undone before grading in {results(some)}.",
+        )
+    remarks = Counter(note for cell in cells for note in cell.notes)
+    for remark, _ in remarks.most_common(5):
+        yield (
+            "step_note",
+            f"In {results([c for c in cells if remark in c.notes])}: {one_line(remark)}",
+        )
+    if len(remarks) > 5:
+        yield (
+            "step_note",
+            f"report.json has {plural(len(remarks) - 5, 'more remark')} on single cells.",
+        )
+    if some := [cell for cell in cells if cell.cost_usd is None]:
+        hint = "Prices go in pricing.yaml; a script writes its usage to $BERBENCH_USAGE."
+        yield "unknown_cost", f"The cost is unknown for {results(some)}. {hint}"
+
+
+def _on_coverage(report: Report) -> Iterator[tuple[str, str]]:
+    changed = Counter((name, cell.regrade) for cell in report.missing for name in cell.predates)
+    for (name, regrade), count in changed.most_common():
+        verb = "predates" if count == 1 else "predate"
+        article = "an" if name[0] in "aeio" else "a"
+        remedy = "; grading again is free." if regrade else "."
+        yield "predates", f"{plural(count, 'result')} {verb} {article} {name} change{remedy}"
+    if report.unranked_challenges and report.cells:
+        challenges = _distinct(report.unranked_challenges)
+        yield "unranked", f"Not ranked, since not every config is measured on them: {challenges}."
+    if any(row.cells != report.k * len(report.ranked_challenges) for row in report.leaderboard):
+        yield (
+            "uneven",
+            "Attempts are uneven. Every challenge weighs the same, and two configs are "
+            "compared over as many attempts as both have.",
+        )
+    for reason in dict.fromkeys(skipped.reason for skipped in report.skipped):
+        challenges = _distinct(each.challenge for each in report.skipped if each.reason == reason)
+        yield "skipped", f"Skipped ({reason}): {challenges}."
+
+
+def _on_challenges(report: Report) -> Iterator[tuple[str, str]]:
+    rivals = {row.config for row in report.leaderboard if row.kind != "control"}
+    solved, failed = set[str](), set[str]()
+    for cell in report.cells:
+        if cell.config in rivals:
+            (solved if cell.verdict == "passed" else failed).add(cell.challenge)
+    if rivals and (some := [each for each in report.ranked_challenges if each not in solved]):
+        yield "unsolved", f"Nobody solved {_distinct(some)}: check that the prompt says enough."
+    if len(rivals) > 1 and (some := [c for c in report.ranked_challenges if c not in failed]):
+        yield "always_solved", f"Everybody solved {_distinct(some)}, which tells no configs apart."

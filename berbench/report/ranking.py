@@ -1,0 +1,104 @@
+"""The leaderboard: one row for each measured config, over the challenges that all have."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from operator import attrgetter
+
+from berbench.report import stats
+from berbench.report.model import CellResult, Kind, MissingCell, Row, StepMeans
+from berbench.report.sample import Sample, compare
+
+
+def common_attempts(samples: Mapping[str, Sample]) -> int:
+    return min((len(cells) for each in samples.values() for cells in each.attempts), default=0)
+
+
+def leaderboard(
+    samples: Mapping[str, Sample],
+    kinds: Mapping[str, Kind],
+    cells: Sequence[CellResult],
+    missing: Sequence[MissingCell],
+) -> tuple[Row, ...]:
+    k = common_attempts(samples)
+    measured = Counter(cell.config for cell in cells)
+    timeouts = Counter(cell.config for cell in cells if cell.timed_out)
+    unmeasured = Counter(cell.config for cell in missing)
+    errors = Counter(cell.config for cell in missing if cell.error)
+
+    def row(name: str, sample: Sample) -> Row:
+        counts = [(sum(outcomes), len(outcomes)) for outcomes in sample.outcomes]
+        rate, cost = round(stats.mean(sample.scores), 12), sample.cost_usd
+        return Row(
+            rank=0,
+            config=name,
+            kind=kinds[name],
+            passed=sum(passed for passed, _ in counts),
+            cells=sum(made for _, made in counts),
+            pass_rate=rate,
+            interval=stats.rate_interval(sample.scores),
+            cost_usd=cost,
+            tokens=sample.mean(attrgetter("tokens")),
+            lines_changed=sample.mean(attrgetter("lines_changed")) or 0.0,
+            seconds=sample.mean(attrgetter("seconds")) or 0.0,
+            cost_per_solved_usd=cost / rate if cost is not None and rate else None,
+            pass_at_k=stats.mean([stats.pass_at_k(*each, k) for each in counts]),
+            pass_all_k=stats.mean([stats.pass_all_k(*each, k) for each in counts]),
+            planned=measured[name] + unmeasured[name],
+            measured=measured[name],
+            timeouts=timeouts[name],
+            errors=errors[name],
+            steps=_steps(sample) if "workflow" in kinds[name] else (),
+        )
+
+    rows = sorted((row(name, sample) for name, sample in samples.items()), key=_order)
+    rivals = [each for each in rows if each.kind != "control"]
+    frontier = _frontier(rivals)
+
+    def placed(rank: int, row: Row) -> Row:
+        row = replace(row, rank=rank, frontier=row.config in frontier)
+        if row.kind == "control":
+            return row
+        if row.config == (leader := rivals[0].config):
+            return replace(row, standing="leader")
+        gap = compare([(samples[row.config], samples[leader])], stats.pairs_among(len(rivals)))
+        behind = gap.significant and gap.difference < 0
+        return replace(row, standing="behind" if behind else "tied", versus_leader=gap)
+
+    return tuple(placed(rank, row) for rank, row in enumerate(rows, 1))
+
+
+def _order(row: Row) -> tuple[float | str, ...]:
+    cost, tokens = (math.inf if value is None else value for value in (row.cost_usd, row.tokens))
+    return -row.pass_rate, cost, tokens, row.lines_changed, row.seconds, row.config
+
+
+def _frontier(ranked: Sequence[Row]) -> set[str]:
+    """Going down the ranks, each config that is cheaper than all above it."""
+    names, last = set(), (math.inf, math.inf)
+    for row in ranked:
+        if row.cost_usd is None:
+            continue
+        if row.cost_usd < last[0] or (row.cost_usd, row.pass_rate) == last:
+            names.add(row.config)
+            last = row.cost_usd, row.pass_rate
+    return names
+
+
+def _steps(sample: Sample) -> tuple[StepMeans, ...]:
+    longest = max((cell.steps for cells in sample.attempts for cell in cells), key=len)
+
+    def mean(index: int, field: str) -> float | None:
+        return sample.mean(lambda c: getattr(c.steps[index], field) if index < len(c.steps) else 0)
+
+    return tuple(
+        StepMeans(
+            step.name,
+            mean(index, "cost_usd"),
+            mean(index, "tokens"),
+            mean(index, "lines_changed") or 0.0,
+            mean(index, "seconds") or 0.0,
+        )
+        for index, step in enumerate(longest)
+    )

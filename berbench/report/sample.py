@@ -1,0 +1,93 @@
+"""Measurements by config and challenge, and the paired comparison of two configs."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
+
+from berbench.report import stats
+from berbench.report.model import CellResult, Gap
+
+ByChallenge = Mapping[str, Sequence[CellResult]]
+
+
+def by_config(cells: Iterable[CellResult]) -> dict[str, ByChallenge]:
+    """Each challenge's cells are in the order of their attempts."""
+    grouped: dict[str, dict[str, list[CellResult]]] = {}
+    for cell in sorted(cells, key=attrgetter("attempt")):
+        grouped.setdefault(cell.config, {}).setdefault(cell.challenge, []).append(cell)
+    return dict(grouped)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One config's attempts at each of the challenges that are compared."""
+
+    attempts: Sequence[Sequence[CellResult]]
+
+    @classmethod
+    def of(cls, cells: ByChallenge, challenges: Iterable[str]) -> "Sample":
+        return cls([cells[challenge] for challenge in challenges])
+
+    @cached_property
+    def outcomes(self) -> list[list[bool]]:
+        return [[cell.verdict == "passed" for cell in cells] for cells in self.attempts]
+
+    @cached_property
+    def scores(self) -> list[float]:
+        return [sum(outcomes) / len(outcomes) for outcomes in self.outcomes]
+
+    @cached_property
+    def cost_usd(self) -> float | None:
+        return self.mean(attrgetter("cost_usd"))
+
+    def mean(self, value: Callable[[CellResult], float | None]) -> float | None:
+        """Per cell, with the same weight for each challenge however many attempts it has."""
+        means = []
+        for cells in self.attempts:
+            known = [each for cell in cells if (each := value(cell)) is not None]
+            if len(known) < len(cells):
+                return None
+            means.append(sum(known) / len(known))
+        return round(stats.mean(means), 9)  # so that float noise breaks no tie
+
+
+def differences(first: Sequence[Sequence[bool]], second: Sequence[Sequence[bool]]) -> list[float]:
+    """By challenge, over as many attempts as both have: only then can the sides be swapped."""
+    return [
+        (sum(ours[: len(theirs)]) - sum(theirs[: len(ours)])) / min(len(ours), len(theirs))
+        for ours, theirs in zip(first, second, strict=True)
+    ]
+
+
+def gap_of(paired: Sequence[float], comparisons: int, cost_ratio: float | None = None) -> Gap:
+    difference = round(stats.mean(paired), 9)
+    p_value = min(1.0, stats.sign_flip_p(paired) * comparisons)
+    low, high = stats.gap_interval(paired, stats.ALPHA / comparisons)
+    significant = p_value <= stats.ALPHA
+    # The test decides whether a gap is shown, and the interval must not say otherwise.
+    if not significant:
+        low, high = min(low, 0.0), max(high, 0.0)
+    elif difference > 0:
+        low = max(low, 0.0)
+    else:
+        high = min(high, 0.0)
+    return Gap(difference, (low, high), p_value, significant, len(paired), cost_ratio)
+
+
+def compare(pairs: Sequence[tuple[Sample, Sample]], comparisons: int) -> Gap:
+    """The firsts over the seconds. However many pairs there are, a challenge counts once."""
+    each = [differences(first.outcomes, second.outcomes) for first, second in pairs]
+    ours, theirs = (total(sample.cost_usd for sample in side) for side in zip(*pairs, strict=True))
+    ratio = ours / theirs if ours is not None and theirs else None
+    return gap_of([stats.mean(column) for column in zip(*each, strict=True)], comparisons, ratio)
+
+
+def total(values: Iterable[float | None]) -> float | None:
+    """Unknown if any part is."""
+    result = 0.0
+    for value in values:
+        if value is None:
+            return None
+        result += value
+    return result

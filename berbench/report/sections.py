@@ -1,0 +1,175 @@
+"""A report's tables and lists as plain text, for the terminal, Markdown and HTML to lay out."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from berbench.report.model import MissingCell, Report, Row, Spend, StepMeans
+from berbench.report.wording import (
+    UNKNOWN,
+    dollars,
+    gap_text,
+    labelled,
+    listing,
+    one_line,
+    percent,
+    percent_range,
+    quantity,
+)
+from berbench.text import plural
+from berbench.units import format_duration
+
+MAX_LISTED = 8
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    name_column: int = 1  # it and any column of words align left, and figures right
+
+
+def title(report: Report) -> str:
+    run = f", run {report.run}" if report.run else ""
+    only = f", only {listing(report.only)}" if report.only else ""
+    return f"{report.experiment}{run}{only}"
+
+
+def scope(report: Report) -> str:
+    planned = len(report.cells) + len(report.missing)
+    ranked = plural(len(report.ranked_challenges), "challenge")
+    return f"{len(report.cells)} of {plural(planned, 'cell')} measured, {ranked} ranked"
+
+
+def _per_solved(row: Row) -> str:
+    return dollars(row.cost_per_solved_usd) if row.pass_rate else "–"
+
+
+def table(report: Report, *columns: str) -> Table:
+    """The leaderboard, with these columns after rank and config."""
+    contested = sum(row.kind != "control" for row in report.leaderboard) > 1
+    figures: dict[str, Callable[[Row], str]] = {
+        "#": lambda row: str(row.rank),
+        "config": lambda row: labelled(row.config, row.kind),
+        "pass": lambda row: percent(row.pass_rate),
+        "95% CI": lambda row: percent_range(row.interval),
+        "solved": lambda row: f"{row.passed}/{row.cells}",
+        "measured": lambda row: f"{row.measured}/{row.planned}",
+        "timeouts": lambda row: str(row.timeouts),
+        "errors": lambda row: str(row.errors),
+        "cost": lambda row: dollars(row.cost_usd) + ("*" if contested and row.frontier else ""),
+        "$/solved": _per_solved,
+        "time": lambda row: format_duration(row.seconds),
+        "tokens": lambda row: quantity(row.tokens),
+        "lines": lambda row: quantity(row.lines_changed),
+        "pass@k": lambda row: percent(row.pass_at_k),
+        "pass^k": lambda row: percent(row.pass_all_k),
+        "standing": lambda row: row.standing if contested and row.kind != "control" else "",
+    }
+    idle = (("pass@k", "pass^k") if report.k < 2 else ()) + (() if contested else ("standing",))
+    shown = [name for name in ("#", "config", *columns) if name not in idle]
+    return Table(
+        [f"{name[:-1]}{report.k}" if name in ("pass@k", "pass^k") else name for name in shown],
+        [[figures[name](row) for name in shown] for row in report.leaderboard],
+    )
+
+
+def shortfall(row: Row) -> str:
+    """What stands between the planned cells and the rate. Empty when nothing does."""
+    counts = ((row.timeouts, "timeout"), (row.errors, "error"))
+    parts = [plural(count, noun) for count, noun in counts if count]
+    if parts or row.cells != row.planned:
+        parts.insert(0, f"{row.measured} of {row.planned} planned cells measured")
+    return ", ".join(parts)
+
+
+def legend(report: Report) -> str:
+    rivals = [row for row in report.leaderboard if row.kind != "control"]
+    parts = ["Cost, time, tokens and lines are means per cell."]
+    if len(rivals) > 1 and any(row.frontier for row in rivals):
+        parts.append("* On the frontier: nothing measured is both better and cheaper.")
+    if report.k > 1:
+        parts.append(
+            f"pass@{report.k}: some attempt of {report.k} passes; pass^{report.k}: all do."
+        )
+    if any(row.cost_usd is None or row.tokens is None for row in report.leaderboard):
+        parts.append(f"{UNKNOWN} is unknown.")
+    return " ".join(parts)
+
+
+def effects(report: Report) -> list[str]:
+    return [f"{e.axis} {e.value} over {e.baseline}: {gap_text(e.gap)}" for e in report.effects]
+
+
+def workflows(report: Report) -> list[tuple[str, Table]]:
+    """Each workflow by step, beside its control if it has one."""
+    rows = {row.config: row for row in report.leaderboard}
+    controls = {effect.workflow: effect for effect in report.workflows}
+
+    def line(name: str, of: Row | StepMeans) -> list[str]:
+        rate = percent(of.pass_rate) if isinstance(of, Row) else ""
+        spent = dollars(of.cost_usd), format_duration(of.seconds), quantity(of.tokens)
+        return [name, rate, *spent, quantity(of.lines_changed)]
+
+    found = []
+    for row in (row for row in report.leaderboard if row.steps):
+        caption = labelled(row.config, row.kind)
+        lines = [*(line(step.name, step) for step in row.steps), line("all steps", row)]
+        if effect := controls.get(row.config):
+            control = rows[effect.control]
+            caption += f" over {control.config}: {gap_text(effect.gap)}"
+            lines.append(line(labelled(control.config, control.kind), control))
+        found.append(
+            (caption, Table(["step", "pass", "cost", "time", "tokens", "lines"], lines, 0))
+        )
+    return found
+
+
+def spending(report: Report) -> str:
+    def amount(spend: Spend) -> str:
+        if spend.cost_usd is not None:
+            return dollars(spend.cost_usd)
+        return f"at least {dollars(spend.at_least_usd)}" if spend.at_least_usd else "an unknown sum"
+
+    parts = {
+        kind: f"{amount(spend)} on {plural(spend.takes, f'{kind} take')}"
+        for kind, spend in report.spend.items()
+        if spend.takes
+    }
+    counted = f"Spent {parts.pop('counted')}." if "counted" in parts else ""
+    apart = f"Spent apart from the leaderboard: {listing(parts.values())}." if parts else ""
+    return f"{counted} {apart}".strip()
+
+
+def gaps_to_fill(report: Report) -> list[tuple[str, str]]:
+    """The unmeasured cells by challenge, each lot with the command that fills it in."""
+    lots: dict[str, list[MissingCell]] = defaultdict(list)
+    for cell in report.missing:
+        lots[cell.challenge].append(cell)
+    lines = [
+        (
+            f"{challenge}: {plural(len(cells), 'cell')} of "
+            + listing(dict.fromkeys(cell.config for cell in cells)),
+            cells[0].command,
+        )
+        for challenge, cells in lots.items()
+    ]
+    if len(lines) > MAX_LISTED:
+        rest = f"{len(lines) - MAX_LISTED + 1} more challenges. To fill in everything"
+        lines[MAX_LISTED - 1 :] = [(rest, shlex.join(["berbench", "run", report.experiment]))]
+    return lines
+
+
+def errors(report: Report) -> list[str]:
+    lots: dict[tuple[str, str], list[MissingCell]] = defaultdict(list)
+    for cell in report.missing:
+        if cell.error:
+            lots[cell.config, cell.error].append(cell)
+    lines = [
+        f"{config}: {error} in {plural(len(cells), 'cell')}. {one_line(cells[-1].message or '')}"
+        for (config, error), cells in lots.items()
+    ]
+    if len(lines) > MAX_LISTED:
+        lines[MAX_LISTED - 1 :] = [f"{len(lines) - MAX_LISTED + 1} more: see report.json."]
+    return lines

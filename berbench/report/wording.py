@@ -1,0 +1,75 @@
+"""Figures and names in words, the same in every view."""
+
+import math
+from collections.abc import Iterable
+
+from berbench.report.model import Gap, Kind
+from berbench.text import printable
+
+UNKNOWN = "?"
+
+
+def one_line(text: str, limit: int = 300) -> str:
+    line = " ".join(printable(text[: 4 * limit]).split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def labelled(config: str, kind: Kind) -> str:
+    """A script or a control must never be taken for a real model."""
+    return config if kind in ("agent", "workflow") else f"{config} ({kind})"
+
+
+def listing(names: Iterable[str], most: int = 6) -> str:
+    every = list(names)
+    if len(every) > most:
+        every[most - 1 :] = [f"{len(every) - most + 1} more"]
+    return " and ".join(filter(None, (", ".join(every[:-1]), *every[-1:])))
+
+
+def percent(rate: float) -> str:
+    """Only all is 100%, and only none is 0%."""
+    return f"{min(max(round(100 * rate), rate > 0), 99 + (rate >= 1))}%"
+
+
+def outwards(interval: tuple[float, float]) -> tuple[int, int]:
+    """In points. Rounding never narrows an interval."""
+    return math.floor(100 * interval[0] + 1e-6), math.ceil(100 * interval[1] - 1e-6)
+
+
+def percent_range(interval: tuple[float, float]) -> str:
+    return "{}–{}%".format(*outwards(interval))
+
+
+def signed(points: int) -> str:
+    return f"{points:+}".replace("-", "−") if points else "0"
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return UNKNOWN
+    if 0 < amount < 0.00005:
+        return "<$0.0001"
+    return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
+
+
+def quantity(amount: float | None) -> str:
+    if amount is None:
+        return UNKNOWN
+    if amount >= 999_500:
+        return f"{amount / 1e6:.1f}M"
+    return f"{amount / 1e3:.0f}k" if amount >= 100_000 else f"{amount:,.0f}"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.0f}×" if ratio >= 10 else f"{ratio:.2g}×"
+
+
+def gap_range(gap: Gap) -> str:
+    return " to ".join(map(signed, outwards(gap.interval)))
+
+
+def gap_text(gap: Gap) -> str:
+    """As in `+4 points, −9 to +17, 2.1× the cost`."""
+    cost = "" if gap.cost_ratio is None else f", {times(gap.cost_ratio)} the cost"
+    chance = "" if gap.significant else " (could be chance)"
+    return f"{signed(round(100 * gap.difference))} points, {gap_range(gap)}{cost}{chance}"
