@@ -15,6 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from berbench.agents import download
+from berbench.agents.adapters import adapter_for
 from berbench.agents.definition import Architecture, builtin
 from berbench.agents.lock import pin_of
 from berbench.agents.registry import Tool
@@ -42,6 +43,7 @@ def install(
 ) -> Installed:
     """The step's CLI, for an image of this architecture and C library."""
     tool, version = step.tool, step.recipe.version
+    adapter_for(tool.name, tool.kind).check(step, project.settings.sandbox)
     if libc == "musl" and builtin(tool.name).install.needs_glibc and not _binary(tool, version):
         raise UserError(
             f"{tool.name} needs glibc, and this image has musl, as Alpine does.",

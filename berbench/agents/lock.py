@@ -11,7 +11,7 @@ from berbench.config.files import write_atomically
 from berbench.config.model import FileModel, Model, Text
 from berbench.config.project import Project
 
-_HEADER = "# What `latest` means for each agent CLI. Commit this file; `berbench tools update` moves it.\n"
+_HEADER = "# What `latest` means. Commit this file; only `berbench tools update` moves it.\n"
 
 Checksum = Annotated[str, Field(pattern=r"^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$")]
 

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from berbench.agents.step import Step
+from berbench.records.recipe import SandboxKind
 from berbench.records.take import Ending, Fault
 from berbench.records.usage import Usage
 from berbench.sandbox.protocol import Exit, File
 
-USAGE_FILE = "berbench-usage.json"  # below the home: where a script reports what it used
+USAGE_FILE = ".berbench-usage.json"  # below the home: where a script reports what it used
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,9 @@ class Adapter(Protocol):
     @property
     def artifacts(self) -> Sequence[str]:
         """fnmatch patterns below the home. They are read, stored and removed after each step."""
+
+    def check(self, step: Step, sandbox: SandboxKind) -> None:
+        """Raises UserError for a step that cannot work there, before anything is spent."""
 
     def launch(self, step: Step, places: Places, credentials: Credentials, prompt: str) -> Launch:
         """The caller adds the user's `env`, the credentials, the proxy and BERBENCH_*."""

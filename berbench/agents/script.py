@@ -8,6 +8,7 @@ from berbench.agents.prices import Request, price_requests
 from berbench.agents.protocol import USAGE_FILE, Credentials, Event, Launch, Output, Places, Reading
 from berbench.agents.reading import Json, faulted, last_words
 from berbench.agents.step import Step
+from berbench.records.recipe import SandboxKind
 from berbench.records.usage import BUCKETS, Tokens, Usage
 
 NOT_MY_FAULT = 75
@@ -16,20 +17,28 @@ _CANNOT_EXECUTE = (126, 127)
 _CANNOT_OPEN = re.compile(
     r"^exit status 2: \S+: (?:\d+: )?(?:can(?:no|')t open|(?:-c: line \d+: )?syntax error)", re.I
 )
+# Most clients take one file in place of the system's, so the extra trust is joined to that.
+_TRUST = """
+all=$HOME/.berbench-ca.pem
+cat /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt "$0" >"$all" 2>/dev/null
+export SSL_CERT_FILE="$all" REQUESTS_CA_BUNDLE="$all" CURL_CA_BUNDLE="$all" NODE_EXTRA_CA_CERTS="$0"
+exec "$@"
+"""
 
 
 class Script:
     artifacts = (USAGE_FILE,)
 
+    def check(self, step: Step, sandbox: SandboxKind) -> None:
+        pass
+
     def launch(self, step: Step, places: Places, credentials: Credentials, prompt: str) -> Launch:
         run = step.recipe.run.replace("{tooldir}", shlex.quote(places.tooldir))
         args = shlex.join(places.filled(step.recipe.args))
-        return Launch(
-            ["/bin/sh", "-c", f"{run} {args}" if args else run],
-            prompt.encode(errors="replace"),
-            {"BERBENCH_USAGE": f"{places.home}/{USAGE_FILE}"},
-            grace_seconds=2,
-        )
+        argv = ["/bin/sh", "-c", f"{run} {args}" if args else run]
+        if places.ca_bundle:
+            argv = ["/bin/sh", "-c", _TRUST, places.ca_bundle, *argv]
+        return Launch(argv, prompt.encode(errors="replace"), grace_seconds=2)
 
     def read(self, step: Step, output: Output) -> Reading:
         usage, notes = _usage(step, output)

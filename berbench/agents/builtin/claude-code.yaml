@@ -25,7 +25,7 @@ routes:
   - {file: .claude/.credentials.json, folder_env: CLAUDE_CONFIG_DIR, holds: claudeAiOauth}
   - provider: bedrock
     env: AWS_BEARER_TOKEN_BEDROCK
-    hosts: &bedrock ["bedrock-runtime.{region}.amazonaws.com"]
+    hosts: &bedrock ["bedrock-runtime.{region}.amazonaws.com", "bedrock.{region}.amazonaws.com"]
   - provider: bedrock
     env: [AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY]
     optional_env: AWS_SESSION_TOKEN

@@ -1,0 +1,245 @@
+"""Claude Code: `claude -p`, read from its stream-json output and its session transcripts."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from berbench.agents.credentials import aws_region
+from berbench.agents.prices import Request, price_requests
+from berbench.agents.protocol import Credentials, Event, Launch, Output, Places, Reading
+from berbench.agents.reading import Json, session_files, stdout_events
+from berbench.agents.session import WEB_NOTE, Session, kind_of_status
+from berbench.agents.step import Step
+from berbench.records.recipe import SandboxKind
+from berbench.records.take import Ending, Fault, FaultKind
+from berbench.records.usage import BUCKETS, Tokens, Usage
+
+_TRANSCRIPTS = ".claude/projects/*.jsonl"
+_WEB_TOOLS = ("WebSearch", "WebFetch", "RemoteTrigger")
+_OPTIONAL_PLUGINS = ("plugin-authoring", "flag", "flag-gate", "verbs")
+_SETTING_SOURCES = {"none": "", "project": "project", "all": "user,project,local"}
+_ENV = {
+    "IS_SANDBOX": "1",
+    "DISABLE_AUTOUPDATER": "1",
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+    # Eight seconds outlast a hiccup. Its own ten retries spend three minutes on a bad key.
+    "CLAUDE_CODE_MAX_RETRIES": "4",
+    # Named so that neither the image nor the repository's settings change what is measured.
+    "ANTHROPIC_BASE_URL": "https://api.anthropic.com",
+    "CLAUDE_CODE_USE_BEDROCK": "",
+    "CLAUDE_CODE_USE_VERTEX": "",
+    "CLAUDE_CODE_USE_FOUNDRY": "",
+    "CLAUDE_CODE_EFFORT_LEVEL": "",
+}
+
+_ENDINGS: dict[str, Ending] = {
+    "max_turns": "max_turns",
+    "error_max_turns": "max_turns",
+    "budget_exhausted": "max_cost",
+    "error_max_budget_usd": "max_cost",
+    "prompt_too_long": "context",
+    "blocking_limit": "context",
+    "rapid_refill_breaker": "context",
+    "image_error": "failed",
+}
+_FAULTS: dict[str, FaultKind] = {
+    "authentication_failed": "credentials",
+    "billing_error": "quota",
+    "model_not_found": "unknown_model",
+    "rate_limit": "rate_limit",
+}
+_LIMIT_REACHED = re.compile(r"usage limit|spend limit|hit your .*limit|out of (extra )?usage", re.I)
+
+
+class ClaudeCode:
+    artifacts = (_TRANSCRIPTS,)
+
+    def check(self, step: Step, sandbox: SandboxKind) -> None:
+        pass
+
+    def launch(self, step: Step, places: Places, credentials: Credentials, prompt: str) -> Launch:
+        recipe, options = step.recipe, step.recipe.options
+        env = _environment(step, places, credentials)
+        # The repository's hooks stay off, but a plugin or a user's settings need theirs.
+        has_own_hooks = options.get("user_settings") == "all" or any(
+            arg.startswith("--plugin-") for arg in recipe.args
+        )
+        settings: dict[str, object] = {"env": env, "disableAllHooks": not has_own_hooks}
+        if options.get("agents_md") == "none":
+            settings["claudeMdExcludes"] = ["**/AGENTS.md"]
+        if options.get("plugins") == "none":
+            plugins = (f"cc-plugin-{name}@builtin" for name in _OPTIONAL_PLUGINS)
+            settings["enabledPlugins"] = dict.fromkeys(plugins, False)
+
+        argv = [f"{places.install}/claude", "-p", "--output-format", "stream-json", "--verbose"]
+        argv += ["--model", recipe.model, "--disallowedTools", ",".join(_WEB_TOOLS)]
+        argv += ["--dangerously-skip-permissions", "--strict-mcp-config"]
+        argv += ["--setting-sources", _SETTING_SOURCES[options.get("user_settings", "project")]]
+        argv += ["--settings", json.dumps(settings)]
+        if recipe.effort:
+            argv += ["--effort", recipe.effort]
+        if "max_turns" in options:
+            argv += ["--max-turns", options["max_turns"]]
+        if options.get("system_prompt") == "none":
+            argv += ["--system-prompt", ""]
+        if options.get("skills") == "none":
+            argv += ["--disable-slash-commands"]
+        # A leading slash would run a command of the CLI's own, and never reach the model.
+        stdin = f" {prompt}" if prompt.startswith("/") else prompt
+        argv += places.filled(recipe.args)
+        return Launch(argv, stdin.encode(errors="replace"), env, grace_seconds=5)
+
+    def read(self, step: Step, output: Output) -> Reading:
+        session, result, api_error = Session(), Json(), Json()
+        started: dict[str, Request] = {}
+        for event in stdout_events(output):
+            kind, message = event["type"].text, event["message"]
+            if kind == "result":
+                result = event
+            elif event["subtype"].text == "api_retry":
+                status = event["error_status"].count
+                text = f"{event['error'].text} ({f'HTTP {status}' if status else 'no connection'})"
+                session.retrying = _fault(event["error"].text, status, text)
+            elif kind == "assistant" and event["error"]:
+                if event["parent_tool_use_id"]:
+                    session.note(f"A subagent met an API error: {_text(message['content'])}")
+                else:
+                    api_error = event
+            elif kind == "assistant" and (request := _request(message)):
+                started[message["id"].text] = request
+                session.worked, session.retrying = True, None
+                if not event["parent_tool_use_id"]:
+                    api_error = Json()
+                    if step.recipe.model.partition("[")[0] not in request.model:
+                        session.note(f"{request.model} answered, for {step.recipe.model}.")
+                if any(block["name"].text in _WEB_TOOLS for block in message["content"]):
+                    session.note(WEB_NOTE)
+        _end(session, result, api_error)
+        return session.conclude(step, output, _usage(output, result, started))
+
+    def events(self, line: str) -> Sequence[Event]:
+        return [event for event in _events(Json.parse(line)) if event.text]
+
+
+def _environment(step: Step, places: Places, credentials: Credentials) -> dict[str, str]:
+    """Never a secret: all of this is repeated on the command line, as settings."""
+    options, env = step.recipe.options, dict(_ENV)
+    if options.get("provider") == "bedrock":
+        env |= {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": aws_region()}
+    if options.get("project_doc") == "none":
+        env["CLAUDE_CODE_DISABLE_CLAUDE_MDS"] = "1"
+    if options.get("plugins") == "none":
+        env["CLAUDE_CODE_PLUGIN_CACHE_DIR"] = f"{places.home}/.claude/no-plugins"
+    if places.ca_bundle:
+        env["NODE_EXTRA_CA_CERTS"] = places.ca_bundle
+    theirs = {*step.recipe.env, *credentials.env}
+    return {name: value for name, value in env.items() if name not in theirs}
+
+
+def _end(session: Session, result: Json, api_error: Json) -> None:
+    """An API error comes with the subtype "success"; a SIGINT with no ending of its own."""
+    reason = result["terminal_reason"].text
+    error, said = api_error["error"].text, api_error["message"]
+    if ending := _ENDINGS.get(reason) or _ENDINGS.get(result["subtype"].text):
+        session.ending = ending
+    elif error == "max_output_tokens" or said["stop_reason"].text == "refusal":
+        session.ending = "failed"  # these are the model's own doing
+    elif api_error or reason in ("api_error", "model_error"):
+        status = api_error["api_error_status"].count or result["api_error_status"].count
+        session.error = _fault(error, status, _text(said["content"]) or f"API error {status}")
+    elif result["is_error"].value is False:
+        session.ending = "finished"
+
+
+def _fault(error: str, status: int, message: str) -> Fault:
+    kind = _FAULTS.get(error) or kind_of_status(status)
+    return Fault(kind="quota" if _LIMIT_REACHED.search(message) else kind, message=message)
+
+
+def _request(message: Json) -> Request | None:
+    """None for a message that the CLI made up."""
+    if message["model"].text in ("", "<synthetic>"):
+        return None
+    usage = message["usage"]
+    tokens = Tokens(
+        input=usage["input_tokens"].count,
+        cache_read=usage["cache_read_input_tokens"].count,
+        cache_write=usage["cache_creation_input_tokens"].count,
+        output=usage["output_tokens"].count,
+    )
+    for_an_hour = usage["cache_creation"]["ephemeral_1h_input_tokens"].count
+    return Request(message["model"].text, tokens, for_an_hour)
+
+
+def _total(model: str, usage: Json) -> Request:
+    tokens = Tokens(
+        input=usage["inputTokens"].count,
+        cache_read=usage["cacheReadInputTokens"].count,
+        cache_write=usage["cacheCreationInputTokens"].count,
+        output=usage["outputTokens"].count,
+    )
+    return Request(model, tokens, usage["cacheCreationEphemeral1hInputTokens"].count, is_total=True)
+
+
+def _usage(output: Output, result: Json, started: dict[str, Request]) -> Usage:
+    """The CLI's totals hold every call. The transcripts hold most, one by one, and survive a kill.
+    Stdout has each request's usage only as it was when the reply began."""
+    finished: dict[str, Request] = {}
+    saved = Json()
+    for transcript in session_files(output, _TRANSCRIPTS):
+        for line in transcript:
+            if line["type"].text == "cost-state":
+                saved = line
+            elif line["type"].text == "assistant" and (request := _request(line["message"])):
+                finished[line["message"]["id"].text] = request
+    requests = list((started | finished).values())
+    by_model = (result or saved)["modelUsage"].items()
+    totals = [_total(model, usage) for model, usage in by_model]
+    counted, seen = (sum(each.tokens.total for each in group) for group in (totals, requests))
+    if not (counted or seen):
+        return Usage(models=() if result and not started else None)
+    if counted < seen:
+        return Usage(models=price_requests(requests), complete=started.keys() <= finished.keys())
+    is_guess = (not result and saved["hasUnknownModelCost"]) or any(
+        usage["costBasis"].text == "unknown" for _, usage in by_model
+    )
+    usd = result["total_cost_usd"].usd if result else saved["totalCostUSD"].usd
+    parts = (part for total in totals for part in _split(total, list(finished.values())))
+    return Usage(models=price_requests(parts), tool_cost_usd=None if is_guess else usd or None)
+
+
+def _split(total: Request, requests: list[Request]) -> list[Request]:
+    """A model's total as its known requests, and whatever is left over."""
+    own = [request for request in requests if request.model == total.model]
+    known = sum((request.tokens for request in own), Tokens())
+    rest = {name: getattr(total.tokens, name) - getattr(known, name) for name in BUCKETS}
+    if min(rest.values()) < 0:
+        return [total]
+    for_an_hour = max(0, total.cache_write_1h - sum(request.cache_write_1h for request in own))
+    left = replace(total, tokens=Tokens(**rest), cache_write_1h=for_an_hour)
+    return [*own, left] if left.tokens.total else own
+
+
+def _text(content: Json) -> str:
+    return content.text or "\n".join(block["text"].text for block in content if block["text"])
+
+
+def _events(event: Json) -> Iterator[Event]:
+    if event["subtype"].text == "api_retry":
+        yield Event("error", f"Retrying after an API error: {event['error'].text}")
+    for block in event["message"]["content"]:
+        kind = block["type"].text
+        if kind == "text":
+            yield Event("error" if event["error"] else "message", block["text"].text)
+        elif kind == "thinking":
+            yield Event("thinking", block["thinking"].text)
+        elif kind == "tool_use":
+            given = block["input"]
+            subject = (
+                given[key].text for key in ("command", "file_path", "pattern", "description")
+            )
+            yield Event("tool", f"{block['name'].text} {next(filter(None, subject), '')}".strip())
+        elif kind == "tool_result":
+            yield Event("result", _text(block["content"]))
