@@ -38,7 +38,7 @@ class Distribution(Model):
     """Globs of what the executable needs beside it, for a `binary:` that is copied."""
     needs_glibc: bool = False
     wheels: dict[str, Wheel]
-    """By the CLI's version, oldest first."""
+    """By the CLI's version. Locks name these, so none is ever removed."""
     wheel_folder: str
     npm_package: str
     """Its `latest` tag names the newest version."""

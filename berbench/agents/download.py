@@ -72,7 +72,9 @@ def _npm(command: str, package: str, *options: str) -> bytes:
         raise UserError(
             f"{package} comes from npm, which is not installed.", f"Install npm. {BINARY_HINT}"
         )
-    quiet = ["--no-update-notifier", "--loglevel=error"]
+    # By default npm waits for over a minute before it says that the registry is out of reach.
+    quiet = ["--no-update-notifier", "--loglevel=error", "--fetch-retry-maxtimeout=1000"]
+    quiet.append("--fetch-retry-mintimeout=500")
     return _run("npm", [program, command, package, *options, *quiet], package)
 
 
@@ -80,7 +82,8 @@ def _run(client: str, argv: list[str], package: str) -> bytes:
     # Away from the repository, whose own .npmrc should not choose where agents come from.
     done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, cwd="/")
     if done.returncode:
-        said = " ".join(map(without_credentials, last_lines(done.stderr, 5).split(" ")))
+        lines = without_credentials(last_lines(done.stderr, 30)).splitlines()
+        said = "\n".join(lines[:3] if client == "npm" else lines[-3:])  # where each gives the cause
         raise UserError(
             f"{client} could not fetch {package}:\n{said}",
             f"Check the version, and that {client} can reach its registry. {BINARY_HINT}",

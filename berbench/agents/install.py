@@ -129,7 +129,7 @@ def _fetch(
         raise UserError(
             f"tools.lock pins a wheel of {name} {version}, which this berbench does not know.",
             "Upgrade berbench, or pin that version again with: "
-            f"berbench tools update {name} --to {version}",
+            f"berbench tools update {name}@{version}",
         )
     else:
         archive = download.download_npm(download.npm_build(source, version, architecture), staging)
