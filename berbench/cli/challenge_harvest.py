@@ -66,6 +66,11 @@ def scan(
     Example:
       berbench challenge scan --since '1 year ago' --max 20 --create
     """
+    import gc
+
+    if not create:
+        gc.disable()  # a long history is many small objects and no cycles
+
     from berbench.config.project import Project
     from berbench.harvest.create import folder_of, from_pull_request
     from berbench.harvest.harvester import Harvester
@@ -110,8 +115,13 @@ def _print_scan(
             json.dumps(result)
         )  # indented, a long history takes longer to print than to scan
     elif candidates:
-        rows = [(c.id, str(len(c.gold_files)), str(len(c.test_files)), c.title) for c in candidates]
-        output.table(("ID", "SOURCE", "TESTS", "TITLE"), rows)
+        width = max(2, *(len(each.id) for each in candidates))
+        output.say(f"{'ID':{width}}  SOURCE  TESTS  TITLE", bold=True)
+        rows = (
+            f"{each.id:{width}}  {len(each.gold_files):<6}  {len(each.test_files):<5}  {each.title}"
+            for each in candidates
+        )
+        output.say("\n".join(rows))  # at once: there can be tens of thousands
     if verbose and left_out:
         lines = (f"left out {each.id} ({each.title[:60]}): {each.reason}" for each in left_out)
         output.note("\n".join(lines))

@@ -14,6 +14,7 @@ from berbench.config.model import API_VERSION
 from berbench.config.project import Project
 from berbench.errors import UserError
 from berbench.harvest import prompt as prompts
+from berbench.harvest.forge.closing import GITLAB, closed_by
 from berbench.harvest.forge.protocol import PullRequest
 from berbench.harvest.forge.site import shareable
 from berbench.harvest.harvester import Harvester
@@ -115,7 +116,10 @@ def _create(harvester: Harvester, id: str, landing: Landing, pull: PullRequest |
     url = (pull and pull.url) or (site.pull_request_url(landing.number) if landing.number else "")
     number = str(landing.number or (id if id.isdecimal() else ""))
     urls = (url, *prompt.issues, site.url, project.remote_url, *project.remotes.values())
-    text = Identifiers(harvester.git, number, (landing.base, landing.fix), urls).remove(prompt.text)
+    closed = closed_by([prompt.text], GITLAB, site.path)  # its keywords include GitHub's
+    issues = tuple(str(issue) for path, issue in closed if path == site.path)
+    commits = (landing.base, landing.fix)
+    text = Identifiers(harvester.git, number, commits, urls, issues).remove(prompt.text)
     if not text.strip():
         harvester.warn(
             f"{id} has no text to make a prompt from. "
@@ -151,7 +155,10 @@ def _create(harvester: Harvester, id: str, landing: Landing, pull: PullRequest |
 def _prompt(harvester: Harvester, id: str, landing: Landing, pull: PullRequest | None) -> Prompt:
     wanted = harvester.project.settings.harvest.prompt_source
     if pull and wanted in ("auto", "issue"):
-        issues = harvester.ask(lambda forge: forge.issues(pull))
+        # A keyword in a commit message closes an issue without linking the pull request.
+        commits = read_commits(harvester.git, f"{landing.base}..{landing.fix}").values()
+        texts = (pull.title, pull.body, *(commit.message for commit in commits))
+        issues = harvester.ask(lambda forge: forge.issues(pull, texts))
         if issues:
             if any(issue.may_be_edited for issue in issues):
                 harvester.warn(

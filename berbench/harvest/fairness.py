@@ -7,20 +7,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from berbench.harvest.lexer import lex
 from berbench.harvest.tree import Tree
 
+NOTE_HEADING = "## Interface"
+
 _LARGEST_FILE = 2**20
-_STRINGS = r"""  "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*'  """
-_HASH_LANGUAGE = re.compile(
-    rf'''\#[^\n]* | (?P<string> """.*?""" | \'\'\'.*?\'\'\' | {_STRINGS} )''', re.X | re.S
-)
-_SLASH_LANGUAGE = re.compile(
-    rf"""//[^\n]* | /\*.*?\*/ | '\w+\b(?=[>,:]|\s[^'\n]*$) | (?P<string> `[^`]*` | {_STRINGS} )""",
-    re.X | re.S | re.M,
-)
-_SLASH_SUFFIXES = "js jsx mjs cjs ts tsx mts cts go rs java kt c h cc cpp cs swift php"
-_LEXERS = dict.fromkeys(_SLASH_SUFFIXES.split(), _SLASH_LANGUAGE)
-_LEXERS |= dict.fromkeys(("py", "rb", "sh"), _HASH_LANGUAGE)
 _NAME = r"([A-Za-z_$][\w$]*)"
 _DEFINITION = re.compile(
     rf"""\b(?:def|class|fn|function|struct|enum|trait|interface|type|record|mod|fun)\s+{_NAME}
@@ -51,7 +43,7 @@ class Needs:
         return bool(self.names or self.texts)
 
     def appended_to(self, prompt: str) -> str:
-        parts = [prompt.rstrip(), "## Interface"]
+        parts = [prompt.rstrip(), NOTE_HEADING]
         if self.names:
             parts += ["Use these new names:", "\n".join(f"- `{name}`" for name in self.names)]
         if self.texts:
@@ -84,26 +76,11 @@ def unstated_needs(base: Tree, solved: Tree, tested: Tree, prompt: str) -> Needs
 
 def _sources(base: Tree, changed: Tree) -> Iterator[_Source]:
     for path in base.paths_changed_in(changed):
-        lexer = _LEXERS.get(path.rpartition(".")[2])
-        if lexer and 0 < len(text := changed.read(path)) < _LARGEST_FILE:
-            code, strings = _lex(lexer, text)
-            before = base.read(path)
-            yield _Source(path, before, code, frozenset(strings - _lex(lexer, before)[1]))
-
-
-def _lex(lexer: re.Pattern[str], text: str) -> tuple[str, set[str]]:
-    strings = set()
-
-    def blank(match: re.Match[str]) -> str:
-        if not (literal := match["string"]):
-            return " "
-        quotes = 3 if literal[:3] in ('"""', "'''") else 1
-        line = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
-        if quotes == 1 or line.strip(" r"):  # else a docstring
-            strings.add(literal[quotes:-quotes])
-        return '""'
-
-    return lexer.sub(blank, text), strings
+        text = changed.read(path)
+        if 0 < len(text) < _LARGEST_FILE and (after := lex(path, text)):
+            old = base.read(path)
+            before = lex(path, old) or after
+            yield _Source(path, old, after.code, frozenset(after.strings - before.strings))
 
 
 def _found(pattern: re.Pattern[str], sources: list[_Source]) -> set[str]:

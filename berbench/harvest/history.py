@@ -1,6 +1,5 @@
 """The pull requests that local history shows, whichever way they were merged."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -80,19 +79,20 @@ class History:
         return read_commits(self.git, *bounds, *self.tips)
 
     @cached_property
-    def pull_requests(self) -> dict[int, list[Landing]]:
-        """Newest first. A number has several landings when history cannot tell which is right."""
-        claims: dict[int, list[str]] = defaultdict(list)
+    def claims(self) -> dict[int, list[str]]:
+        """Each pull request's number with the commits that name it, newest first."""
+        claims: dict[int, list[str]] = {}
         for id, found in self._mentions.items():
             for number in (found.number, *found.batch):
-                claims[number].append(id)
-        return {
-            number: [self._landing(number, id) for id in self._likeliest(ids)]
-            for number, ids in claims.items()
-        }
+                claims.setdefault(number, []).append(id)
+        return claims
+
+    def landings(self, number: int) -> list[Landing]:
+        """Several when history cannot tell which is right."""
+        return [self._landing(number, id) for id in self._likeliest(self.claims.get(number, []))]
 
     def find(self, number: int) -> Landing:
-        landings = self.pull_requests.get(number, [])
+        landings = self.landings(number)
         by_commit = f"berbench challenge create --commit REV --id {number}"
         if len(landings) > 1:
             listing = "".join(f"\n  {each.fix[:12]} {each.title}" for each in landings)
@@ -130,7 +130,7 @@ class History:
         return self._mentions[id].certain or commit.by_forge or len(commit.parents) > 1
 
     def _likeliest(self, ids: list[str]) -> list[str]:
-        if len(ids) == 1:
+        if len(ids) < 2:
             return ids
         found, own = self._mentions, self.repository.lower()
         ids = [id for id in ids if not found[id].reverts] or ids
@@ -172,8 +172,11 @@ class History:
     def _carriers(self) -> set[str]:
         """The merges that bring in the landing of another pull request."""
         carriers: set[str] = set()
+        bringers = set(self._brought_by.values())
         for id, found in self._mentions.items():
-            if self._brought_by.get(id) and self._is_certain(id):
+            # One that brings in nothing is how a fork, with numbers of its own, catches up.
+            lands = id in bringers or len(self.commits[id].parents) == 1
+            if lands and self._brought_by.get(id) and self._is_certain(id):
                 for merge in self._merges_around(id):
                     if merge in carriers:
                         break

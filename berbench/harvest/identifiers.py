@@ -12,8 +12,8 @@ _URL_REST = r"""(?:[^\s<>()\[\]"'`]*[^\s<>()\[\]"'`.,;:!?])?"""
 _PAGE = re.compile(r"(?:/-)?/(?:pulls?|pull-requests|merge_requests|issues|work_items)/(\d+).*")
 _GONE = "\0"
 _LEAD_IN = (
-    r"(?:\b(?:(?:close|resolve)[sd]?|fix(?:e[sd])?|implements|refs?|see(?: also)?|related to"
-    r"|in|commit|issues?|pull request|merge request|PR|MR)\b:? *)"
+    r"(?:\b(?:(?:clos|resolv)(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|implements|refs?|see(?: also)?"
+    r"|related to|in|commit|issues?|pull request|merge request|PR|MR)\b:? *)"
 )
 _GAP = rf"{_LEAD_IN}*{_GONE}(?:(?:,| and|, and)? *{_LEAD_IN}*{_GONE})*"
 
@@ -24,6 +24,7 @@ class Identifiers:
     number: str  # of the pull request; empty without one
     commits: tuple[str, ...]
     urls: tuple[str, ...]  # of the repository, the pull request and its issues
+    issues: tuple[str, ...] = ()  # the numbers of further issues
 
     def find(self, text: str) -> list[tuple[int, str, str]]:
         """Each one's line number, kind and text."""
@@ -71,7 +72,7 @@ class Identifiers:
                 rf"https?://\S+/(?:pulls?|pull-requests|merge_requests)/{self.number}\b{_URL_REST}"
             )
             patterns["the pull request's number"] = _numbered([self.number])
-        if issues := numbers - {self.number}:
+        if issues := {*numbers, *self.issues} - {self.number}:
             patterns["the issue's number"] = _numbered(issues)
         return patterns
 
@@ -114,5 +115,5 @@ def _without(patterns: Iterable[re.Pattern[str]], line: str) -> str | None:
     marked = re.sub(rf"`{_GONE}`|<{_GONE}>", _GONE, marked)
     marked = re.sub(rf"[(\[]{_GAP}[)\]]", _GONE, marked, flags=re.IGNORECASE)
     marked = re.sub(rf"(?:^|(?<=[.!?] )){_GAP}[.:,]? *", "", marked.strip(), flags=re.IGNORECASE)
-    marked = re.sub(rf" *{_GAP}", "", marked, flags=re.IGNORECASE)
+    marked = re.sub(rf",? *{_GAP}", "", marked, flags=re.IGNORECASE)
     return indent + marked.rstrip() if re.search(r"\w", marked) else None

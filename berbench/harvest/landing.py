@@ -18,7 +18,7 @@ def locate(history: History, forge: Forge, pull: PullRequest) -> Landing:
             f"Pull request {pull.number} is not merged.", "Choose one from: berbench challenge scan"
         )
     if not pull.landed:
-        if pull.number not in history.pull_requests:
+        if pull.number not in history.claims:
             raise _unknown(pull, "the API gives no merge_commit_sha, and no commit names it")
         return history.find(pull.number)
     fix = _in_target(history, pull) or _rewritten(history, forge, pull)
@@ -45,7 +45,7 @@ def locate(history: History, forge: Forge, pull: PullRequest) -> Landing:
             raise _unknown(pull, f"{min(changed - listed)} landed with it but is not its own")
         if len(parents) > 1 and not listed:
             raise _unknown(pull, f"{fix[:12]} merges something other than its head")
-    local = [each for each in history.pull_requests.get(pull.number, ()) if each.fix == fix]
+    local = [each for each in history.landings(pull.number) if each.fix == fix]
     unsuitable = local[0].unsuitable if local else ""
     if Mention(pull.number, pull.title).reverts:
         unsuitable = "is a revert"

@@ -2,7 +2,10 @@
 
 import keyword
 import re
+from typing import NamedTuple
 
+from berbench.harvest.fairness import NOTE_HEADING
+from berbench.harvest.lexer import lex
 from berbench.harvest.tree import Tree
 
 _SHORTEST = 10  # characters, spaces aside
@@ -18,23 +21,46 @@ _OPERATION = re.compile(r"[\w)\]]\(|\w\[|[=<>]|\s[-+*/%&|]+\s")
 _KEYWORDS = {*keyword.kwlist, "const", "let", "var", "mut", "new", "throw", "final", "typeof"}
 
 
-def leaked_lines(prompt: str, reference: bytes, base: Tree | None) -> list[tuple[int, str]]:
-    """Each with its line in the prompt. Code that the base has is no secret."""
+class Leak(NamedTuple):
+    line: int  # in the prompt
+    code: str
+
+    @property
+    def may_be_a_requirement(self) -> bool:
+        """A fair prompt can say which error to raise, in the very words of the reference."""
+        return bool(re.match(r"raise |throw |panic!?\(", self.code))
+
+
+def leaks(prompt: str, reference: bytes, base: Tree | None, solved: Tree | None) -> list[Leak]:
+    """Without the trees, only the patch can tell what is new and what is code."""
     added, old = [], set()
     for line in reference.decode(errors="replace").splitlines():
         if line.startswith("+") and not line.startswith("+++ "):
             added.append(_code(line[1:]))
         elif line.startswith(("-", " ")):
             old.add(_squeezed(line[1:]))
-    lines = [_squeezed(line) for line in prompt.split("\n")]
-    whole, leaks = "\n".join(lines), []
+    told, heading, note = prompt.partition(NOTE_HEADING)
+    prompt = told + heading + re.sub(r'^- ".*"$', "", note, flags=re.MULTILINE)
+    whole = "\n".join(_squeezed(line) for line in prompt.split("\n"))
+    found = []
     for code in dict.fromkeys(added):
         squeezed = _squeezed(code)
         if len(squeezed) < _SHORTEST or (start := whole.find(squeezed)) < 0:
             continue
-        if not any(squeezed in line for line in old) and not (base and base.mentions(code)):
-            leaks.append((whole.count("\n", 0, start) + 1, code))
-    return sorted(leaks)
+        if any(squeezed in line for line in old):
+            continue
+        if not base or not solved or (_runs(code, base, solved) and not base.mentions(code)):
+            found.append(Leak(whole.count("\n", 0, start) + 1, code))
+    return sorted(found)
+
+
+def _runs(code: str, base: Tree, solved: Tree) -> bool:
+    """Not so for an example in a docstring, which is often copied from the issue."""
+    for path in base.paths_changed_in(solved):
+        lexed = lex(path, text := solved.read(path))
+        if code in (lexed.program if lexed else text) and not path.endswith((".md", ".rst")):
+            return True
+    return False
 
 
 def _squeezed(text: str) -> str:

@@ -12,7 +12,7 @@ from berbench.git import GitError
 from berbench.harvest.fairness import Needs, unstated_needs
 from berbench.harvest.forge.site import Site
 from berbench.harvest.identifiers import Identifiers
-from berbench.harvest.leaks import leaked_lines
+from berbench.harvest.leaks import leaks
 from berbench.harvest.split import matcher
 from berbench.harvest.tree import Tree, scratch_tree
 from berbench.text import plural
@@ -50,7 +50,7 @@ def lint(project: Project, challenge: Challenge, fix: bool = False) -> Linted:
     if not challenge.reference_patch:
         findings.append(Finding(shown(challenge.reference_path), "the reference patch is empty"))
     with ExitStack() as stack:
-        base, needs = None, Needs((), ())
+        base, solved, needs = None, None, Needs((), ())
         commit = challenge.file.source.base_commit
         if (project.root / ".git").exists() and (full := project.git.commit_id(commit)):
             base = stack.enter_context(scratch_tree(project.git, full))
@@ -65,10 +65,9 @@ def lint(project: Project, challenge: Challenge, fix: bool = False) -> Linted:
         else:
             absent = f"{commit[:12]} is not here, so fairness was not checked; run git fetch"
             findings.append(Finding(challenge.file.where("source", "base_commit"), absent, False))
-        findings += [
-            Finding(f"{where}:{line}", f"a line of the reference patch leaks the fix: {text}")
-            for line, text in leaked_lines(prompt, challenge.reference_patch, base)
-        ]
+        for leak in leaks(prompt, challenge.reference_patch, base, solved):
+            message = f"a line of the reference patch leaks the fix: {leak.code}"
+            findings.append(Finding(f"{where}:{leak.line}", message, not leak.may_be_a_requirement))
     if fix and needs and prompt.strip():
         # A name that is also an identifier would be an error at the next lint.
         prompt = identifiers.remove(needs.appended_to(prompt))

@@ -99,11 +99,11 @@ def _diffed(
 
 
 def _landings(harvester: Harvester, history: History) -> Iterator[Landing]:
-    local = history.pull_requests
+    local = history.claims
     unplaced = _only_the_forge_places(harvester, history)
     numbers = list(local)
     if unplaced:
-        times = {n: history.commits[landings[0].fix].time for n, landings in local.items()}
+        times = {n: history.commits[ids[0]].time for n, ids in local.items()}
         for number, pull in unplaced.items():
             commit = history.commits.get(pull.landed)
             times[number] = commit.time if commit else pull.opened
@@ -112,7 +112,7 @@ def _landings(harvester: Harvester, history: History) -> Iterator[Landing]:
         placed = _place(harvester, unplaced[number]) if number in unplaced else None
         if not placed and number not in local:
             placed = Landing(number, unplaced[number].title, "", "", "needs the forge's API")
-        landing, *others = [placed] if placed else local[number]
+        landing, *others = [placed] if placed else history.landings(number)
         if others:
             commits = ", ".join(each.fix[:12] for each in (landing, *others))
             yield landing._replace(unsuitable=f"is claimed by several commits: {commits}")
@@ -131,7 +131,7 @@ def _only_the_forge_places(harvester: Harvester, history: History) -> dict[int, 
 
     def collect(forge: Forge) -> None:
         for pull in forge.merged_since(oldest):
-            fixes = [each.fix for each in history.pull_requests.get(pull.number, ())]
+            fixes = [each.fix for each in history.landings(pull.number)]
             known = fixes == [pull.landed] or (fixes and not pull.landed)
             if not known and (pull.landed in history.commits or not bounded):
                 unplaced[pull.number] = pull

@@ -1,6 +1,6 @@
 """GitHub, GitHub Enterprise Server, and GitHub with data residency."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -69,14 +69,14 @@ class GitHub:
             return set(filter(None, names)) if len(files) < _MOST_FILES else set()
         return set()
 
-    def issues(self, pull: PullRequest) -> list[Issue]:
+    def issues(self, pull: PullRequest, texts: Sequence[str]) -> list[Issue]:
         with self._api.reading():
             fields = f"closingIssuesReferences(first: 20) {{ nodes {{ {_ISSUE_FIELDS} }} }}"
             linked = self._query("pullRequest", self._path, pull.number, fields)
             if nodes := _nodes(linked, "closingIssuesReferences"):
                 return [_as_it_read(node, pull.opened) for node in nodes]
             # Keywords make no link in a pull request to a maintenance branch.
-            named = closing.closed_by(f"{pull.title}\n{pull.body}", closing.GITHUB, self._path)
+            named = closing.closed_by(texts, closing.GITHUB, self._path)
             return list(filter(None, (self._issue(*issue, pull.opened) for issue in named)))
 
     def _issue(self, path: str, number: int, opened: int) -> Issue | None:

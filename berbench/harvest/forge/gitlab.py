@@ -1,6 +1,6 @@
 """GitLab, hosted or self-managed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -47,7 +47,7 @@ class GitLab:
             return {file[key] for file in files for key in ("old_path", "new_path")}
         return set()
 
-    def issues(self, pull: PullRequest) -> list[Issue]:
+    def issues(self, pull: PullRequest, texts: Sequence[str]) -> list[Issue]:
         with self._api.reading():
             items = []
             with suppress(NotFound):
@@ -55,8 +55,7 @@ class GitLab:
                 # An external tracker's entries have a title and nothing else.
                 items = [item for item in linked if "iid" in item]
             if not items:
-                text = f"{pull.title}\n{pull.body}"
-                for path, number in closing.closed_by(text, closing.GITLAB, self._api.site.path):
+                for path, number in closing.closed_by(texts, closing.GITLAB, self._api.site.path):
                     with suppress(NotFound):
                         items.append(self._api.get(f"{_project(path)}/issues/{number}"))
             return [self._issue(item, pull.opened) for item in items]

@@ -1,6 +1,6 @@
 """What every forge offers. It gives metadata only: trees and diffs come from git."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple, Protocol
@@ -63,8 +63,8 @@ class Forge(Protocol):
     def paths(self, pull: PullRequest) -> set[str]:
         """All that it changes, old names included. Empty when the forge cannot list them all."""
 
-    def issues(self, pull: PullRequest) -> list[Issue]:
-        """Those that it closes, as they read when it was opened, where the forge knows that."""
+    def issues(self, pull: PullRequest, texts: Sequence[str]) -> list[Issue]:
+        """Those linked to it, or else those that `texts` close; as they read when it was opened."""
 
 
 def seconds(timestamp: str | None) -> int:
