@@ -133,7 +133,7 @@ def _tree(source: Source) -> Path:
         source.checkout(staging / "tree")
         return staging / "tree"
 
-    return made_once(cache_dir() / "trees" / source.tree, check_out)
+    return made_once(cache_dir() / "checkouts" / source.tree, check_out)
 
 
 @contextmanager
