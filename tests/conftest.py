@@ -38,3 +38,13 @@ def repo(tmp_path):
     from tests.support.repo import Repo
 
     return Repo(tmp_path / "repo")
+
+
+@pytest.fixture
+def shop(tmp_path):
+    """A repository for runs in the local sandbox. Call its `start`."""
+    from tests.support.sandboxes import require_bubblewrap
+    from tests.support.shop import Shop
+
+    require_bubblewrap()
+    return Shop(tmp_path / "shop")

@@ -25,6 +25,7 @@ _SECTIONS = {
     },
     "Maintain": {
         "tools": "List, install and update the agent CLIs.",
+        "doit": "Run the same graph through doit's own commands.",
     },
 }
 _ALIASES = {"challenge": ["task"], "experiment": ["evaluation", "eval"]}

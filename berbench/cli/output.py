@@ -2,12 +2,15 @@
 
 import json
 import os
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import click
 
 from berbench.text import printable
+
+IN_DEMO = "berbench.demo"  # in the context's meta while the demo calls other commands
 
 
 def styled(text: str, **style: Any) -> str:
@@ -34,8 +37,13 @@ def error(message: str, hint: str = "") -> None:
         note(hint)
 
 
+def in_demo() -> bool:
+    return bool(click.get_current_context().meta.get(IN_DEMO))
+
+
 def next_step(command: str) -> None:
-    click.echo(f"\nNext: {styled(command, bold=True)}", err=True)
+    if not in_demo():
+        click.echo(f"\nNext: {styled(command, bold=True)}", err=True)
 
 
 def say_json(value: object) -> None:
@@ -49,3 +57,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     for number, line in enumerate(lines):
         text = "  ".join(map(str.ljust, line, widths)).rstrip()
         say(text, **({} if number else {"bold": True}))
+
+
+def command(args: Iterable[str]) -> str:
+    return shlex.join(["berbench", *args])

@@ -108,8 +108,8 @@ class Lab:
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
-        disk.sweep(cache_dir() / "trees")
-        self._folder = self._cleanup.enter_context(disk.staging(cache_dir() / "trees"))
+        disk.sweep(cache_dir() / "work")
+        self._folder = self._cleanup.enter_context(disk.staging(cache_dir() / "work"))
         return self
 
     def __exit__(self, *exception: object) -> None:

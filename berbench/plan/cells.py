@@ -46,6 +46,7 @@ class Matrix:
     experiment: ExperimentFile
     configs: Sequence[Config]
     exams: Sequence[Exam]
+    attempts: int
     cells: Sequence[Cell]  # attempt by attempt, then by challenge: a run cut short still ranks
     skipped: Sequence[Skipped]
     warnings: Sequence[str]
@@ -87,7 +88,8 @@ def load_matrix(
         for attempt in range(1, attempts + 1)
         for exam, config, solver in pairs
     ]
-    return Matrix(experiment, configs, exams, cells, skipped, warnings_of(project, configs))
+    warnings = warnings_of(project, configs)
+    return Matrix(experiment, configs, exams, attempts, cells, skipped, warnings)
 
 
 def warnings_of(project: Project, configs: Sequence[Config]) -> list[str]:
@@ -101,9 +103,7 @@ def warnings_of(project: Project, configs: Sequence[Config]) -> list[str]:
 
 
 def _user_inputs(project: Project, configs: Sequence[Config]) -> list[str]:
-    layers = (layer for config in configs for step in config.steps for layer in step.tool.layers)
-    paths = [layer.path for layer in layers]
-    paths += [config.workflow_path for config in configs if config.workflow_path]
+    paths = (path for config in configs for path in config.paths)
     found = [shown(path) for path in paths if path.is_relative_to(user_config_dir())]
     if user := project.user_file:
         names = [".".join(name) for name in _KEYED_SETTINGS if project.origin(*name) is user]

@@ -27,7 +27,7 @@ class Config:
     steps: tuple[Step, ...]
     solver: Solver
     warnings: tuple[str, ...]
-    workflow_path: Path | None
+    paths: tuple[Path, ...]  # of the files that define its tools
 
     @property
     def name(self) -> str:
@@ -64,7 +64,7 @@ def configs_of(project: Project, experiment: ExperimentFile) -> list[Config]:
             each.steps,
             solver,
             _warnings(each) + tuple(notes[solver.key]),
-            each.tool.file.path if isinstance(each.tool, Workflow) else None,
+            _paths(each),
         )
         for name, (each, solver) in zip(names, unique.values(), strict=True)
     ]
@@ -83,6 +83,14 @@ def _solver(project: Project, combination: Combination, everywhere: Sequence[str
         pre=combination.pre,
         allow_hosts=tuple(sorted(hosts)),
     )
+
+
+def _paths(combination: Combination) -> tuple[Path, ...]:
+    files = [layer for step in combination.steps for layer in step.tool.layers]
+    files += [combination.tool.file] if isinstance(combination.tool, Workflow) else []
+    paths = [file.path for file in files]
+    paths += [file.path.parent / name for file in files for name in file.files]
+    return tuple(dict.fromkeys(path for path in paths if path.is_file()))
 
 
 def _warnings(combination: Combination) -> tuple[str, ...]:

@@ -1,0 +1,122 @@
+"""`berbench run`."""
+
+import sys
+from functools import partial
+
+import click
+import cloup
+
+from berbench.cli import output
+from berbench.errors import BerbenchError, Interrupted
+from berbench.text import plural
+
+
+@cloup.command(epilog="Example: berbench run smoke --challenge 123 --dry-run")
+@cloup.argument("name")
+@cloup.option(
+    "--challenge", "--task", "only", multiple=True, metavar="ID", help="Only this one. Repeatable."
+)
+@cloup.option("--dry-run", is_flag=True, help="Print the plan, and start nothing.")
+@cloup.option("--json", "as_json", is_flag=True, help="Print the plan, or what was done, as JSON.")
+@cloup.option("--follow", is_flag=True, help="Stream what the agents do.")
+@cloup.option("--fresh", is_flag=True, help="Measure every cell again. Earlier takes are kept.")
+@cloup.option("--yes", "-y", is_flag=True, help="Do not ask before starting paid cells.")
+@cloup.option("--concurrency", type=click.IntRange(1), metavar="N", help="Cells at a time.")
+@cloup.option(
+    "--allow-host",
+    "allow_hosts",
+    multiple=True,
+    metavar="HOST",
+    help="Let agents reach this host too. Repeatable. Code forges are refused.",
+)
+@cloup.option(
+    "--budget",
+    type=click.FloatRange(0, 1e9),
+    metavar="USD",
+    help="Start no cell that is expected to take this run's spend past USD.",
+)
+@cloup.option("--include-unvalidated", is_flag=True, help="Validate the others first.")
+@cloup.option("--verbose-build", is_flag=True, help="Show the output of image builds.")
+def run(
+    name: str,
+    only: tuple[str, ...],
+    dry_run: bool,
+    as_json: bool,
+    follow: bool,
+    fresh: bool,
+    yes: bool,
+    concurrency: int | None,
+    allow_hosts: tuple[str, ...],
+    budget: float | None,
+    include_unvalidated: bool,
+    verbose_build: bool,
+) -> None:
+    """Measure the cells of experiment NAME that have no result yet, and print the leaderboard.
+
+    A cell is one attempt of one config at one challenge. Results are stored by the fingerprint
+    of their inputs, so the same command resumes after Ctrl-C and pays for nothing twice.
+    """
+    from berbench.cli.plan_view import PlanView
+    from berbench.cli.report import show
+    from berbench.config.pricing import load_rates
+    from berbench.config.project import Project
+    from berbench.graph.progress import Progress
+    from berbench.graph.run import Options, execute
+    from berbench.plan.cells import load_matrix
+    from berbench.plan.hosts import checked_hosts
+    from berbench.plan.plan import make_plan
+    from berbench.report.build import report_of_plan
+    from berbench.store import Store
+    from berbench.store.generations import FreshGeneration
+
+    project = Project.find()
+    extra_hosts = checked_hosts(project, allow_hosts, "--allow-host")
+    matrix = load_matrix(project, name, only, include_unvalidated)
+    rates, progress = load_rates(project), Progress(follow, verbose_build)
+    store = Store(project.results, progress.warn)
+    generation = FreshGeneration(store, (cell.key for cell in matrix.cells)) if fresh else None
+    plan = make_plan(matrix, store, generation.number if generation else 0)
+    view = PlanView(project, store, plan, rates, extra_hosts)
+    for warning in view.warnings():
+        output.warn(warning)
+
+    if dry_run or not matrix.cells:
+        if as_json:
+            output.say_json(view.as_json())
+        elif matrix.cells:
+            output.say("\n".join(view.details()))
+        if not matrix.cells:
+            raise BerbenchError(
+                "No validated challenge is selected, so there is nothing to run.",
+                "Validate some with `berbench challenge validate`, or add --include-unvalidated."
+                if matrix.skipped
+                else "Find some with: berbench challenge scan",
+            )
+        output.next_step(output.command(arg for arg in sys.argv[1:] if arg != "--dry-run"))
+        return
+
+    output.note("\n".join(view.summary()))
+    paid = sum(cell.config.paid for cell in plan.having("run"))
+    confirm = partial(_ask, 0 if yes else paid)
+    options = Options(concurrency, extra_hosts, generation, None, output.in_demo(), confirm)
+    finished = execute(project, store, plan, options, progress)
+    if as_json:
+        output.say_json(view.as_json(finished.run))
+    else:
+        output.note()
+        show(report_of_plan(finished.plan, store, rates))
+    if finished.run.interrupted:
+        raise Interrupted(hint="Finished cells are saved: the same command resumes.")
+    if finished.unmeasured:
+        raise BerbenchError(
+            f"{plural(finished.unmeasured, 'cell')} could not be measured.",
+            "\n".join([*view.causes(finished.run), "The same command tries only those again."]),
+        )
+    output.next_step(output.command(["report", name]))
+
+
+def _ask(paid: int) -> None:
+    if not (paid and sys.stdin.isatty() and sys.stderr.isatty()):
+        return
+    if not click.confirm(f"Start {plural(paid, 'cell')} that may cost money?", err=True):
+        raise BerbenchError("Nothing was started.")

@@ -1,0 +1,89 @@
+"""What this machine gives a step: credentials, an installed CLI, and a sandbox to run it in."""
+
+import threading
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from berbench import sandbox
+from berbench.agents.credentials import find_credentials
+from berbench.agents.install import install
+from berbench.agents.protocol import Credentials
+from berbench.agents.step import Step
+from berbench.config.files import MAX_PATCH_BYTES, read_bytes
+from berbench.config.project import Project
+from berbench.errors import UserError
+from berbench.measure.step import ReadyStep
+from berbench.paths import cache_dir, data_dir, user_config_dir
+from berbench.plan.configs import Config
+from berbench.sandbox.protocol import Image, Provider
+
+
+def provider_of(project: Project) -> Provider:
+    settings = project.settings
+    hidden = [project.root, project.results, data_dir(), cache_dir(), user_config_dir()]
+    return sandbox.provider(
+        settings.sandbox, mounts=[Path(mount) for mount in settings.sandbox_mounts], hidden=hidden
+    )
+
+
+class Host:
+    """`trust_scripts` lets script tools run where nothing confines them: for the demo's own."""
+
+    def __init__(
+        self, project: Project, say: Callable[[str], None], trust_scripts: bool = False
+    ) -> None:
+        self.project = project
+        self.provider = provider_of(project)
+        self._say = say
+        self._trust_scripts = trust_scripts
+        self._installing = threading.Lock()
+
+    def check(self, configs: Iterable[Config]) -> None:
+        """Names everything that would stop these configs, before anything is spent."""
+        problems: dict[str, UserError] = {}
+        for config in configs:
+            self._check_confined(config)
+            for step in config.steps:
+                try:
+                    self.credentials(step)
+                    self._ca_bundle(step)
+                except UserError as error:
+                    problems[error.message] = error
+        if problems:
+            *others, last = problems.values()
+            raise UserError("\n".join([*map(str, others), last.message]), last.hint)
+
+    def _check_confined(self, config: Config) -> None:
+        if (config.paid or config.solver.pre) and not (
+            self._trust_scripts or self.provider.isolated
+        ):
+            raise UserError(
+                f"{config.name} cannot run here: without bubblewrap, the local sandbox "
+                "does not confine an agent.",
+                "Install bubblewrap (apt install bubblewrap), or set `sandbox: docker`.",
+            )
+
+    def credentials(self, step: Step) -> Credentials:
+        if step.tool.kind == "control":
+            return Credentials()
+        return find_credentials(step, self.project.settings)
+
+    def _ca_bundle(self, step: Step) -> bytes:
+        path = self.project.settings.agent.ca_bundle
+        return (
+            read_bytes(Path(path), MAX_PATCH_BYTES) if path and step.tool.kind != "control" else b""
+        )
+
+    def ready(self, config: Config, image: Image) -> list[ReadyStep]:
+        """Asked anew for each take, since a login file may have been renewed."""
+        self._check_confined(config)
+        steps = []
+        for step in config.steps:
+            installed = None
+            if step.tool.kind == "builtin":
+                with self._installing:
+                    installed = install(
+                        step, self.project, image.architecture, image.libc, self._say
+                    )
+            steps.append(ReadyStep(step, self.credentials(step), installed, self._ca_bundle(step)))
+        return steps

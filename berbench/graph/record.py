@@ -1,0 +1,56 @@
+"""The record of a run, from its plan and from what became of each cell."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from berbench.plan.cells import Cell
+from berbench.plan.plan import Plan, PlannedCell
+from berbench.records.base import new_id, now
+from berbench.records.run import Run, RunCell, Skipped, Status
+from berbench.records.summary import Summary
+from berbench.records.take import Take
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    summary: Summary | None = None  # None when the cell is left unmeasured
+    made: tuple[Take, ...] = ()
+    error: str = ""  # a verdict that is no measurement
+    message: str = ""
+
+
+def run_record(
+    plan: Plan,
+    outcomes: Mapping[Cell, Outcome],
+    started_at: datetime,
+    skipped: Sequence[Skipped] = (),
+    interrupted: bool = False,
+) -> Run:
+    return Run(
+        id=new_id(),
+        experiment=plan.matrix.name,
+        started_at=started_at,
+        seconds=(now() - started_at).total_seconds(),
+        interrupted=interrupted,
+        configs=tuple(config.label for config in plan.matrix.configs),
+        skipped=(*plan.matrix.skipped, *skipped),
+        cells=tuple(_run_cell(planned, outcomes.get(planned.cell)) for planned in plan.cells),
+    )
+
+
+def _run_cell(planned: PlannedCell, outcome: Outcome | None) -> RunCell:
+    cell, summary = planned.cell, (outcome or planned).summary
+    return RunCell(
+        key=cell.key,
+        grader=cell.exam.grader.key,
+        challenge=cell.exam.id,
+        config=cell.config.name,
+        attempt=cell.attempt,
+        status=(outcome or planned).status,
+        take=summary.take.id if summary else "",
+        made=tuple(take.id for take in outcome.made) if outcome else (),
+        error=outcome.error if outcome else "",
+        message=outcome.message if outcome else "",
+    )

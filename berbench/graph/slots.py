@@ -1,0 +1,108 @@
+"""Whose turn it is. Cells start in the plan's order, and one that must wait holds up no other."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from berbench.agents.step import Step
+from berbench.plan.cells import Cell
+
+_BACKOFF_SECONDS = 30.0
+
+
+def provider_of_step(step: Step) -> str:
+    """Steps with the same value share a rate limit."""
+    bedrock = "anthropic." in step.recipe.model or step.options.get("provider") == "bedrock"
+    return step.recipe.endpoint or step.tool.name + (" on Bedrock" if bedrock else "")
+
+
+def backoff_seconds(retry: int) -> float:
+    try:
+        first = float(os.environ.get("BERBENCH_BACKOFF_SECONDS", _BACKOFF_SECONDS))
+    except ValueError:
+        first = _BACKOFF_SECONDS
+    return first * 4.0**retry
+
+
+@dataclass
+class _Ticket:
+    providers: frozenset[str]
+    granted: threading.Event = field(default_factory=threading.Event)
+
+
+class Slots:
+    def __init__(self, limit: int, stop: threading.Event) -> None:
+        self._limit, self._stop = limit, stop
+        self._lock = threading.Lock()
+        self._queue: dict[Cell, _Ticket] = {}
+        self._granted: dict[Cell, _Ticket] = {}
+        self._running = Counter[str]()
+        self._paused = Counter[str]()
+        self._caps: dict[str, int] = {}  # for providers that have refused requests
+
+    def expect(self, cells: Iterable[Cell]) -> None:
+        """Fixes the order. Each of these cells has to ask for its turn."""
+        with self._lock:
+            self._queue |= {cell: _ticket(cell) for cell in cells}
+            self._grant()
+
+    @contextmanager
+    def turn(self, cell: Cell) -> Iterator[None]:
+        """Also comes at once when the run is stopped."""
+        with self._lock:
+            ticket = self._granted.get(cell) or self._queue.get(cell)
+            if not ticket:  # tried again, so it has waited longest
+                ticket = _ticket(cell)
+                self._queue = {cell: ticket} | self._queue
+                self._grant()
+        while not self._stop.is_set() and not ticket.granted.wait(0.25):
+            pass
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._queue.pop(cell, None)
+                if self._granted.pop(cell, None):
+                    self._running.subtract(ticket.providers)
+                self._grant()
+
+    def slow(self, provider: str, seconds: float) -> None:
+        """Starts none of the provider's cells for a while, and then half as many at a time."""
+        with self._lock:
+            self._paused[provider] += 1
+            self._caps[provider] = max(1, self._running[provider] // 2)
+        timer = threading.Timer(seconds, self._resume, [provider])
+        timer.daemon = True
+        timer.start()
+
+    def recover(self, cell: Cell) -> None:
+        with self._lock:
+            for provider in _ticket(cell).providers & self._caps.keys():
+                self._caps[provider] += 1
+
+    def _resume(self, provider: str) -> None:
+        with self._lock:
+            self._paused[provider] -= 1
+            self._grant()
+
+    def _grant(self) -> None:
+        while len(self._granted) < self._limit:
+            cell = next((c for c, ticket in self._queue.items() if self._open(ticket)), None)
+            if not cell:
+                return
+            self._granted[cell] = ticket = self._queue.pop(cell)
+            self._running.update(ticket.providers)
+            ticket.granted.set()
+
+    def _open(self, ticket: _Ticket) -> bool:
+        return all(
+            not self._paused[name] and self._running[name] < self._caps.get(name, self._limit)
+            for name in ticket.providers
+        )
+
+
+def _ticket(cell: Cell) -> _Ticket:
+    return _Ticket(frozenset(map(provider_of_step, cell.config.steps)))

@@ -1,0 +1,166 @@
+"""The work behind the tasks. It looks in the store, under a lock, before it does anything."""
+
+import shutil
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from berbench.agents.protocol import Event
+from berbench.errors import BerbenchError, InfrastructureError, Interrupted
+from berbench.graph.host import Host
+from berbench.graph.progress import Progress
+from berbench.graph.record import Outcome
+from berbench.measure.grade import grade
+from berbench.measure.lab import Lab
+from berbench.measure.prove import Validation, prove
+from berbench.measure.take import Order, make_take
+from berbench.measure.trees import PatchError
+from berbench.paths import cache_dir
+from berbench.plan.cells import Cell
+from berbench.plan.exam import Exam
+from berbench.records.grade import Proof
+from berbench.records.run import Status
+from berbench.records.take import Take
+from berbench.store import Store
+from berbench.store.store import counting_take
+
+DEFAULT_REPEATS = 3
+
+
+@dataclass(frozen=True)
+class Job:
+    cell: Cell
+    generation: int = 0
+    extra_hosts: tuple[str, ...] = ()
+    may_spend: bool = True
+
+
+class Declined(BerbenchError):
+    """The cell needs a take, and may not have one now."""
+
+    def __init__(self, verdict: str, message: str) -> None:
+        super().__init__(message)
+        self.verdict = verdict
+
+
+Permit = Callable[[Cell], AbstractContextManager[Callable[[Take], None]]]
+"""Entered before spending, and may raise Declined. What it yields is told of the take."""
+
+
+def always_permit(cell: Cell) -> AbstractContextManager[Callable[[Take], None]]:
+    return nullcontext(lambda take: None)
+
+
+class Worker:
+    def __init__(self, host: Host, lab: Lab, store: Store, progress: Progress) -> None:
+        self.host, self.lab, self.store, self.progress = host, lab, store, progress
+        self._validations: dict[str, Validation] = {}
+        self._proving: dict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def validate(self, exam: Exam, repeats: int | None = None) -> Validation:
+        """Proves the challenge on today's image, unless the store has that proof.
+
+        `repeats` proves it again in any case.
+        """
+        key = exam.grader.key
+        with self._proving[key]:
+            if key not in self._validations:
+                with self.store.lock(key, self.lab.stop):
+                    self._validations[key] = self._validate(exam, repeats)
+            return self._validations[key]
+
+    def _validate(self, exam: Exam, repeats: int | None) -> Validation:
+        with self.progress.activity(f"{exam.id}: building the image"):
+            image = self.lab.image(exam.environment)
+        proofs = self.store.proofs(exam.grader.key)
+        if not repeats and any(proof.image == image.digest for proof in proofs):
+            return Validation(base_fail=True, gold_pass=True, proof=proofs[0])
+        with self.store.staging() as folder, self.progress.activity(f"{exam.id}: testing"):
+            earliest = proofs[0] if proofs else None
+            validation = prove(self.lab, exam, folder, repeats or DEFAULT_REPEATS, earliest)
+            if not validation.proof:
+                hint = f"{validation.hint}\nThe whole logs are in {_keep_logs(exam, folder)}"
+                return replace(validation, hint=hint.strip())
+            self.store.add_proof(exam.grader, validation.proof, folder)
+            return replace(validation, proof=earliest or validation.proof)
+
+    def _proof(self, exam: Exam) -> Proof:
+        validation = self.validate(exam)
+        if not validation.proof:
+            raise InfrastructureError(
+                f"Challenge {exam.id} does not validate: {validation.problem}", validation.hint
+            )
+        return validation.proof
+
+    def settle(self, job: Job, permit: Permit = always_permit) -> Outcome:
+        """Finds the take that counts or makes one, and grades it."""
+        cell, made = job.cell, list[Take]()
+        status: Status = "run" if job.may_spend else "regrade"
+
+        def on_wait() -> None:
+            self.progress.say(f"{cell}: waiting for another run that is measuring it")
+
+        try:
+            with self.store.lock(cell.key, self.lab.stop, on_wait):
+                take = counting_take(self.store.takes(cell.key))
+                if take and take.generation >= job.generation:
+                    if summary := self.store.summary(cell.key, cell.exam.grader.key):
+                        return Outcome("reused", summary)
+                    status = "regrade"
+                else:
+                    made.append(take := self._make(job, permit))
+                    if take.fault:
+                        fault = take.fault
+                        return Outcome(status, None, (take,), fault.verdict, fault.message)
+                self._grade(cell, take)
+                summary = self.store.summary(cell.key, cell.exam.grader.key)
+                return Outcome(status, summary, tuple(made))
+        except (BerbenchError, OSError) as error:
+            return Outcome(status, None, tuple(made), verdict_of(error), str(error))
+
+    def _make(self, job: Job, permit: Permit) -> Take:
+        cell = job.cell
+        if not job.may_spend:
+            raise InfrastructureError("Its take is gone.", "The next run will measure it again.")
+        self._proof(cell.exam)
+        steps = self.host.ready(cell.config, self.lab.image(cell.exam.environment))
+
+        def on_event(step: str, events: Sequence[Event]) -> None:
+            self.progress.events(f"{cell} {step}" if len(steps) > 1 else str(cell), events)
+
+        with permit(cell) as charge:
+            if self.lab.stop.is_set():
+                raise Interrupted
+            self.store.require_room()
+            with self.store.staging() as folder, self.progress.activity(str(cell)):
+                order = Order(cell, job.generation, steps, job.extra_hosts)
+                take = make_take(
+                    self.lab, order, folder, on_event if self.progress.follow else None
+                )
+                charge(take)
+                self.store.add_take(cell.recipe_json, take, folder)
+        return take
+
+    def _grade(self, cell: Cell, take: Take) -> None:
+        proof, patches = self._proof(cell.exam), self.store.patches(take)
+        with self.store.staging() as folder, self.progress.activity(f"{cell}: grading"):
+            graded = grade(self.lab, cell.exam, proof, take, *patches, folder)
+            self.store.add_grade(cell.key, graded, folder)
+
+
+def verdict_of(error: Exception) -> str:
+    if isinstance(error, Declined):
+        return error.verdict
+    if isinstance(error, Interrupted):
+        return "interrupted"
+    return "patch_apply_failed" if isinstance(error, PatchError) else "infrastructure_error"
+
+
+def _keep_logs(exam: Exam, folder: Path) -> Path:
+    """The store holds proofs only, so the logs of a failed one go to the cache folder."""
+    kept = cache_dir() / "logs" / exam.grader.key
+    shutil.rmtree(kept, ignore_errors=True)
+    return Path(shutil.copytree(folder, kept))

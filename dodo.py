@@ -1,0 +1,39 @@
+"""Development tasks (`./dev list`), beside the benchmark graph for this repository."""
+
+import subprocess
+from collections.abc import Sequence
+
+from berbench.dodo import *  # noqa: F403
+
+Task = dict[str, object]
+
+
+def _commands(*commands: str) -> Task:
+    """Runs them on the terminal. Words after `--` are added to the last."""
+
+    def action(args: Sequence[str]) -> bool:
+        lines = [command.split() for command in commands]
+        lines[-1] += args
+        return all(subprocess.call(line) == 0 for line in lines)
+
+    return {"actions": [action], "pos_arg": "args", "io": {"capture": False}}
+
+
+def task_demo() -> Task:
+    """Benchmark scripted agents on a small repository."""
+    return _commands("berbench demo")
+
+
+def task_test() -> Task:
+    """Run the tests. Some only: ./dev test -- tests/plan -k keys"""
+    return _commands("pytest -q -n auto --dist worksteal")
+
+
+def task_lint() -> Task:
+    """Check style, types and layers."""
+    return _commands("ruff check .", "ruff format --check .", "mypy", "lint-imports")
+
+
+def task_schemas() -> Task:
+    """Write the JSON Schemas in specs/ from the models."""
+    return _commands("python -m berbench.schemas specs")
