@@ -70,7 +70,7 @@ class Trees:
         """What each path that differs is in `new`: None where it is gone."""
         if old == new:
             return {}
-        fields = _fields(self._run("diff-tree", "-rz", "--no-renames", old, new))
+        fields = _fields(self._run("diff-tree", "-r", "-z", "--no-renames", old, new))
         found: dict[str, Blob | None] = {}
         for description, path in zip(fields[::2], fields[1::2], strict=True):
             _, mode, _, blob, _ = description.decode().split()
@@ -110,7 +110,7 @@ class Trees:
     def diff(self, old: str, new: str) -> Patch:
         if old == new:
             return Patch()
-        options = ("-rp", "--binary", "--full-index", "--no-renames", "--shortstat")
+        options = ("-r", "-p", "--binary", "--full-index", "--no-renames", "--shortstat")
         statistics, _, data = self._run("diff-tree", *options, old, new).partition(b"\n\n")
         return Patch(data, sum(map(int, re.findall(rb"(\d+) (?:insertion|deletion)", statistics))))
 

@@ -24,6 +24,14 @@ class Proof(Record):
     """Set aside: they did not give the same outcome each time."""
     tolerated: tuple[str, ...] = ()
     """Set aside: they fail with the reference patch, and failed before the pull request too."""
+    reference_only: tuple[str, ...] = ()
+    """Set aside: the reference patch itself defines them, so no other fix would have them."""
+    reporting: tuple[int, ...] = ()
+    """The verify commands, counted from 1, that give a test report. The others must exit 0."""
+
+    @property
+    def expected(self) -> tuple[str, ...]:
+        return self.fail_to_pass + self.pass_to_pass
 
     @property
     def weak(self) -> bool:
@@ -44,6 +52,8 @@ class Grade(Record):
     not_passed: tuple[str, ...] = ()
     """The expected tests that were not seen to pass."""
     restored: tuple[str, ...] = ()
-    """Protected paths, runner hooks and configuration that were put back before the tests ran."""
+    """Tests, protected paths, runner hooks and configuration that were put back."""
+    hooks: tuple[str, ...] = ()
+    """Those of `restored` that would have steered the test runner."""
     flagged: tuple[str, ...] = ()
     """Changes that were kept but could affect the test runner."""

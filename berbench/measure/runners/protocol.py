@@ -1,0 +1,43 @@
+"""What berbench needs to know of a test runner to get named results from it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from berbench.records.grade import TestOutcome
+
+Results = Iterable[tuple[str, TestOutcome]]
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Its shell code finds a command's own folder in $BERBENCH_REPORTS, and `files` in
+    $BERBENCH_RUNNERS. A file under `bin/` stands in for the program of that name."""
+
+    parsers: Mapping[str, Callable[[bytes], Results]]
+    """By the report's suffix. Each may raise ValueError."""
+    sources: tuple[str, ...] = ()
+    """The runner is set up only in a tree that has a file ending in one of these."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    prepare: str = ""
+    """Runs for each command before any starts, outside the commands' shell."""
+    before: str = ""
+    after: str = ""
+    """These two run around each command, in its shell."""
+    finish: str = ""
+    """Runs for each command once all have ended, and ends what `prepare` started."""
+
+
+def shim(program: str, body: str) -> dict[str, str]:
+    """A stand-in for `program`. In `body`, $real is the program and $plain a PATH without shims."""
+    return {
+        f"bin/{program}": f"""#!/bin/sh
+plain= IFS=:
+set -f
+for folder in $PATH; do
+    [ -e "$folder/../berbench-verify.sh" ] || plain=${{plain:+$plain:}}$folder
+done
+unset IFS
+real=$(PATH=$plain; command -v {program}) || {{ echo "{program}: not found" >&2; exit 127; }}
+[ -d "${{BERBENCH_REPORTS-}}" ] || PATH=$plain exec "$real" "$@"
+{body}"""
+    }
