@@ -61,7 +61,7 @@ def _among(rivals: Sequence[Row], samples: Mapping[str, Sample]) -> Recommendati
         "too_few",
         f"Too few challenges: about {more} more {'is' if more == 1 else 'are'} needed.",
         (
-            f"{_name(leader)} ranks first so far at {rate}, but on {challenges} any lead "
+            f"{_name(leader)} leads so far at {rate}, but on {challenges} any lead "
             "could be chance.",
             f"That many more would be likely {purpose}.",
         ),
@@ -79,7 +79,7 @@ def _among(rivals: Sequence[Row], samples: Mapping[str, Sample]) -> Recommendati
         )
     pick, headline, risk = _cheapest(leader, tied)
     reasons = (
-        f"{_name(leader)} ranks first at {rate}. Tied with it: {listing(map(_name, tied))}. "
+        f"{_name(leader)} leads at {rate}. Tied with it: {listing(map(_name, tied))}. "
         f"Tied does not mean equal, only that {challenges} cannot tell them apart.",
         *risk,
         f"It would take about {plural(more, 'more challenge')} {purpose}.",
@@ -111,7 +111,7 @@ def _cheapest(leader: Row, tied: Sequence[Row]) -> tuple[Row, str, list[str]]:
         pick = min(priced, key=lambda row: row.cost_usd or 0)
     others = [row for row in group if row is not pick]
     if pick.versus_leader:
-        why = "the cheapest of those tied for first"
+        why = "the cheapest of those tied with the leader"
         risk = [
             f"{pick.config} costs {dollars(pick.cost_usd)} a cell against "
             f"{dollars(leader.cost_usd)}, and could be up to "
@@ -120,7 +120,7 @@ def _cheapest(leader: Row, tied: Sequence[Row]) -> tuple[Row, str, list[str]]:
     else:
         costs = [row.cost_usd for row in others]
         cheapest = pick.cost_usd is not None and all(c and c > pick.cost_usd for c in costs)
-        why = "first in rank and the cheapest of those tied" if cheapest else "first in rank"
+        why = "which leads and is the cheapest of those tied" if cheapest else "which leads"
         worse, rival = max(
             (outwards(r.versus_leader.interval)[1], r.config) for r in tied if r.versus_leader
         )

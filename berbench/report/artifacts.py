@@ -29,4 +29,13 @@ def write(report: Report, store: Store, kind: Format) -> Path:
 
 
 def _content(report: Report, store: Store, kind: Format) -> bytes:
-    return to_json(report)
+    """Each view is imported when it is asked for: a run writes JSON, and needs no jinja2."""
+    if kind == "json":
+        return to_json(report)
+    if kind == "html":
+        from berbench.report import html
+
+        return html.render(report, store).encode()
+    from berbench.report import markdown, spreadsheet
+
+    return (markdown.render if kind == "markdown" else spreadsheet.render)(report).encode()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 
+from berbench.config.challenge import challenge_id
 from berbench.errors import UserError, suggest
 from berbench.plan.plan import Plan, PlannedCell
 from berbench.records.recipe import Solver
@@ -35,13 +36,15 @@ def report_of_plan(plan: Plan, store: Store, rates: Prices, only: Sequence[str] 
                 ledger.set_apart(_takes(store, cell.key, summary.take_ids, but=summary.take.id))
             continue
         takes = store.takes(cell.key)
-        regrade = planned.status == "regrade"
-        ledger.set_apart(takes, ungraded=counting_take(takes) if regrade else None)
-        missing = MissingCell(
-            *place, ledger.command(cell.exam.id), predates=_predates(planned), regrade=regrade
-        )
-        if takes and not regrade and (fault := takes[-1].fault):
-            missing = replace(missing, error=fault.verdict, message=fault.message)
+        waiting = counting_take(takes) if planned.status == "regrade" else None
+        ledger.set_apart(takes, ungraded=waiting)
+        missing = MissingCell(*place, ledger.command(cell.exam.id), predates=_predates(planned))
+        if waiting:
+            missing = replace(missing, take=waiting.id, regrade=True)
+        elif takes and (fault := takes[-1].fault):
+            missing = replace(
+                missing, error=fault.verdict, message=fault.message, take=takes[-1].id
+            )
         ledger.missing.append(missing)
     report = ledger.report(
         [(config.label, config.solver) for config in matrix.configs],
@@ -49,12 +52,14 @@ def report_of_plan(plan: Plan, store: Store, rates: Prices, only: Sequence[str] 
         matrix.skipped,
     )
     references = {exam.id: exam.reference_patch for exam in matrix.exams}
-    return replace(report, only=tuple(sorted(set(only))), references=references)
+    ids = (*references, *(skipped.challenge for skipped in matrix.skipped))
+    return replace(report, only=ids if only else (), references=references)
 
 
 def report_of_run(run: Run, store: Store, rates: Prices, only: Sequence[str] = ()) -> Report:
     """Exactly the takes and grades that the run recorded, whatever came later."""
     challenges = list(dict.fromkeys(cell.challenge for cell in run.cells))
+    only = [name if name in challenges else challenge_id(name) for name in only]
     for name in only:
         if name not in challenges:
             raise UserError(f"Run {run.id} has no challenge '{name}'.", suggest(name, challenges))
@@ -68,10 +73,14 @@ def report_of_run(run: Run, store: Store, rates: Prices, only: Sequence[str] = (
             ledger.measured(*place, cell.grader, Summary.of(take, grade, ()))
             continue
         ledger.set_apart([take] if take else [], ungraded=take)
-        command = ledger.command(cell.challenge)
         ledger.missing.append(
             MissingCell(
-                *place, command, cell.error or None, cell.message or None, regrade=bool(take)
+                *place,
+                command=ledger.command(cell.challenge),
+                error=cell.error or None,
+                message=cell.message or None,
+                take=cell.take or next(reversed(cell.made), None),
+                regrade=bool(take),
             )
         )
     keys = {cell.config: cell.key for cell in run.cells if cell.take}

@@ -74,6 +74,8 @@ class MissingCell:
     error: str | None = None
     """The verdict, such as `adapter_error`, when the last try ended in an error."""
     message: str | None = None
+    take: str | None = None
+    """The take that ended in that error, or that waits for its grade."""
     predates: tuple[str, ...] = ()
     """The inputs that changed since an earlier result of this cell."""
     regrade: bool = False

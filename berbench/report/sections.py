@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from berbench.report.model import MissingCell, Report, Row, Spend, StepMeans
+from berbench.report.model import MissingCell, Report, Row, StepMeans, StepResult
 from berbench.report.wording import (
     UNKNOWN,
+    at_least,
     dollars,
     gap_text,
     labelled,
@@ -21,13 +22,21 @@ from berbench.text import plural
 from berbench.units import format_duration
 
 MAX_LISTED = 8
+_USED = ("cost", "time", "tokens", "lines")
+
+EFFECTS = "What each change is worth, with its 95% interval"
+ERRORS = "Errors, which the next run tries again"
 
 
 @dataclass(frozen=True)
 class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
-    name_column: int = 1  # it and any column of words align left, and figures right
+    name_column: int = 1
+
+    def is_words(self, column: int) -> bool:
+        """Words align left, and figures right."""
+        return column == self.name_column or self.header[column] in ("standing", "ending")
 
 
 def title(report: Report) -> str:
@@ -108,9 +117,7 @@ def workflows(report: Report) -> list[tuple[str, Table]]:
     controls = {effect.workflow: effect for effect in report.workflows}
 
     def line(name: str, of: Row | StepMeans) -> list[str]:
-        rate = percent(of.pass_rate) if isinstance(of, Row) else ""
-        spent = dollars(of.cost_usd), format_duration(of.seconds), quantity(of.tokens)
-        return [name, rate, *spent, quantity(of.lines_changed)]
+        return [name, percent(of.pass_rate) if isinstance(of, Row) else "", *_used(of)]
 
     found = []
     for row in (row for row in report.leaderboard if row.steps):
@@ -120,26 +127,39 @@ def workflows(report: Report) -> list[tuple[str, Table]]:
             control = rows[effect.control]
             caption += f" over {control.config}: {gap_text(effect.gap)}"
             lines.append(line(labelled(control.config, control.kind), control))
-        found.append(
-            (caption, Table(["step", "pass", "cost", "time", "tokens", "lines"], lines, 0))
-        )
+        found.append((caption, Table(["step", "pass", *_USED], lines, 0)))
     return found
 
 
-def spending(report: Report) -> str:
-    def amount(spend: Spend) -> str:
-        if spend.cost_usd is not None:
-            return dollars(spend.cost_usd)
-        return f"at least {dollars(spend.at_least_usd)}" if spend.at_least_usd else "an unknown sum"
+def step_table(steps: Sequence[StepResult]) -> Table:
+    """Of one cell."""
+    rows = [
+        [f"{step.name}: {step.tool} {step.model}".strip(), step.ending, *_used(step)]
+        for step in steps
+    ]
+    return Table(["step", "ending", *_USED], rows, 0)
 
+
+def _used(by: Row | StepMeans | StepResult) -> list[str]:
+    counts = map(quantity, (by.tokens, by.lines_changed))
+    return [dollars(by.cost_usd), format_duration(by.seconds), *counts]
+
+
+def spending(report: Report) -> str:
     parts = {
-        kind: f"{amount(spend)} on {plural(spend.takes, f'{kind} take')}"
+        kind: f"{at_least(spend.cost_usd, spend.at_least_usd)} on "
+        + plural(spend.takes, f"{kind} take")
         for kind, spend in report.spend.items()
         if spend.takes
     }
     counted = f"Spent {parts.pop('counted')}." if "counted" in parts else ""
     apart = f"Spent apart from the leaderboard: {listing(parts.values())}." if parts else ""
     return f"{counted} {apart}".strip()
+
+
+def rerun_command(report: Report) -> str:
+    only = (word for challenge in report.only for word in ("--challenge", challenge))
+    return shlex.join(["berbench", "run", report.experiment, *only])
 
 
 def gaps_to_fill(report: Report) -> list[tuple[str, str]]:
@@ -157,7 +177,7 @@ def gaps_to_fill(report: Report) -> list[tuple[str, str]]:
     ]
     if len(lines) > MAX_LISTED:
         rest = f"{len(lines) - MAX_LISTED + 1} more challenges. To fill in everything"
-        lines[MAX_LISTED - 1 :] = [(rest, shlex.join(["berbench", "run", report.experiment]))]
+        lines[MAX_LISTED - 1 :] = [(rest, rerun_command(report))]
     return lines
 
 

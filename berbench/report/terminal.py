@@ -40,11 +40,14 @@ class Page:
         self.line()
         self.prose(text, BOLD)
 
+    def bullet(self, text: str) -> None:
+        self.prose(text, first="- ", rest="  ")
+
     def bullets(self, heading: str, items: Sequence[str]) -> None:
         if items:
             self.heading(heading)
         for item in items:
-            self.prose(item, first="- ", rest="  ")
+            self.bullet(item)
 
     def table(self, table: Table, styles: Sequence[str] = (), remarks: Sequence[str] = ()) -> None:
         """A name is never cut. One that does not fit takes a line of its own."""
@@ -57,10 +60,8 @@ class Page:
 
         def laid_out(row: Sequence[str]) -> str:
             return "  ".join(
-                text.ljust(width) if index == name or title == "standing" else text.rjust(width)
-                for index, (text, width, title) in enumerate(
-                    zip(row, widths, rows[0], strict=False)
-                )
+                text.ljust(widths[index]) if table.is_words(index) else text.rjust(widths[index])
+                for index, text in enumerate(row)
             )
 
         self.line(laid_out(rows[0]), DIM)
@@ -83,19 +84,19 @@ def render(report: Report, width: int = 80, colour: bool = False) -> str:
     page.line()
     page.prose(advice.headline, f"{BOLD};{GREEN}" if advice.outcome == "winner" else BOLD)
     for reason in advice.reasons:
-        page.prose(reason, first="- ", rest="  ")
+        page.bullet(reason)
     if report.leaderboard:
         _leaderboard(page, report)
-    page.bullets("What each change is worth (with its 95% interval)", sections.effects(report))
+    page.bullets(sections.EFFECTS, sections.effects(report))
     for caption, table in sections.workflows(report):
         page.heading(caption)
         page.table(table)
     page.bullets("Notes", [note.text for note in report.notes])
-    page.bullets("Errors, which the next run tries again", sections.errors(report))
+    page.bullets(sections.ERRORS, sections.errors(report))
     if report.missing:
         page.heading("Not measured")
     for cells, command in sections.gaps_to_fill(report):
-        page.prose(cells, first="- ", rest="  ")
+        page.bullet(cells)
         page.line(f"    {command}", CYAN)
     if spending := sections.spending(report):
         page.line()

@@ -52,6 +52,12 @@ def dollars(amount: float | None) -> str:
     return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
 
 
+def at_least(amount: float | None, known: float) -> str:
+    if amount is not None:
+        return dollars(amount)
+    return f"at least {dollars(known)}" if known else "an unknown sum"
+
+
 def quantity(amount: float | None) -> str:
     if amount is None:
         return UNKNOWN

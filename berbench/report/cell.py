@@ -1,0 +1,96 @@
+"""One cell in full, for the terminal."""
+
+from contextlib import suppress
+
+from berbench.config.challenge import load_challenges
+from berbench.config.project import Project
+from berbench.errors import UserError
+from berbench.plan.exam import exam_of
+from berbench.records.grade import Grade
+from berbench.records.take import Take
+from berbench.report import evidence
+from berbench.report.results import Prices, cost_of_take, known_cost, steps_of
+from berbench.report.sections import step_table
+from berbench.report.terminal import BOLD, CYAN, DIM, GREEN, RED, YELLOW, Page
+from berbench.report.wording import at_least, listing
+from berbench.store import Store, layout
+from berbench.store.store import counting_take
+
+_PATCH_BYTES = 40_000
+_LOG_LINES = 20
+_DIFF_STYLES = {"+": GREEN, "-": RED, "@": CYAN}
+
+
+def find_key(store: Store, prefix: str) -> str:
+    keys = [key for key in store.keys() if key.startswith(prefix.lower())]  # noqa: SIM118
+    if len(keys) > 1:
+        raise UserError(
+            f"{len(keys)} cells have a key that starts with '{prefix}'.",
+            f"Give more of it: {listing(key[: len(prefix) + 6] for key in keys)}.",
+        )
+    if not keys:
+        raise UserError(
+            f"No stored cell has a key that starts with '{prefix}'.",
+            "Keys are in: berbench report NAME --json, --csv or --html",
+        )
+    return keys[0]
+
+
+def render(project: Project, store: Store, rates: Prices, key: str, page: Page) -> str:
+    takes, recipe = store.takes(key), store.recipe(key)
+    if not takes:
+        raise UserError(f"Cell {key} has no take.", "Measure it with: berbench run NAME")
+    take = counting_take(takes) or takes[-1]
+    folder = store.paths.take(key, take.id)
+    grader = _todays_grader(project, take)
+    grade = _grade(store, take, grader)
+    verdict = take.fault.verdict if take.fault else grade.verdict if grade else "not graded yet"
+    attempt = f", attempt {recipe.attempt}" if recipe else ""
+    kinds = sorted({step.kind for step in recipe.solver.steps} - {"builtin"}) if recipe else []
+    config = f"{take.config} ({', '.join(kinds)})" if kinds else take.config
+    style = GREEN if verdict == "passed" else RED if grade else YELLOW
+    page.prose(f"{verdict}: {config} on challenge {take.challenge}{attempt}", f"{BOLD};{style}")
+    page.bullet(f"Cost: {_cost(take, rates)}.")
+    for remark in evidence.remarks(take, grade):
+        page.bullet(remark)
+    if grade and grader and grade.grader != grader:
+        page.bullet("This grade is not by the challenge's tests as they are now.")
+    if take.steps:
+        page.line()
+        page.table(step_table(steps_of(take, rates)))
+    if grade and grade.verdict != "passed":
+        page.bullets("Tests that did not pass", evidence.capped(grade.not_passed, 30))
+        log = store.paths.grade(key, take.id, grade.grader) / layout.TEST_LOG
+        if lines := evidence.excerpt(log, 16_000).rstrip().splitlines():
+            page.heading("End of the test log")
+            for line in lines[-_LOG_LINES:]:
+                page.line(f"  {line[:400]}")
+    page.bullets("Egress", evidence.connections(folder) or ["No connection was tried."])
+    others = [
+        f"{other.id}: {other.fault.verdict if other.fault else 'superseded'}, {_cost(other, rates)}"
+        for other in takes
+        if other is not take
+    ]
+    page.bullets("Other takes, which do not count", others)
+    page.heading("Patch")
+    for line in (evidence.excerpt(folder / layout.PATCH, _PATCH_BYTES) or "(none)").splitlines():
+        page.line(line, _DIFF_STYLES.get(line[:1], ""))
+    page.line()
+    page.line("All its files, with the agent's output:", DIM)
+    page.line(str(folder))
+    return str(page)
+
+
+def _cost(take: Take, rates: Prices) -> str:
+    return at_least(cost_of_take(take, rates), known_cost(take, rates))
+
+
+def _todays_grader(project: Project, take: Take) -> str | None:
+    with suppress(UserError):  # a take outlives its challenge's files
+        return exam_of(project, load_challenges(project, [take.challenge])[0]).grader.key
+    return None
+
+
+def _grade(store: Store, take: Take, preferred: str | None) -> Grade | None:
+    grades = filter(None, (store.grade(take.key, take.id, key) for key in store.graders_of(take)))
+    return max(grades, key=lambda g: (g.grader == preferred, g.created_at), default=None)

@@ -1,0 +1,94 @@
+"""Two configs that the user chose, over the challenges that both have."""
+
+from dataclasses import dataclass
+
+from berbench.errors import BerbenchError, UserError, suggest
+from berbench.report import stats
+from berbench.report.model import Gap, Report
+from berbench.report.sample import Sample, by_config, compare, differences
+from berbench.report.sections import Table, rerun_command
+from berbench.report.terminal import BOLD, CYAN, DIM, GREEN, RED, Page
+from berbench.report.wording import (
+    dollars,
+    gap_text,
+    labelled,
+    listing,
+    outwards,
+    percent,
+    percent_range,
+)
+from berbench.text import plural
+
+
+@dataclass(frozen=True)
+class HeadToHead:
+    report: Report
+    names: tuple[str, str]
+    challenges: tuple[str, ...]
+    samples: tuple[Sample, Sample]
+    gap: Gap  # the first over the second
+
+    @property
+    def first_is_worse(self) -> bool:
+        return self.gap.significant and self.gap.difference < 0
+
+
+def head_to_head(report: Report, first: str, second: str) -> HeadToHead:
+    """The pair was not chosen by the data, so this one comparison needs no correction."""
+    for name in (first, second):
+        if name not in report.configs:
+            raise UserError(
+                f"{report.experiment} has no config '{name}'.", suggest(name, report.configs)
+            )
+    if first == second:
+        raise UserError(f"'{first}' is named twice.", "Name two different configs.")
+    measured = by_config(report.cells)
+    ours, theirs = measured.get(first, {}), measured.get(second, {})
+    challenges = tuple(name for name in ours if name in theirs)
+    if not challenges:
+        raise BerbenchError(
+            f"{first} and {second} have no measured challenge in common.",
+            f"Measure them with: {rerun_command(report)}",
+        )
+    samples = Sample.of(ours, challenges), Sample.of(theirs, challenges)
+    return HeadToHead(report, (first, second), challenges, samples, compare([samples], 1))
+
+
+def render(result: HeadToHead, width: int = 80, colour: bool = False) -> str:
+    page, gap, report = Page(width, colour), result.gap, result.report
+    first, second = shown = [labelled(name, report.configs[name]) for name in result.names]
+    count, (low, high) = len(result.challenges), outwards(gap.interval)
+    if gap.significant:
+        word, style = ("worse", RED) if result.first_is_worse else ("better", GREEN)
+        page.prose(f"{first} is {word} than {second}, with 95% confidence.", f"{BOLD};{style}")
+    else:
+        page.prose(f"No difference is shown between {first} and {second}.", BOLD)
+        risk = f"anything from {-low} points worse to {high} points better"
+        page.bullet(f"That does not make them equal: {result.names[0]} could be {risk}.")
+    if count < (fewest := stats.fewest_challenges(1)):
+        page.bullet(f"Too few challenges: no result on fewer than {fewest} can show a difference.")
+    p_value = "p < 0.001" if gap.p_value < 0.001 else f"p = {gap.p_value:.2g}"
+    page.bullet(f"Over {plural(count, 'challenge')}: {gap_text(gap)}; {p_value}.")
+
+    rows = [
+        [
+            name,
+            percent(stats.mean(sample.scores)),
+            percent_range(stats.rate_interval(sample.scores)),
+            f"{sum(map(sum, sample.outcomes))}/{sum(map(len, sample.outcomes))}",
+            dollars(sample.cost_usd),
+        ]
+        for name, sample in zip(shown, result.samples, strict=True)
+    ]
+    page.line()
+    page.table(Table(["config", "pass", "95% CI", "solved", "cost"], rows, 0))
+    page.line()
+    paired = differences(*(sample.outcomes for sample in result.samples))
+    for name, sign in zip(result.names, (1, -1), strict=True):
+        won = [c for c, d in zip(result.challenges, paired, strict=True) if d * sign > 0]
+        which = f": {listing(won, 12)}" if won else ""
+        page.prose(f"{name} did better on {plural(len(won), 'challenge')}{which}.")
+    if missing := sum(cell.config in result.names for cell in report.missing):
+        page.prose(f"Not measured, and left out: {plural(missing, 'cell')}. Fill in with:", DIM)
+        page.line(f"    {rerun_command(report)}", CYAN)
+    return str(page).rstrip()

@@ -1,0 +1,95 @@
+"""Where things go in the chart of cost against pass rate."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from berbench.report.model import Report, Row
+from berbench.report.wording import dollars, labelled
+
+WIDTH, HEIGHT = 640, 340
+LEFT, RIGHT, TOP, BOTTOM = 46, 616, 16, 292
+RADIUS = 10
+_LETTER_WIDTH = 6.6
+_MOST_NAMED = 40
+
+_Box = tuple[float, float, float]  # left, right and middle height: all are a line high
+
+
+@dataclass(frozen=True)
+class Point:
+    row: Row
+    x: float
+    y: float
+    low_y: float
+    high_y: float
+    name_x: float | None  # None where there is no room for the name
+
+
+@dataclass(frozen=True)
+class Chart:
+    points: Sequence[Point]
+    frontier: str  # an SVG path
+    x_ticks: Sequence[tuple[float, str]]
+    y_ticks: Sequence[tuple[float, str]]
+    logarithmic: bool
+    box: tuple[int, ...] = (WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM, RADIUS)
+
+
+def chart_of(report: Report) -> Chart | None:
+    """None when no config but a control has a known cost."""
+    rows = [(r, r.cost_usd) for r in report.leaderboard if r.kind != "control"]
+    priced = [(row, cost) for row, cost in rows if cost is not None]
+    if not priced:
+        return None
+    ticks, share, logarithmic = _scale([cost for _, cost in priced])
+
+    def x(cost: float) -> float:
+        return round(LEFT + share(cost) * (RIGHT - LEFT), 1)
+
+    def y(rate: float) -> float:
+        return round(BOTTOM - rate * (BOTTOM - TOP), 1)
+
+    taken = [(x(cost) - RADIUS, x(cost) + RADIUS, y(row.pass_rate)) for row, cost in priced]
+    points = []
+    for index, (row, cost) in enumerate(priced):
+        place = x(cost), y(row.pass_rate)
+        name_x = (
+            _room_for(labelled(row.config, row.kind), *place, taken)
+            if index < _MOST_NAMED
+            else None
+        )
+        points.append(Point(row, *place, y(row.interval[0]), y(row.interval[1]), name_x))
+    steps = [point for point in reversed(points) if point.row.frontier]
+    return Chart(
+        points[::-1],  # the best is drawn last, on top
+        f"M{steps[0].x} {steps[0].y}" + "".join(f"H{p.x}V{p.y}" for p in steps[1:]),
+        [(x(tick), dollars(tick)) for tick in ticks],
+        [(y(rate / 100), f"{rate}%") for rate in range(0, 101, 25)],
+        logarithmic,
+    )
+
+
+def _scale(costs: Sequence[float]) -> tuple[list[float], Callable[[float], float], bool]:
+    """Round ticks, a cost's share of the axis, and whether that is logarithmic."""
+    least, most = min(costs), max(costs) or 1.0
+    if least and most / least > 30:
+        low, high = math.floor(math.log10(least)), math.ceil(math.log10(most))
+        decades = [10.0**power for power in range(low, high + 1)]
+        return decades, lambda cost: (math.log10(cost) - low) / (high - low), True
+    unit = 10.0 ** math.floor(math.log10(most / 5))
+    step = next(unit * size for size in (1, 2, 5, 10) if unit * size * 6 >= most)
+    count = math.floor(most / step) + 1
+    return [step * i for i in range(count + 1)], lambda cost: cost / (step * count), False
+
+
+def _room_for(name: str, x: float, y: float, taken: list[_Box]) -> float | None:
+    """Claims the space to the right of a point, or else to its left."""
+    length = len(name) * _LETTER_WIDTH
+    for left in (x + RADIUS + 4, x - RADIUS - 4 - length):
+        near = (box for box in taken if abs(box[2] - y) < 1.6 * RADIUS)
+        free = all(left + length < start or left > end for start, end, _ in near)
+        if free and LEFT <= left <= WIDTH - length:
+            taken.append((left, left + length, y))
+            return round(left, 1)
+    return None
