@@ -30,26 +30,26 @@ class Project:
         self.fix = self.repo.commit("Fix", {"app.py": "fixed\n"})
         self.repo.git("tag", "v2")
         self.source = Source.of(Git(self.repo.path), self.base)
-        self.header = f"FROM {BASE_IMAGE}\nLABEL test={secrets.token_hex(8)}\n"
-        self._images = set()
+        self._label = f"test={secrets.token_hex(8)}"
+        self._header = f"FROM {BASE_IMAGE}\nLABEL {self._label}\n"
+        self._has_images = False
 
     def build(self, provider, dockerfile="", log=None, stop=None, **settings):
         environment = Environment(
             base_commit=self.base,
             sandbox="docker" if dockerfile else "local",
-            dockerfile=self.header + dockerfile if dockerfile else "",
+            dockerfile=self._header + dockerfile if dockerfile else "",
             resources=Resources(cpus=999, memory_bytes=256 * 2**20, pids=64),
             **settings,
         )
         stop = stop or threading.Event()
-        image = provider.build(environment, self.source, log or (lambda _: None), stop)
-        if dockerfile:
-            self._images.add(image.digest)
-        return image
+        self._has_images |= bool(dockerfile)
+        return provider.build(environment, self.source, log or (lambda _: None), stop)
 
     def remove_images(self):
-        if self._images:
-            subprocess.run(["docker", "rmi", *self._images], capture_output=True)
+        if self._has_images:
+            images = docker("images", "-aq", "-f", f"label={self._label}").split()
+            subprocess.run(["docker", "rmi", *images], capture_output=True)
 
 
 @dataclass

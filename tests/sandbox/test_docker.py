@@ -124,6 +124,16 @@ def test_setup_runs_as_root_and_its_servers_survive(engine, image):
         assert b"sleep\x0098" not in run(sandbox, "sh", "-c", "cat /proc/*/cmdline").stdout
 
 
+def test_a_command_that_takes_every_process_id_is_still_ended(engine, image):
+    storm = "import os\nwhile True:\n try: os.fork() or os.setsid()\n except OSError: pass"
+    with engine.open(image) as sandbox:
+        for kept in (0, 1):
+            assert run(sandbox, "python3", "-c", storm, timeout_seconds=0.5).exit.timed_out
+            running = sh(sandbox, "cat /proc/[0-9]*/comm").split()
+            assert "python3" not in running and running.count("sleep") == kept
+            sh(sandbox, "sleep 99 &", keep_children=True)
+
+
 def test_the_container_holds_nothing_of_the_host(engine, image, tmp_path, monkeypatch):
     proxies = {"proxies": {"default": {"httpsProxy": "http://127.0.0.1:9"}}}
     (tmp_path / "config.json").write_text(json.dumps(proxies))
