@@ -14,7 +14,7 @@ from berbench.config.model import API_VERSION
 from berbench.config.project import Project
 from berbench.errors import UserError
 from berbench.harvest import prompt as prompts
-from berbench.harvest.forge.closing import GITLAB, closed_by
+from berbench.harvest.forge.keywords import GITLAB, closed_by
 from berbench.harvest.forge.protocol import PullRequest
 from berbench.harvest.forge.site import shareable
 from berbench.harvest.harvester import Harvester
@@ -114,10 +114,11 @@ def _create(harvester: Harvester, id: str, landing: Landing, pull: PullRequest |
     prompt = _prompt(harvester, id, landing, pull)
     project, site = harvester.project, harvester.site
     url = (pull and pull.url) or (site.pull_request_url(landing.number) if landing.number else "")
-    number = str(landing.number or (id if id.isdecimal() else ""))
+    number = str(landing.number or "")
     urls = (url, *prompt.issues, site.url, project.remote_url, *project.remotes.values())
     closed = closed_by([prompt.text], GITLAB, site.path)  # its keywords include GitHub's
     issues = tuple(str(issue) for path, issue in closed if path == site.path)
+    issues += (id,) if id.isdecimal() else ()
     commits = (landing.base, landing.fix)
     text = Identifiers(harvester.git, number, commits, urls, issues).remove(prompt.text)
     if not text.strip():

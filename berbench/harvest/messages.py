@@ -27,7 +27,7 @@ _BODY_LINES = [
         rf"^(?:See merge request|PR-URL:|Pull Request resolved:|Reviewed-on:|Part-of:) <?{_URL}",
     )
 ]
-_GITLAB_SUBJECT = re.compile(r"Merge branch '(?P<branch>[^']+)' into ")
+_GITLAB_SUBJECT = re.compile(r"Merge branch '(?P<branch>[^']+)' into '?(?P<target>[^'\s]+)")
 _REVERT = re.compile(
     r"""[Rr]evert(?:s|ed|ing)?(?::|\(.*\):| ["'#]| (?:PR|pull request|commit)\b)"""
 )
@@ -103,7 +103,8 @@ def _mention(fields: dict[str, str], title: str) -> Mention:
     return Mention(
         number,
         re.sub(r" r=\S+(?: a=\S+)?$", "", title),
-        branch=fields.get("branch", ""),
+        # Only a fork's branch can have the name of its target.
+        branch="" if fields.get("branch") == fields.get("target") else fields.get("branch", ""),
         owner=fields.get("owner", ""),
         repository=fields.get("repository", ""),
         batch=tuple(map(int, re.findall(r"\d+", fields.get("batch", "")))),
@@ -120,9 +121,9 @@ def description(message: str) -> str:
     subject, *body = message.strip().splitlines() or [""]
     lines = [line.rstrip() for line in body if not _TRAILER.match(line.strip())]
     if found := mention(message):
-        subject = found.title
+        generated, subject = _is_generated(subject), found.title
         first = next((line for line in lines if line), "")
-        if subject and subject in first and _is_generated(message):
+        if subject and subject in first and generated:
             lines.remove(first)
         elif _is_generated(subject):
             subject = ""

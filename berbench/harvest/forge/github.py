@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from berbench.harvest.forge import closing
+from berbench.harvest.forge import keywords
 from berbench.harvest.forge.api import Api
 from berbench.harvest.forge.protocol import (
     Authorship,
@@ -76,7 +76,7 @@ class GitHub:
             if nodes := _nodes(linked, "closingIssuesReferences"):
                 return [_as_it_read(node, pull.opened) for node in nodes]
             # Keywords make no link in a pull request to a maintenance branch.
-            named = closing.closed_by(texts, closing.GITHUB, self._path)
+            named = keywords.closed_by(texts, keywords.GITHUB, self._path)
             return list(filter(None, (self._issue(*issue, pull.opened) for issue in named)))
 
     def _issue(self, path: str, number: int, opened: int) -> Issue | None:

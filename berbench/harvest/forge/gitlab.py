@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
-from berbench.harvest.forge import closing
+from berbench.harvest.forge import keywords
 from berbench.harvest.forge.api import Api
 from berbench.harvest.forge.protocol import Authorship, Issue, NotFound, PullRequest, seconds
 
@@ -55,7 +55,7 @@ class GitLab:
                 # An external tracker's entries have a title and nothing else.
                 items = [item for item in linked if "iid" in item]
             if not items:
-                for path, number in closing.closed_by(texts, closing.GITLAB, self._api.site.path):
+                for path, number in keywords.closed_by(texts, keywords.GITLAB, self._api.site.path):
                     with suppress(NotFound):
                         items.append(self._api.get(f"{_project(path)}/issues/{number}"))
             return [self._issue(item, pull.opened) for item in items]
