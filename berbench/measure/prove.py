@@ -1,18 +1,27 @@
 """Evidence that a challenge's hidden tests fail at the base and pass with the reference patch."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from berbench.measure.grade import shortfall
+from berbench.measure.answers import Answers, answers_of
+from berbench.measure.causes import likely_cause, load_error
+from berbench.measure.copies import second_copies
 from berbench.measure.lab import Lab
 from berbench.measure.log import Log
-from berbench.measure.overlay import lay
+from berbench.measure.overlay import write
 from berbench.measure.trees import PatchError
+from berbench.measure.trial import listed, shortfall, try_patch
 from berbench.measure.verify import Verified, verify
 from berbench.plan.exam import Exam
 from berbench.records.base import new_id, now
 from berbench.records.grade import Proof
-from berbench.text import last_lines, printable
+from berbench.sandbox.protocol import File
+from berbench.text import last_lines, plural, printable
+
+_LOG_LINES = 15
+_DEFINITION = re.compile(rb"^\+.*\b(?:fn|def|func|class) +(\w+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -20,46 +29,183 @@ class Validation:
     base_fail: bool
     gold_pass: bool
     proof: Proof | None = None  # exactly when it holds
-    problem: str = ""
+    problem: str = ""  # the likely cause, and the end of the log
     hint: str = ""
     warnings: tuple[str, ...] = ()
 
 
 def prove(lab: Lab, exam: Exam, folder: Path, repeats: int, earliest: Proof | None) -> Validation:
-    def run(name: str, patch: bytes) -> Verified:
-        with lab.workspace(exam.environment, exam.grader.allow_hosts) as workspace:
-            laid = lay(workspace, exam, b"", patch)
-            with Log(folder / f"{name}.log") as log:
-                return verify(workspace, exam.grader, laid.paths, log.write)
-
+    """Writes logs into `folder`. With `earliest`, confirms that proof's tests on today's image."""
+    prover = _Prover(lab, exam, folder, repeats)
     try:
-        golds = [run(f"reference-{n + 1}", exam.reference_patch) for n in range(repeats)]
-        bases = [run(f"base-{n + 1}", b"") for n in range(repeats)]
+        validation = prover.validate(earliest)
     except PatchError as error:
-        return Validation(False, False, None, f"A patch does not apply: {error.message}")
-    image = lab.image(exam.environment)
-    reporting = tuple(ran.number for ran in golds[0].commands if ran.tests)
-    gold, base = golds[0].tests(reporting), bases[0].tests(reporting)
-    expected = [name for name, outcome in gold.items() if outcome != "skipped"]
-    proof = Proof(
-        id=new_id(),
-        grader=exam.grader.key,
-        created_at=now(),
-        image=image.digest,
-        architecture=image.architecture,
-        repeats=repeats,
-        reporting=reporting,
-        fail_to_pass=tuple(name for name in expected if base.get(name) != "passed"),
-        pass_to_pass=tuple(name for name in expected if base.get(name) == "passed"),
-    )
-    if earliest:
-        own = {"id", "created_at", "image", "architecture", "repeats"}
-        proof = earliest.model_copy(update=proof.model_dump(include=own))
-    base_fail = all(shortfall(exam, proof, each) for each in bases)
-    for each in golds:
-        if reason := shortfall(exam, proof, each):
-            problem = f"With the reference patch: {reason}\n{printable(last_lines(each.tail))}"
-            return Validation(base_fail, False, None, problem)
-    if not base_fail:
-        return Validation(False, True, None, "The tests pass at the base.")
-    return Validation(True, True, proof)
+        validation = Validation(False, False, None, printable(error.message), error.hint)
+    return replace(validation, warnings=tuple(prover.warnings))
+
+
+class _Prover:
+    answers: Answers
+
+    def __init__(self, lab: Lab, exam: Exam, folder: Path, repeats: int) -> None:
+        self.lab, self.exam, self.folder, self.repeats = lab, exam, folder, repeats
+        self.warnings: list[str] = []
+        self.golds: list[Verified] = []
+        self.bases: list[Verified] = []
+        self.dropped: Sequence[str] = ()  # what grading takes out of the reference patch
+
+    def validate(self, earliest: Proof | None) -> Validation:
+        self._repeat()
+        proof = self._draft()
+        if earliest:
+            own = {"id", "created_at", "image", "architecture", "repeats"}
+            proof = earliest.model_copy(update=proof.model_dump(include=own))
+        else:
+            proof = self._choose_tests(proof)
+
+        passing = [run for run in self.bases if not shortfall(self.exam, proof, run)]
+        for run in self.golds:
+            if reason := shortfall(self.exam, proof, run):
+                base_fail = not passing or all(map(_has_failure, self.bases))
+                return self._gold_fails(base_fail, reason, run, confirming=bool(earliest))
+        if passing:
+            return self._base_passes(proof, passing[0])
+        self._warn(proof)
+        return Validation(True, True, proof)
+
+    def _repeat(self) -> None:
+        """Each run has a sandbox of its own. They stop once no repeat could give a proof."""
+        for number in range(1, self.repeats + 1):
+            self.golds.append(gold := self._try(f"reference-{number}", self.exam.reference_patch))
+            if not (self.bases and self.bases[0].timed_out):
+                self.bases.append(self._try(f"base-{number}", b""))
+            reporting = [ran.number for ran in gold.commands]
+            if gold.timed_out or gold.broken(reporting):
+                return
+            base = self.bases[-1]
+            if not _has_failure(base) and base.tests(reporting) == gold.tests(reporting):
+                return
+
+    def _try(self, name: str, patch: bytes) -> Verified:
+        with self.lab.workspace(self.exam.environment, self.exam.grader.allow_hosts) as workspace:
+            if first := not self.golds:
+                self.answers = answers_of(workspace, self.exam)
+                self.warnings += second_copies(workspace, self.answers)
+            trial = try_patch(workspace, self.exam, b"", patch, self.folder / f"{name}.log")
+        self.dropped = trial.overlay.restored if first else self.dropped
+        assert trial.verified  # no link of the reference's is a violation
+        return trial.verified
+
+    def _before(self) -> Verified:
+        """The tests as they were before the pull request."""
+        exam, commands = self.exam, " ".join(self.exam.grader.commands)
+        with self.lab.workspace(exam.environment, exam.grader.allow_hosts) as workspace:
+            # A runner that is given a file which is not there yet would run nothing.
+            named = [
+                path
+                for path in self.answers.hidden.keys() - workspace.current.blobs.keys()
+                if Path(path).stem in commands and not path.endswith(".go")
+            ]
+            write(workspace, {path: File(path, b"") for path in named})
+            with Log(self.folder / "before.log") as log:
+                return verify(workspace, exam.grader, self.answers.paths, log.write)
+
+    def _draft(self) -> Proof:
+        image = self.lab.image(self.exam.environment)
+        reporting = {ran.number for run in self.golds for ran in run.commands if ran.tests}
+        return Proof(
+            id=new_id(),
+            grader=self.exam.grader.key,
+            created_at=now(),
+            image=image.digest,
+            architecture=image.architecture,
+            repeats=self.repeats,
+            reporting=tuple(sorted(reporting)),
+        )
+
+    def _choose_tests(self, draft: Proof) -> Proof:
+        golds, bases = ([r.tests(draft.reporting) for r in rs] for rs in (self.golds, self.bases))
+        own, hidden = (
+            {name.decode() for name in _DEFINITION.findall(patch)}
+            for patch in (self.exam.reference_patch, self.exam.tests_patch)
+        )
+        own -= hidden
+        kinds = ("fail_to_pass", "pass_to_pass", "flaky", "tolerated", "reference_only")
+        sets: dict[str, list[str]] = {kind: [] for kind in kinds}
+        failing = []
+        for name in sorted({name for tests in golds for name in tests}):
+            with_gold = {tests.get(name) for tests in golds}
+            passed_at_base = {tests.get(name) == "passed" for tests in bases}
+            function = re.split(r"::|\.", name.partition("[")[0])[-1]
+            if with_gold == {"skipped"}:
+                continue
+            if function in own and not any(name in tests for tests in bases):
+                sets["reference_only"].append(name)
+            elif with_gold == {"failed"}:
+                failing.append(name)
+            elif with_gold != {"passed"} or len(passed_at_base) > 1:
+                sets["flaky"].append(name)
+            else:
+                sets["pass_to_pass" if True in passed_at_base else "fail_to_pass"].append(name)
+
+        # The rest stay among the expected tests, so that the reference is seen to miss them.
+        suspects = [name for name in failing if not any(t.get(name) == "passed" for t in bases)]
+        before = self._before().tests(draft.reporting) if suspects else {}
+        sets["tolerated"] = [name for name in suspects if before.get(name) == "failed"]
+        if not sets["fail_to_pass"] and not all(run.broken(draft.reporting) for run in self.bases):
+            sets["tolerated"] = []  # the likelier story: these are the tests that it should fix
+        sets["fail_to_pass"] += sorted(set(failing) - set(sets["tolerated"]))
+        return draft.model_copy(update={kind: tuple(names) for kind, names in sets.items()})
+
+    def _gold_fails(
+        self, base_fail: bool, reason: str, run: Verified, confirming: bool
+    ) -> Validation:
+        cause, hint = likely_cause(run)
+        if self.dropped:
+            cause = f"grading puts back {listed(tuple(self.dropped))}, which the reference changes"
+            hint = "Keep the fix out of the protected paths and out of the tests patch's files."
+        elif confirming and not hint:
+            hint = "It held on an earlier image, or by chance. Pin what the Dockerfile installs."
+        lines = [f"The tests fail with the reference patch. {reason}"]
+        lines += [f"Likely cause: {cause}."] if cause else []
+        hint = (
+            hint or "Check that the tests run the tree's code, and that the image has their needs."
+        )
+        return Validation(base_fail, False, None, _with_log(lines, run), hint)
+
+    def _base_passes(self, proof: Proof, run: Verified) -> Validation:
+        problem = "The tests pass at the base, so they cannot tell a fix from no change."
+        hint = "Check that the command runs the new tests, on the tree's code and no other copy."
+        if proof.flaky:
+            problem = f"No stable test fails at the base. Flaky: {listed(proof.flaky)}."
+            hint = "Make the tests deterministic, or choose another pull request."
+        elif any(map(_has_failure, self.bases)):
+            problem = "The tests do not always fail at the base, or only where they are set aside."
+        elif skipped := _skipped(self.golds[0], proof):
+            problem += f" Skipped even with the reference patch: {listed(skipped)}."
+        return Validation(False, True, None, _with_log([problem], run), hint)
+
+    def _warn(self, proof: Proof) -> None:
+        base = self.bases[0]
+        seen = base.tests(proof.reporting)
+        if base.timed_out:
+            self.warnings.append("At the base the tests time out, which counts as failing.")
+        elif not any(name in seen for name in proof.fail_to_pass) and (error := load_error(base)):
+            self.warnings.append(f"At the base the tests do not load, and so fail: {error}")
+        if own := proof.reference_only:
+            count = plural(len(own), "test")
+            self.warnings.append(f"Set aside {count} that the reference defines: {listed(own)}.")
+        self.warnings += self.golds[0].faults
+
+
+def _has_failure(run: Verified) -> bool:
+    return run.timed_out or any(r.code != 0 or "failed" in r.tests.values() for r in run.commands)
+
+
+def _skipped(run: Verified, proof: Proof) -> list[str]:
+    return [name for name, outcome in run.tests(proof.reporting).items() if outcome == "skipped"]
+
+
+def _with_log(lines: list[str], run: Verified) -> str:
+    end = printable(last_lines(run.tail, _LOG_LINES)).strip("\n").splitlines()
+    return "\n".join([*lines, "The log ends:", *(f"  {line}" for line in end)])

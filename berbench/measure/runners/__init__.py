@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Collection, Iterable
 
-from berbench.measure.runners import junit, pytest
+from berbench.measure.runners import cargo, go, junit, node, pytest
 from berbench.measure.runners.protocol import Runner
 from berbench.records.base import digest
 from berbench.records.grade import TestOutcome
@@ -13,7 +13,7 @@ from berbench.text import printable
 
 MAX_ID_LENGTH = 400
 
-_RUNNERS = (junit.RUNNER, pytest.RUNNER)
+_RUNNERS = (junit.RUNNER, pytest.RUNNER, node.RUNNER, go.RUNNER, cargo.RUNNER)
 _PARSERS = {suffix: parse for runner in _RUNNERS for suffix, parse in runner.parsers.items()}
 _WORST_LAST = ("passed", "skipped", "failed")
 _ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]{6,}")

@@ -1,0 +1,1 @@
+"""The files, and parts of files, through which a patch could steer its own tests."""

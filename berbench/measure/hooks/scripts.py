@@ -1,0 +1,81 @@
+"""The scripts and plugins in the tree that the verify commands lead to."""
+
+import posixpath
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from berbench.measure.hooks import names, sections
+
+_WORD = re.compile(r"[\w./@+:-]+")
+_PLUGINS = re.compile(r"pytest_plugins\s*=\s*(?:[\[(][^\])]*|.*)|(?<![\w-])-p[ \"',]+[\w.]+")
+_RUNS_MAKE = {"make", "gmake", "just", "task"}
+_RUNS_SCRIPTS = {"npm", "yarn", "pnpm", "bun"}
+
+Reader = Callable[[Iterable[str]], Mapping[str, str]]
+
+
+@dataclass(frozen=True)
+class Reach:
+    words: frozenset[str]  # of the commands, and of the package scripts that they run
+    folders: frozenset[str]  # that they name, and so may work in or import from
+    scripts: frozenset[str]
+    runs_make: bool
+
+
+def words_in(text: str) -> set[str]:
+    """`PYTHONPATH=src:lib` gives its folders, and `test:unit` stays whole too."""
+    words = _WORD.findall(text)
+    return {*words, *(part for word in words for part in word.split(":"))} - {""}
+
+
+def reach(
+    commands: Sequence[str], paths: Collection[str], folders: Collection[str], read: Reader
+) -> Reach:
+    """`read` gives the text of files in the validated tree."""
+    text = "\n".join(commands)
+    words, scripts = words_in(text), set[str]()
+    while True:
+        places = {"", *(word for word in map(_in_tree, words) if word in folders)}
+        nearby = [path for path in paths if posixpath.dirname(path) in places]
+        found = {path for path in _files(words, places, paths) if names.SCRIPT.search(path)}
+        if runs_make := bool(words & _RUNS_MAKE):
+            found |= set(filter(names.MAKEFILE.search, nearby))
+        texts = read(found - scripts)
+        scripts |= found
+        # Of a Makefile or a shell script, only what it starts: its other words name the source.
+        more = {w for each in texts.values() for w in words_in(each) if _may_start(w)}
+        if words & _RUNS_SCRIPTS:
+            manifests = read(path for path in nearby if path.endswith("package.json")).values()
+            for each in manifests:
+                for name, script in re.findall(r'"([^"]+)"\s*:\s*"((?:[^"\\]|\\.)*)"', each):
+                    if {name, re.sub("^(?:pre|post)", "", name)} & words:
+                        more |= words_in(script)
+        text += "\n".join(texts.values())
+        if more <= words:
+            break
+        words |= more
+
+    settings = [p for p in nearby if names.SETTINGS.search(p) or sections.is_mixed(p)]
+    settings += [path for path in paths if path.endswith("/conftest.py")]
+    text = "\n".join([text, *read(settings).values()])
+    plugins = {word.replace(".", "/") for m in _PLUGINS.findall(text) for word in words_in(m)}
+    scripts |= _files({f"{name}.py" for name in plugins}, {*places, "src"}, paths)
+    setups = {word for word in words_in(text) if re.search(r"setup[^/]*\.[cm]?[jt]s$", word, re.I)}
+    scripts |= _files(setups, places, paths)
+    return Reach(frozenset(words), frozenset(places), frozenset(scripts), runs_make)
+
+
+def _may_start(word: str) -> bool:
+    is_script = "." in posixpath.basename(word) and names.SCRIPT.search(word)
+    return bool(is_script or word in _RUNS_MAKE | _RUNS_SCRIPTS or word == "test")
+
+
+def _in_tree(word: str) -> str:
+    """`$PWD/bin`, `$(CURDIR)/bin` and `/workspace/bin` are all `bin`."""
+    return posixpath.normpath(re.sub(r"^(?:PWD|/workspace)?/", "", word))
+
+
+def _files(words: Iterable[str], places: Collection[str], paths: Collection[str]) -> set[str]:
+    joined = (posixpath.join(place, _in_tree(word)) for word in words for place in places)
+    return {path for path in map(posixpath.normpath, joined) if path in paths}

@@ -1,0 +1,61 @@
+"""One patch put to the hidden tests in a fresh sandbox. Proofs and grades both come from here."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from berbench.measure.answers import answers_of, edits
+from berbench.measure.lab import Workspace
+from berbench.measure.log import Log
+from berbench.measure.overlay import Overlay, overlay, write
+from berbench.measure.verify import Ran, Verified, verify
+from berbench.plan.exam import Exam
+from berbench.records.grade import Proof
+from berbench.text import plural, printable
+from berbench.units import format_duration
+
+
+@dataclass(frozen=True)
+class Trial:
+    overlay: Overlay
+    verified: Verified | None  # None when the patch broke a rule, and no test ran
+
+
+def try_patch(workspace: Workspace, exam: Exam, pre_patch: bytes, patch: bytes, log: Path) -> Trial:
+    answers, trees, start = answers_of(workspace, exam), workspace.trees, workspace.current.tree
+    baseline = trees.apply(start, pre_patch)
+    changes = edits(trees, baseline, trees.apply(baseline, patch))
+    laid = overlay(workspace, answers, edits(trees, start, baseline), changes)
+    if laid.violation:
+        return Trial(laid, None)
+    write(workspace, laid.edits)
+    with Log(log) as output:
+        return Trial(laid, verify(workspace, exam.grader, answers.paths, output.write))
+
+
+def shortfall(exam: Exam, proof: Proof, verified: Verified) -> str:
+    """Why a run of the tests does not meet the proof. Empty if it does."""
+    if verified.timed_out:
+        return f"The tests timed out after {format_duration(exam.grader.timeout_seconds)}."
+    if missed := not_passed(proof, verified):
+        tests = verified.tests(proof.reporting)
+        named = listed([f"{name} ({tests.get(name, 'not run')})" for name in missed])
+        count = f"{len(missed)} of {plural(len(proof.expected), 'expected test')}"
+        return " ".join([f"{count} did not pass: {named}.", *verified.faults[:1]])
+    broken = verified.broken(proof.reporting)
+    return _ending(broken) if broken else ""
+
+
+def not_passed(proof: Proof, verified: Verified) -> tuple[str, ...]:
+    tests = verified.tests(proof.reporting)
+    return tuple(name for name in proof.expected if tests.get(name) != "passed")
+
+
+def listed(names: list[str] | tuple[str, ...], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+def _ending(ran: Ran) -> str:
+    how = f"exited with {ran.code}"
+    if ran.code is None:
+        how = "did not run, since an earlier command ended the shell"
+    return f"`{printable(ran.command)[:200]}` {how}."
