@@ -22,6 +22,7 @@ _SECTIONS = {
         "experiment": "Choose the tools, models and efforts to compare.",
         "run": "Measure the cells that have no result yet.",
         "report": "Print a leaderboard from the stored results.",
+        "compare": "Say whether one config is better than another.",
     },
     "Maintain": {
         "tools": "List, install and update the agent CLIs.",

@@ -2,15 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 
 from berbench.config.pricing import Rates
 from berbench.config.project import Project
 from berbench.plan.plan import Plan
 from berbench.records.run import Run
+from berbench.report.estimate import Estimate, Estimator, detectable_gap
 from berbench.store import Store
 from berbench.text import plural
+from berbench.units import format_duration
 
 _MAX_ROWS = 60
 _STATUS_WORDS = {"reused": "reused", "fetch": "to fetch", "regrade": "to regrade", "run": "to run"}
@@ -23,6 +25,46 @@ class PlanView:
     plan: Plan
     rates: Mapping[str, Rates]
     extra_hosts: tuple[str, ...]
+    concurrency: int
+
+    @cached_property
+    def estimator(self) -> Estimator:
+        return Estimator(self.store, self.rates)
+
+    @cached_property
+    def _expected(self) -> list[Estimate]:
+        return [self.estimator.expected(cell) for cell in self.plan.having("run")]
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        """For the cells to run. It is unknown if any of theirs is."""
+        costs = [each.cost_usd for each in self._expected if each.cost_usd is not None]
+        times = [each.seconds for each in self._expected if each.seconds is not None]
+        seconds = max([sum(times) / self.concurrency, *times])
+        return Estimate(
+            round(sum(costs), 6) if len(costs) == len(self._expected) else None,
+            round(seconds, 1) if len(times) == len(self._expected) else None,
+        )
+
+    def _estimate_in_words(self) -> str:
+        usd, seconds = self.estimate.cost_usd, self.estimate.seconds
+        time = f"agents work for about {format_duration(seconds)}" if seconds is not None else ""
+        if usd is not None:
+            return f"about ${usd:,.2f}, and {time}, going by stored takes of the same configs"
+        costs = [each.cost_usd for each in self._expected]
+        known = sum(cost or 0 for cost in costs)
+        rest = f"about ${known:,.2f} for the rest" if known else ""
+        cost = f"cost unknown for {plural(costs.count(None), 'cell')}, with no priced take to go by"
+        return "; ".join(filter(None, [cost, rest, time]))
+
+    @cached_property
+    def detectable_gap(self) -> float | None:
+        matrix = self.plan.matrix
+        return detectable_gap(len(matrix.exams), matrix.attempts, self._rivals)
+
+    @property
+    def _rivals(self) -> int:
+        return sum(config.paid for config in self.plan.matrix.configs)
 
     @cached_property
     def hosts(self) -> list[str]:
@@ -59,6 +101,8 @@ class PlanView:
         yield f"Plan: {', '.join(parts)}"
         if counts["run"]:
             yield f"Agents can reach: {', '.join(self.hosts) or 'no host'}"
+        if any(cell.config.paid for cell in self.plan.having("run")):
+            yield f"Estimate: {self._estimate_in_words()}"
 
     def details(self) -> Iterator[str]:
         """A row for each challenge and config, with what there is to do before what is done."""
@@ -77,6 +121,10 @@ class PlanView:
             yield f"... and {len(attempts) - _MAX_ROWS} more rows; --json lists every cell."
         yield ""
         yield from self.summary()
+        if gap := self.detectable_gap:
+            yield f"This matrix can detect a gap of about {gap * 100:.0f} points between configs."
+        elif self._rivals > 1:
+            yield "This matrix has too few challenges to detect any gap between configs."
 
     def as_json(self, run: Run | None = None) -> dict[str, object]:
         statuses = [cell.status for cell in (run.cells if run else self.plan.cells)]
@@ -104,7 +152,8 @@ class PlanView:
             "cells": cells,
             "skipped": [each.model_dump() for each in (run or self.plan.matrix).skipped],
             "allow_hosts": self.hosts,
-            "estimate": {"cost_usd": None, "seconds": None},
+            "estimate": asdict(self.estimate),
+            **({} if run else {"detectable_gap": self.detectable_gap}),
         }
 
     def causes(self, run: Run) -> Iterator[str]:

@@ -1,7 +1,10 @@
 """`berbench run`."""
 
+import math
 import sys
+from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 import click
 import cloup
@@ -9,6 +12,10 @@ import cloup
 from berbench.cli import output
 from berbench.errors import BerbenchError, Interrupted
 from berbench.text import plural
+
+if TYPE_CHECKING:
+    from berbench.cli.plan_view import PlanView
+    from berbench.graph.budget import Budget
 
 
 @cloup.command(epilog="Example: berbench run smoke --challenge 123 --dry-run")
@@ -76,7 +83,11 @@ def run(
     store = Store(project.results, progress.warn)
     generation = FreshGeneration(store, (cell.key for cell in matrix.cells)) if fresh else None
     plan = make_plan(matrix, store, generation.number if generation else 0)
-    view = PlanView(project, store, plan, rates, extra_hosts)
+    concurrency = (
+        concurrency or matrix.experiment.concurrency or project.settings.defaults.concurrency
+    )
+    view = PlanView(project, store, plan, rates, extra_hosts, concurrency)
+    limit = None if budget is None else _budget(budget, view, progress.warn)
     for warning in view.warnings():
         output.warn(warning)
 
@@ -98,13 +109,15 @@ def run(
     output.note("\n".join(view.summary()))
     paid = sum(cell.config.paid for cell in plan.having("run"))
     confirm = partial(_ask, 0 if yes else paid)
-    options = Options(concurrency, extra_hosts, generation, None, output.in_demo(), confirm)
+    options = Options(concurrency, extra_hosts, generation, limit, output.in_demo(), confirm)
     finished = execute(project, store, plan, options, progress)
     if as_json:
         output.say_json(view.as_json(finished.run))
     else:
         output.note()
-        show(report_of_plan(finished.plan, store, rates))
+        show(report_of_plan(finished.plan, store, rates, only))
+    if limit:
+        output.note(f"Spent ${limit.spent:,.2f} of the budget of ${limit.usd:,.2f}.")
     if finished.run.interrupted:
         raise Interrupted(hint="Finished cells are saved: the same command resumes.")
     if finished.unmeasured:
@@ -113,6 +126,15 @@ def run(
             "\n".join([*view.causes(finished.run), "The same command tries only those again."]),
         )
     output.next_step(output.command(["report", name]))
+
+
+def _budget(usd: float, view: "PlanView", warn: Callable[[str], None]) -> "Budget":
+    from berbench.graph.budget import Budget, require_prices
+
+    if math.isnan(usd):
+        raise click.BadParameter("nan is not an amount.", param_hint="--budget")
+    require_prices(dict.fromkeys(cell.config for cell in view.plan.having("run")), view.rates)
+    return Budget(usd, view.rates, lambda cell: view.estimator.expected(cell).cost_usd, warn)
 
 
 def _ask(paid: int) -> None:

@@ -44,12 +44,13 @@ class Budget:
         self._changed = threading.Condition()
         self._running: dict[Cell, float | None] = {}
         self._seen: dict[Config, list[float]] = defaultdict(list)
+        self._wasted: dict[Config, list[float]] = defaultdict(list)
         self._uncounted: set[Config] = set()
         self._closed = False
 
     def _expected(self, cell: Cell) -> float | None:
         """What this run has seen of the config outweighs a cheaper past."""
-        seen = self._seen[cell.config]
+        seen = self._seen[cell.config] or self._wasted[cell.config]
         known = [self._stored_cost(cell), fmean(seen) if seen else None]
         return max((cost for cost in known if cost is not None), default=None)
 
@@ -87,6 +88,7 @@ class Budget:
             self.spent += (usd := sum(cost.at_least for cost in costs))
             self._running[cell] = 0.0
             if not take.measured:
+                self._wasted[cell.config] += [usd] if usd else []
                 return
             self._seen[cell.config].append(usd)
             if any(cost.usd is None for cost in costs) and cell.config not in self._uncounted:

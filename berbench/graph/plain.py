@@ -255,4 +255,4 @@ def main(args: list[str]) -> int:
     backends = {"BACKEND": {"none": "berbench.graph.embedded:NoDatabase"}}
     runner = doit_cmd.DoitMain(Loader(), config_filenames=(), extra_config=backends)
     runner.BIN_NAME = "berbench doit"
-    return int(runner.run(args))
+    return int(runner.run(args) or 0)

@@ -27,7 +27,7 @@ _WAITING_THREADS = 256  # so that cells which wait for a rate limit hold up no o
 
 @dataclass(frozen=True)
 class Options:
-    concurrency: int | None = None
+    concurrency: int
     extra_hosts: tuple[str, ...] = ()
     fresh: FreshGeneration | None = None
     budget: "Budget | None" = None
@@ -54,9 +54,9 @@ def execute(
         if pending := [planned for planned in plan.cells if planned.status != "reused"]:
             from berbench.graph.session import Session
 
-            experiment, defaults = plan.matrix.experiment, project.settings.defaults
-            concurrency = options.concurrency or experiment.concurrency or defaults.concurrency
-            session = Session(project, store, progress, concurrency, None, options.trust_scripts)
+            session = Session(
+                project, store, progress, options.concurrency, trust_scripts=options.trust_scripts
+            )
             session.host.check(dict.fromkeys(cell.config for cell in plan.having("run")))
             if options.budget:
                 session.budget = options.budget.permit

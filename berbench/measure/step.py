@@ -58,20 +58,18 @@ class StepRunner:
         self.folder = layout.step_folder(take_folder, index, ready.step.name)
         self.folder.mkdir(parents=True)
         self.own = f"{self.sandbox.fixed}/{index}"
-        home = f"{self.sandbox.scratch}/home"
         self.places = Places(
             workdir=self.sandbox.workdir,
-            home=home,
+            home=self.sandbox.home,
             handover=f"{self.sandbox.scratch}/handover",
             prompt_file=f"{self.own}/prompt.md",
-            usage_file=f"{home}/.berbench-usage.json",
+            usage_file=f"{self.sandbox.home}/.berbench-usage.json",
             tooldir=f"{self.own}/tool",
             install=self.sandbox.mounted(ready.installed.name) if ready.installed else "",
             ca_bundle=f"{self.own}/{CA_BUNDLE}" if ready.ca_bundle else "",
         )
         recipe = self.step.recipe
         self.env = {
-            "HOME": home,
             **{name: self._with_tooldir(value) for name, value in recipe.env.items()},
             **ready.credentials.env,
             **workspace.proxy_env,

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from berbench import __version__
+from berbench.agents.protocol import Reading
 from berbench.errors import BerbenchError, Interrupted
 from berbench.measure.lab import Lab, Workspace
 from berbench.measure.redact import Redactor
@@ -17,6 +18,7 @@ from berbench.measure.trees import Patch
 from berbench.plan.cells import Cell
 from berbench.records.base import digest, new_id, now
 from berbench.records.take import EgressEvent, Fault, StepResult, Take
+from berbench.records.usage import Usage
 from berbench.sandbox.protocol import File, Stat
 from berbench.store import layout
 from berbench.text import printable
@@ -121,9 +123,8 @@ class _TakeMaker:
         has_hooks = any(commands for _, commands in hooks)
         if self.order.cell.config.paid or has_hooks:
             sandbox.write(sandbox.fixed, [f for each in runners for f in each.fixed_files(prompt)])
-            folders = ["handover/.keep", "home/.keep"]
-            sandbox.write(sandbox.scratch, [File(path, b"") for path in folders])
-            sandbox.write(sandbox.scratch, (), folders)
+            sandbox.write(sandbox.scratch, [File("handover/.new", b"")])  # to make the folder
+            sandbox.write(sandbox.scratch, (), ["handover/.new"])
         for runner, commands in hooks:
             if failure := runner.hooks("pre", commands):
                 self.fail(Fault(kind="tool", message=failure))
@@ -150,8 +151,11 @@ class _TakeMaker:
                 self.results.append(runner.control(self.exam.reference_patch))
             else:
                 seconds = min(seconds_left, recipe.timeout_seconds or seconds_left)
-                result, fault = runner.run(self.exam.problem.prompt, seconds, self.on_event)
-                self.results.append(result)
+                # If the sandbox fails under the agent, its spend is unknown rather than nothing.
+                self.results.append(runner.result(Reading("fault", Usage()), 0, None))
+                self.results[-1], fault = runner.run(
+                    self.exam.problem.prompt, seconds, self.on_event
+                )
                 if fault:
                     self.fail(fault)
                 elif failure := runner.hooks("post", recipe.post):

@@ -1,6 +1,5 @@
 """An experiment's configs: the rows of its leaderboard, each with a name and a recipe."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from berbench.config.files import shown
 from berbench.config.project import Project
 from berbench.plan.exam import Exam
 from berbench.plan.hosts import checked_hosts, configured_hosts
-from berbench.plan.matrix import PLACEHOLDERS, Combination, combinations
+from berbench.plan.matrix import Combination, combinations
 from berbench.records.recipe import Solver
 from berbench.records.run import ConfigLabel
 from berbench.units import format_duration
@@ -63,7 +62,7 @@ def configs_of(project: Project, experiment: ExperimentFile) -> list[Config]:
             _label(name, each),
             each.steps,
             solver,
-            _warnings(each) + tuple(notes[solver.key]),
+            each.warnings + tuple(notes[solver.key]),
             _paths(each),
         )
         for name, (each, solver) in zip(names, unique.values(), strict=True)
@@ -91,15 +90,6 @@ def _paths(combination: Combination) -> tuple[Path, ...]:
     paths = [file.path for file in files]
     paths += [file.path.parent / name for file in files for name in file.files]
     return tuple(dict.fromkeys(path for path in paths if path.is_file()))
-
-
-def _warnings(combination: Combination) -> tuple[str, ...]:
-    return combination.warnings + tuple(
-        f"Step '{step.name}': {{{name}}} is no placeholder, and stays as text."
-        for step in combination.steps
-        for name in re.findall(r"(?<![{$])\{([a-z_]+)\}", step.recipe.prompt)
-        if name not in PLACEHOLDERS
-    )
 
 
 def _label(name: str, combination: Combination) -> ConfigLabel:

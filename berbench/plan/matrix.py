@@ -179,13 +179,11 @@ def check_workflow(registry: Registry, workflow: Workflow) -> None:
 
 
 def _check_placeholders(prompt: str, where: str) -> None:
-    """Other braces are text, so only a near miss of a placeholder can be told from code."""
-    import difflib
-
-    for name in re.findall(r"(?<![{$])\{ *([A-Za-z_-]+ *)\}(?!\})", prompt):
-        near = difflib.get_close_matches(name.strip().lower(), PLACEHOLDERS, n=1, cutoff=0.7)
-        if near and name not in PLACEHOLDERS:
+    """A word in braces is meant as a placeholder. JSON, `code`, ${NAME} and {{name}} are text."""
+    prose = re.sub(r"(?s)(`+).*?\1", "", prompt)
+    for name in re.findall(r"(?<![{$])\{([A-Za-z][\w-]{2,})\}", prose):
+        if name not in PLACEHOLDERS:
             raise UserError(
                 f"{where}: unknown placeholder {{{name}}}.",
-                f"Did you mean {{{near[0]}}}? There are {{prompt}}, {{workdir}} and {{handover}}.",
+                f"{suggest(name, PLACEHOLDERS)} To keep it as text, put it in backticks.",
             )

@@ -73,6 +73,10 @@ class Sandbox(Protocol):
         """The tree: /workspace, wherever the sandbox can choose."""
 
     @property
+    def home(self) -> str:
+        """The agent's, outside the tree and outside /tmp."""
+
+    @property
     def scratch(self) -> str:
         """An empty folder outside the tree and outside /tmp, which the agent may write."""
 

@@ -88,4 +88,6 @@ def wait_for(condition, seconds=90):
 
 
 def statuses(plan):
-    return {status: count for status, count in plan["counts"].items() if count and status != "total"}
+    return {
+        status: count for status, count in plan["counts"].items() if count and status != "total"
+    }

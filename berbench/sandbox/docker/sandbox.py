@@ -64,6 +64,7 @@ class DockerSandbox:
         self._engine = engine
         self._shell = shell
         self._facts = facts
+        self.home = facts.home
         self._relay = relay
         self._files = Files(engine, shell, gnu_find=bool(facts.find), tar=bool(facts.tar))
         self._turn = threading.Lock()

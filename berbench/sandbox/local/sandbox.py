@@ -38,7 +38,7 @@ class LocalSandbox(ABC):
         """`places` says where commands find each of the sandbox's folders."""
         self._setup = setup
         self._places = places
-        self.workdir, self.scratch, self.fixed = (places[name] for name in _FOLDERS[:3])
+        self.workdir, self.scratch, self.fixed, self.home = (places[n] for n in _FOLDERS[:4])
         self._folders = {places[name]: Folder(setup.root / name) for name in _FOLDERS}
         self._folders[self.workdir] = setup.tree
         for folder in self._folders.values():
