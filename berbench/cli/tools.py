@@ -56,7 +56,13 @@ def list_tools(as_json: bool) -> None:
 
 
 def _describe(tool: Tool | Workflow) -> dict[str, Any]:
-    blank = {"version": "", "installed": None, "models": {}, "options": {}, "steps": {}}
+    blank: dict[str, Any] = {
+        "version": "",
+        "installed": None,
+        "models": {},
+        "options": {},
+        "steps": {},
+    }
     if isinstance(tool, Workflow):
         steps = {step.name: step.tool for step in tool.file.steps}
         return {"tool": tool.name, "type": "workflow", **blank, "steps": steps}

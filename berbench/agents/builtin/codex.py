@@ -1,6 +1,7 @@
 """Codex: `codex exec`, read from its JSON events and its session rollouts."""
 
 import json
+import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -39,10 +40,12 @@ class Codex:
     artifacts = (_ROLLOUTS,)
 
     def check(self, step: Step, sandbox: SandboxKind) -> None:
-        if sandbox == "docker" and (mode := _sandbox_mode(step)) != _UNCONFINED:
+        mode = _sandbox_mode(step)
+        if mode != _UNCONFINED and (sandbox == "docker" or os.geteuid() == 0):
+            where = "in Docker" if sandbox == "docker" else "when root runs berbench"
             raise UserError(
-                f"codex cannot use its {mode} sandbox in Docker, which allows it no namespaces.",
-                f"{_SANDBOX_HINT} Or set `sandbox: local` in config.yaml.",
+                f"codex cannot use its {mode} sandbox {where}: it gets no namespaces there.",
+                f"{_SANDBOX_HINT} Or use `sandbox: local`, as a user other than root.",
             )
 
     def launch(self, step: Step, places: Places, credentials: Credentials, prompt: str) -> Launch:

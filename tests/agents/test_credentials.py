@@ -1,0 +1,103 @@
+import json
+import sys
+
+import pytest
+
+from berbench.agents.credentials import builtin_hosts, find_credentials
+from berbench.config.settings import Settings
+from berbench.errors import UserError
+from tests.agents.bench import step_of
+
+MODELS = {"claude-code": "opus-5", "codex": "gpt-5.6-sol"}
+CHATGPT = {"tokens": {"access_token": "access", "refresh_token": "refresh"}}
+
+
+@pytest.fixture
+def find(bench, monkeypatch):
+    def find(tool, prefer=None, model=None, function=find_credentials, **env):
+        settings = Settings.model_validate({"credentials": {tool: prefer} if prefer else {}})
+        with monkeypatch.context() as patch:
+            for name, value in env.items():
+                patch.setenv(name, str(value))
+            return function(step_of(bench, tool, model=model or MODELS.get(tool, "")), settings)
+
+    return find
+
+
+def test_the_error_names_every_route(find, monkeypatch):
+    with pytest.raises(UserError, match=r"OPENAI_API_KEY.*\.codex/auth\.json"):
+        find("codex", OPENAI_API_KEY=" ")
+    with pytest.raises(UserError, match=r"AWS_BEARER.*AWS_ACCESS_KEY_ID with AWS_SECRET"):
+        find("claude-code", model="bedrock/opus-5", ANTHROPIC_API_KEY="k", AWS_ACCESS_KEY_ID="a")
+    monkeypatch.setattr(sys, "platform", "darwin")
+    routes = r"(?s)ANTHROPIC_API_KEY.*OAUTH_TOKEN.*credentials\.json.*Keychain.*claude setup-token"
+    with pytest.raises(UserError, match=routes):
+        find("claude-code")
+
+
+def test_a_step_gets_one_route_and_never_shows_it(find):
+    env = {
+        "ANTHROPIC_API_KEY": "key-1\n",
+        "CLAUDE_CODE_OAUTH_TOKEN": "oauth",
+        "OPENAI_API_KEY": "o",
+    }
+    found = find("claude-code", **env)
+    assert (found.env, found.secrets) == ({"ANTHROPIC_API_KEY": "key-1"}, {"key-1"})
+    assert "key-1" not in repr(found)
+    assert find("codex", **env).env == {"CODEX_API_KEY": "o"}
+
+
+def test_the_users_choice_wins_and_has_no_fallback(find, tmp_path):
+    oauth = {"env": "CLAUDE_CODE_OAUTH_TOKEN"}
+    found = find("claude-code", oauth, ANTHROPIC_API_KEY="key", CLAUDE_CODE_OAUTH_TOKEN="oauth")
+    assert found.env == {"CLAUDE_CODE_OAUTH_TOKEN": "oauth"}
+    with pytest.raises(UserError, match="change 'credentials'"):
+        find("claude-code", oauth, ANTHROPIC_API_KEY="key")
+    assert find("codex", {"env": "TEAM_KEY"}, TEAM_KEY="team").env == {"CODEX_API_KEY": "team"}
+    (tmp_path / "login.json").write_text(json.dumps(CHATGPT))
+    found = find("codex", {"file": str(tmp_path / "login.json")}, OPENAI_API_KEY="key")
+    assert (found.env, [file.path for file in found.files]) == ({}, [".codex/auth.json"])
+
+
+def test_hosts_follow_the_route_and_need_no_credentials(find, tmp_path):
+    def hosts(tool, **options):
+        return find(tool, function=builtin_hosts, **options)
+
+    (tmp_path / "auth.json").write_text(json.dumps(CHATGPT))
+    assert hosts("codex") == ("api.openai.com",)
+    assert hosts("codex", CODEX_HOME=tmp_path) == ("chatgpt.com",)
+    for region, expected in (("eu-west-1", "eu-west-1"), ("x.example.com/", "us-east-1")):
+        runtime, _ = hosts("claude-code", model="bedrock/opus-5", AWS_REGION=region)
+        assert runtime == f"bedrock-runtime.{expected}.amazonaws.com"
+    assert hosts("gold") == ()
+
+
+@pytest.mark.parametrize("content", [b"", b"\xff", b"[]", b'{"claudeAiOauth": 1}', b"{}"])
+def test_a_file_without_a_login_is_no_route(find, tmp_path, content):
+    (tmp_path / ".credentials.json").write_bytes(content)
+    with pytest.raises(UserError, match="has no credentials"):
+        find("claude-code", CLAUDE_CONFIG_DIR=tmp_path)
+
+
+def test_an_expired_login_is_refused(find, tmp_path):
+    login = {"claudeAiOauth": {"accessToken": "old", "expiresAt": 1_600_000_000_000}}
+    (tmp_path / ".credentials.json").write_text(json.dumps(login))
+    with pytest.raises(UserError, match="has expired"):
+        find("claude-code", CLAUDE_CONFIG_DIR=tmp_path)
+    assert find("claude-code", function=builtin_hosts, CLAUDE_CONFIG_DIR=tmp_path)
+
+
+def test_a_script_needs_all_that_it_names(find, bench):
+    needs = {"auth": {"env": "A"}, "require_env": {"B": "From the wiki."}}
+    bench.add_script("mine", "true", models={"m": {"key_env": "C"}}, **needs)
+    with pytest.raises(UserError, match=r"(?s)needs B and C.*From the wiki.*export C="):
+        find("mine", A="a")
+    found = find("mine", A="a", B="b", C="c", D="d")
+    assert (found.env, found.secrets) == ({"A": "a", "B": "b", "C": "c"}, {"a", "b", "c"})
+
+
+def test_a_models_own_key_replaces_the_tools(find, bench):
+    bench.overlay("codex", models={"m": {"key_env": "MY_KEY"}})
+    assert find("codex", model="m", MY_KEY="my", OPENAI_API_KEY="o").env == {"CODEX_API_KEY": "my"}
+    with pytest.raises(UserError, match="MY_KEY"):
+        find("codex", model="m", OPENAI_API_KEY="o")
