@@ -1,7 +1,7 @@
 """The recommendation that a report opens with."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from berbench.report import stats
@@ -11,6 +11,9 @@ from berbench.report.wording import dollars, labelled, listing, outwards, percen
 from berbench.text import plural
 
 _SMALLEST_GAP_WORTH_CHASING = 0.10
+# A small sample ties almost anything with the leader. A config that measured this much lower
+# is more likely worse than not, and being cheap does not make it the best bet.
+_LARGEST_GAP_WORTH_RISKING = 0.20
 
 
 def recommend(
@@ -38,7 +41,7 @@ def recommend(
 
 
 def _among(rivals: Sequence[Row], samples: Mapping[str, Sample]) -> Recommendation:
-    leader = rivals[0]
+    leader, tied = rivals[0], [row for row in rivals if row.standing == "tied"]
     count = len(samples[leader.config].scores)
     challenges = plural(count, "challenge")
     rate = f"{percent(leader.pass_rate)} (95% interval {percent_range(leader.interval)})"
@@ -46,7 +49,6 @@ def _among(rivals: Sequence[Row], samples: Mapping[str, Sample]) -> Recommendati
         headline = f"Nothing to compare {_name(leader)} with."
         reason = f"It passes {rate} on {challenges}."
         return Recommendation("no_comparison", headline, (reason,), leader=leader.config)
-    tied = [row for row in rivals if row.standing == "tied"]
     if not tied:
         return _winner(leader, rivals[1], f"It passes {rate} on {challenges}")
 
@@ -54,82 +56,93 @@ def _among(rivals: Sequence[Row], samples: Mapping[str, Sample]) -> Recommendati
     paired = differences(samples[leader.config].outcomes, samples[tied[0].config].outcomes)
     gap = max(stats.mean(paired), _SMALLEST_GAP_WORTH_CHASING)
     more = _roughly(max(1, stats.challenges_needed(paired, gap, comparisons) - count))
-    purpose = (
-        f"to show a gap of {round(100 * gap)} points between {leader.config} and {tied[0].config}"
+    purpose = f"to show a gap of {round(100 * gap)} points between the leader and {tied[0].config}"
+    level = ", on a tie-break," if leader.pass_rate == rivals[1].pass_rate else ""
+    leads = f"{_name(leader)} leads{level} at {rate}."
+    if not leader.pass_rate:
+        leads = "No config solved any challenge. Look in the transcripts for a common cause."
+    advice = Recommendation("tied", "", leader=leader.config, tied=tuple(r.config for r in tied))
+    if count < stats.fewest_challenges(comparisons):
+        return replace(
+            advice,
+            outcome="too_few",
+            headline=f"Too few challenges: about {more} more {'are' if more > 1 else 'is'} needed.",
+            reasons=(
+                leads,
+                f"On {challenges}, any lead could be chance. It takes about {more} more {purpose}.",
+            ),
+            more_challenges=more,
+        )
+    if not leader.pass_rate:
+        return replace(advice, headline="No recommendation.", reasons=(leads,))
+    group = [leader, *tied]
+    close = [r for r in group if leader.pass_rate - r.pass_rate < _LARGEST_GAP_WORTH_RISKING + 1e-9]
+    cheapest, pick = _cheapest(group), _cheapest([row for row in close if row.pass_rate]) or leader
+    why = "the leader" if pick is leader else "which is close to the leader and cheaper"
+    costs = {row.cost_usd for row in group}
+    if pick is cheapest and len(costs) > 1 and None not in costs:
+        why = f"{'the leader and ' if pick is leader else ''}the cheapest of those tied"
+    reasons = (
+        f"{leads} Tied with it: {listing(map(_name, tied))}.",
+        f"Tied does not mean equal, only that {challenges} cannot tell them apart.",
+        *_risks(leader, tied, pick, cheapest),
+        f"It takes about {plural(more, 'more challenge')} {purpose}.",
     )
-    advice = Recommendation(
-        "too_few",
-        f"Too few challenges: about {more} more {'is' if more == 1 else 'are'} needed.",
-        (
-            f"{_name(leader)} leads so far at {rate}, but on {challenges} any lead "
-            "could be chance.",
-            f"That many more would be likely {purpose}.",
-        ),
-        leader=leader.config,
-        tied=tuple(row.config for row in tied),
+    return replace(
+        advice,
+        headline=f"No clear winner. Best bet: {_name(pick)}, {why}.",
+        reasons=reasons,
+        pick=pick.config,
+        cheapest=cheapest.config if cheapest else None,
         more_challenges=more,
     )
-    if count < stats.fewest_challenges(comparisons):
-        return advice
-    if not leader.pass_rate:
-        reason = "Look at the transcripts for a common cause, or add easier challenges."
-        headline = "No recommendation: no config solved any challenge."
-        return replace(
-            advice, outcome="tied", headline=headline, reasons=(reason,), more_challenges=None
-        )
-    pick, headline, risk = _cheapest(leader, tied)
-    reasons = (
-        f"{_name(leader)} leads at {rate}. Tied with it: {listing(map(_name, tied))}. "
-        f"Tied does not mean equal, only that {challenges} cannot tell them apart.",
-        *risk,
-        f"It would take about {plural(more, 'more challenge')} {purpose}.",
-    )
-    return replace(advice, outcome="tied", headline=headline, reasons=reasons, pick=pick.config)
 
 
 def _winner(leader: Row, second: Row, passes: str) -> Recommendation:
-    assert second.versus_leader
-    low, high = outwards(second.versus_leader.interval)
-    reasons = [
-        f"{passes}, and is {-high} to {-low} points ahead of the next, {_name(second)}.",
-    ]
+    low, high = _points_behind(second)
+    reasons = [f"{passes}, which is {low} to {high} points ahead of {_name(second)}, the next."]
     if leader.cost_usd is not None and second.cost_usd is not None:
-        reasons += [
-            f"It costs {dollars(leader.cost_usd)} a cell, against {dollars(second.cost_usd)}."
-        ]
-    headline = f"Pick {_name(leader)}: it beats every other config, with 95% confidence."
+        reasons += [f"It costs {_costs(leader, second)}."]
+    headline = f"Pick {_name(leader)}: it beats every other config measured, with 95% confidence."
     return Recommendation("winner", headline, tuple(reasons), leader.config, leader.config)
 
 
-def _cheapest(leader: Row, tied: Sequence[Row]) -> tuple[Row, str, list[str]]:
-    """The pick among configs that cannot be told apart, and what picking it risks."""
-    group = [leader, *tied]
-    # Solving nothing is cheap, and no bargain.
-    priced = [row for row in group if row.cost_usd is not None and row.pass_rate]
-    pick = leader
-    if leader.cost_usd is not None:
-        pick = min(priced, key=lambda row: row.cost_usd or 0)
-    others = [row for row in group if row is not pick]
-    if pick.versus_leader:
-        why = "the cheapest of those tied with the leader"
-        risk = [
-            f"{pick.config} costs {dollars(pick.cost_usd)} a cell against "
-            f"{dollars(leader.cost_usd)}, and could be up to "
-            f"{-outwards(pick.versus_leader.interval)[0]} points worse than {leader.config}."
-        ]
+def _cheapest(ranked: Sequence[Row]) -> Row | None:
+    """Nothing can be called cheaper than a leader whose cost is unknown."""
+    if ranked[0].cost_usd is None:
+        return None
+    return min(ranked, key=lambda row: math.inf if row.cost_usd is None else row.cost_usd)
+
+
+def _risks(leader: Row, tied: Sequence[Row], pick: Row, cheapest: Row | None) -> Iterator[str]:
+    if pick is leader:
+        rival = min(tied, key=_points_behind)
+        worse = -_points_behind(rival)[0]
+        yield f"{pick.config} could still be up to {worse} points worse than {rival.config}."
     else:
-        costs = [row.cost_usd for row in others]
-        cheapest = pick.cost_usd is not None and all(c and c > pick.cost_usd for c in costs)
-        why = "which leads and is the cheapest of those tied" if cheapest else "which leads"
-        worse, rival = max(
-            (outwards(r.versus_leader.interval)[1], r.config) for r in tied if r.versus_leader
+        yield (
+            f"{pick.config} costs {_costs(pick, leader)}, and could be up to "
+            f"{_points_behind(pick)[1]} points worse than the leader."
         )
-        risk = [f"{pick.config} could still be up to {worse} points worse than {rival}."]
-    if unpriced := [row.config for row in group if row.cost_usd is None]:
-        risk.append(f"The cost of {listing(unpriced)} is unknown, and played no part.")
-    if idle := [row.config for row in tied if not row.pass_rate]:
-        risk.append(f"Passed over for solving nothing: {listing(idle)}.")
-    return pick, f"No clear winner. Best bet: {_name(pick)}, {why}.", risk
+    if cheapest and cheapest is not pick:
+        yield (
+            f"The cheapest of those tied is {cheapest.config}, at {_costs(cheapest, leader)}. "
+            f"But it passes {percent(cheapest.pass_rate)}, and could be up to "
+            f"{_points_behind(cheapest)[1]} points worse than the leader."
+        )
+    if unpriced := [row.config for row in (leader, *tied) if row.cost_usd is None]:
+        yield f"The cost of {listing(unpriced)} is unknown, so the cheapest is not known."
+
+
+def _points_behind(row: Row) -> tuple[int, int]:
+    """At least and at most."""
+    assert row.versus_leader
+    low, high = outwards(row.versus_leader.interval)
+    return -high, -low
+
+
+def _costs(row: Row, other: Row) -> str:
+    return f"{dollars(row.cost_usd)} a cell against {dollars(other.cost_usd)}"
 
 
 def _name(row: Row) -> str:

@@ -37,15 +37,9 @@ def report_of_plan(plan: Plan, store: Store, rates: Prices, only: Sequence[str] 
             continue
         takes = store.takes(cell.key)
         waiting = counting_take(takes) if planned.status == "regrade" else None
-        ledger.set_apart(takes, ungraded=waiting)
-        missing = MissingCell(*place, ledger.command(cell.exam.id), predates=_predates(planned))
-        if waiting:
-            missing = replace(missing, take=waiting.id, regrade=True)
-        elif takes and (fault := takes[-1].fault):
-            missing = replace(
-                missing, error=fault.verdict, message=fault.message, take=takes[-1].id
-            )
-        ledger.missing.append(missing)
+        fault = takes[-1].fault if takes and not waiting else None
+        error = (fault.verdict, fault.message) if fault else ("", "")
+        ledger.unmeasured(*place, takes, waiting, *error, _predates(planned))
     report = ledger.report(
         [(config.label, config.solver) for config in matrix.configs],
         [exam.id for exam in matrix.exams],
@@ -68,21 +62,13 @@ def report_of_run(run: Run, store: Store, rates: Prices, only: Sequence[str] = (
         place = cell.key, cell.challenge, cell.config, cell.attempt
         take = store.take(cell.key, cell.take) if cell.take else None
         grade = store.grade(cell.key, take.id, cell.grader) if take and not cell.error else None
-        ledger.set_apart(_takes(store, cell.key, cell.made, but=cell.take))
+        others = _takes(store, cell.key, cell.made, but=cell.take)
         if take and grade:
             ledger.measured(*place, cell.grader, Summary.of(take, grade, ()))
+            ledger.set_apart(others)
             continue
-        ledger.set_apart([take] if take else [], ungraded=take)
-        ledger.missing.append(
-            MissingCell(
-                *place,
-                command=ledger.command(cell.challenge),
-                error=cell.error or None,
-                message=cell.message or None,
-                take=cell.take or next(reversed(cell.made), None),
-                regrade=bool(take),
-            )
-        )
+        takes = [*others, take] if take else others
+        ledger.unmeasured(*place, takes, counting_take(takes), cell.error, cell.message)
     keys = {cell.config: cell.key for cell in run.cells if cell.take}
 
     def solver(label: ConfigLabel) -> Solver | None:
@@ -158,6 +144,35 @@ class _Ledger:
             )
         )
 
+    def unmeasured(
+        self,
+        key: str,
+        challenge: str,
+        config: str,
+        attempt: int,
+        takes: Sequence[Take],
+        ungraded: Take | None,
+        error: str,
+        message: str,
+        predates: tuple[str, ...] = (),
+    ) -> None:
+        self.set_apart(takes, ungraded)
+        take = ungraded or (takes[-1] if takes and error else None)
+        self.missing.append(
+            MissingCell(
+                key=key,
+                challenge=challenge,
+                config=config,
+                attempt=attempt,
+                command=self.command(challenge),
+                error=error or None,
+                message=message or None,
+                take=take.id if take else None,
+                predates=predates,
+                regrade=bool(ungraded),
+            )
+        )
+
     def set_apart(self, takes: Iterable[Take], ungraded: Take | None = None) -> None:
         for take in takes:
             kind: SpendKind = "superseded" if take.measured else "errored"
@@ -183,6 +198,7 @@ class _Ledger:
         ]
         effects, workflows = effects_of(rivals, samples)
         unmeasured = {name: kind for name, kind in kinds.items() if name not in measured}
+        order = {name: index for index, name in enumerate(challenges)}
         report = Report(
             experiment=self.experiment,
             run=None,
@@ -199,6 +215,6 @@ class _Ledger:
             notes=(),
             skipped=tuple(skipped),
             cells=tuple(self.cells),
-            missing=tuple(self.missing),
+            missing=tuple(sorted(self.missing, key=lambda cell: order[cell.challenge])),
         )
         return replace(report, notes=notes_of(report))

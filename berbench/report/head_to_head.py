@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from berbench.errors import BerbenchError, UserError, suggest
+from berbench.errors import UserError, suggest
 from berbench.report import stats
 from berbench.report.model import Gap, Report
 from berbench.report.sample import Sample, by_config, compare, differences
@@ -46,7 +46,7 @@ def head_to_head(report: Report, first: str, second: str) -> HeadToHead:
     ours, theirs = measured.get(first, {}), measured.get(second, {})
     challenges = tuple(name for name in ours if name in theirs)
     if not challenges:
-        raise BerbenchError(
+        raise UserError(
             f"{first} and {second} have no measured challenge in common.",
             f"Measure them with: {rerun_command(report)}",
         )

@@ -151,6 +151,8 @@ class Recommendation:
     pick: str | None = None
     leader: str | None = None
     tied: tuple[str, ...] = ()
+    cheapest: str | None = None
+    """Of the leader and those tied with it."""
     more_challenges: int | None = None
     """About how many more would tell the leader from the next, if the gap is as it looks."""
 

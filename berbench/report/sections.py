@@ -169,8 +169,9 @@ def gaps_to_fill(report: Report) -> list[tuple[str, str]]:
         lots[cell.challenge].append(cell)
     lines = [
         (
-            f"{challenge}: {plural(len(cells), 'cell')} of "
-            + listing(dict.fromkeys(cell.config for cell in cells)),
+            f"Challenge {challenge}: {plural(len(cells), 'cell')} of "
+            + listing(dict.fromkeys(cell.config for cell in cells))
+            + (", to be graded for free" if all(cell.regrade for cell in cells) else ""),
             cells[0].command,
         )
         for challenge, cells in lots.items()

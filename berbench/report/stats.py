@@ -11,7 +11,6 @@ from berbench.report import beta
 
 ALPHA = 0.05
 
-_IMAGINED_CHALLENGES = 4
 _FINEST_GRID = 120
 _MAX_EXACT_WORK = 10**8  # in bit operations: a few milliseconds
 
@@ -25,25 +24,24 @@ def pairs_among(configs: int) -> int:
     return max(1, math.comb(configs, 2))
 
 
-def clopper_pearson(passed: float, trials: float, alpha: float = ALPHA) -> tuple[float, float]:
-    def lower(count: float) -> float:
-        return beta.quantile(alpha / 2, count, trials - count + 1) if count > 1e-9 else 0.0
-
-    return lower(passed), 1 - lower(trials - passed)
-
-
 def rate_interval(scores: Sequence[float], alpha: float = ALPHA) -> tuple[float, float]:
-    """Clopper–Pearson over the challenges, narrowed as far as repeated attempts have earned.
+    """Clopper–Pearson's interval when every score is 0 or 1, and narrower as scores vary less."""
+    return _lower_bound(scores, alpha), 1 - _lower_bound([1 - score for score in scores], alpha)
 
-    Scores that are all 0 or 1 vary as much as scores can, and count as one trial each. Scores
-    that vary less count as more. A few imagined all-or-nothing challenges keep a small sample
-    that happens to agree with itself from claiming much.
+
+def _lower_bound(scores: Sequence[float], alpha: float) -> float:
+    """Gaffke's bound: a low quantile of the mean under random weights, with a 0 added.
+
+    The 0 stands for the impossible challenges that a sample may have missed. The weighted mean
+    is taken to have the beta distribution of the same mean and variance.
     """
-    count, rate = len(scores), mean(scores)
-    most = rate * (1 - rate)
-    spread = sum((score - rate) ** 2 for score in scores) / most if most > 1e-12 else count
-    trials = count * (count + _IMAGINED_CHALLENGES) / (spread + _IMAGINED_CHALLENGES)
-    return clopper_pearson(round(rate * trials, 9), round(trials, 9), alpha)
+    values = [*scores, 0.0]
+    centre = mean(values)
+    variance = mean([(value - centre) ** 2 for value in values]) / (len(values) + 1)
+    if centre < 1e-12:
+        return 0.0
+    weight = centre * (1 - centre) / variance - 1
+    return beta.quantile(alpha / 2, round(centre * weight, 9), round((1 - centre) * weight, 9))
 
 
 def sign_flip_p(differences: Sequence[float]) -> float:

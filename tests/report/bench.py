@@ -11,6 +11,10 @@ from berbench.store import Store, layout
 
 OUTCOMES = {"P": "passed", "F": "failed", "N": "no_changes", "T": "failed"}
 PATCH = "--- a/shop.py\n+++ b/shop.py\n@@ -1 +1 @@\n-total = 0\n+total = {}\n"
+HOSTILE = (
+    "=1+1;@SUM(1) <img src=x onerror=alert(1)></script><script>alert(1)</script> \x1b]0;title\x07"
+    "\x1b[2J\u202e\r\n\n# ![x](https://x.invalid) | **bold** `code` @team #12"
+)
 
 
 class Bench:

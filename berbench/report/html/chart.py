@@ -10,10 +10,17 @@ from berbench.report.wording import dollars, labelled
 WIDTH, HEIGHT = 640, 340
 LEFT, RIGHT, TOP, BOTTOM = 46, 616, 16, 292
 RADIUS = 10
-_LETTER_WIDTH = 6.6
+_LETTER_WIDTH = 6.4
 _MOST_NAMED = 40
 
 _Box = tuple[float, float, float]  # left, right and middle height: all are a line high
+
+
+@dataclass(frozen=True)
+class Label:
+    x: float
+    y: float
+    anchor: str
 
 
 @dataclass(frozen=True)
@@ -23,7 +30,7 @@ class Point:
     y: float
     low_y: float
     high_y: float
-    name_x: float | None  # None where there is no room for the name
+    label: Label | None  # None where there is no room for the name
 
 
 @dataclass(frozen=True)
@@ -54,16 +61,13 @@ def chart_of(report: Report) -> Chart | None:
     points = []
     for index, (row, cost) in enumerate(priced):
         place = x(cost), y(row.pass_rate)
-        name_x = (
-            _room_for(labelled(row.config, row.kind), *place, taken)
-            if index < _MOST_NAMED
-            else None
-        )
-        points.append(Point(row, *place, y(row.interval[0]), y(row.interval[1]), name_x))
+        name = labelled(row.config, row.kind)
+        label = _room_for(name, *place, taken) if index < _MOST_NAMED else None
+        points.append(Point(row, *place, y(row.interval[0]), y(row.interval[1]), label))
     steps = [point for point in reversed(points) if point.row.frontier]
     return Chart(
         points[::-1],  # the best is drawn last, on top
-        f"M{steps[0].x} {steps[0].y}" + "".join(f"H{p.x}V{p.y}" for p in steps[1:]),
+        f"M{steps[0].x} {steps[0].y}" + "".join(f"H{p.x}V{p.y}" for p in steps[1:]) + f"H{RIGHT}",
         [(x(tick), dollars(tick)) for tick in ticks],
         [(y(rate / 100), f"{rate}%") for rate in range(0, 101, 25)],
         logarithmic,
@@ -83,13 +87,14 @@ def _scale(costs: Sequence[float]) -> tuple[list[float], Callable[[float], float
     return [step * i for i in range(count + 1)], lambda cost: cost / (step * count), False
 
 
-def _room_for(name: str, x: float, y: float, taken: list[_Box]) -> float | None:
-    """Claims the space to the right of a point, or else to its left."""
-    length = len(name) * _LETTER_WIDTH
-    for left in (x + RADIUS + 4, x - RADIUS - 4 - length):
-        near = (box for box in taken if abs(box[2] - y) < 1.6 * RADIUS)
-        free = all(left + length < start or left > end for start, end, _ in near)
-        if free and LEFT <= left <= WIDTH - length:
-            taken.append((left, left + length, y))
-            return round(left, 1)
+def _room_for(name: str, x: float, y: float, taken: list[_Box]) -> Label | None:
+    """Claims the space beside a point, or else above or below it."""
+    length, reach = len(name) * _LETTER_WIDTH, RADIUS + 4
+    for across, down in ((reach, 0), (0, -1.8 * RADIUS), (0, 1.8 * RADIUS)):
+        for anchor, left in (("start", x + across), ("end", x - across - length)):
+            near = (box for box in taken if abs(box[2] - y - down) < 1.5 * RADIUS)
+            free = all(left + length < start or left > end for start, end, _ in near)
+            if free and LEFT <= left <= WIDTH - length and RADIUS < y + down <= BOTTOM:
+                taken.append((left, left + length, y + down))
+                return Label(round(left + length * (anchor == "end"), 1), y + down, anchor)
     return None

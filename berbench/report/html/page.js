@@ -88,7 +88,7 @@ async function openSquare(square) {
     };
     return button;
   });
-  byId("cell-title").textContent = `${config} on ${row.cells[0].textContent}`;
+  byId("cell-title").textContent = `${config} on challenge ${row.cells[0].textContent}`;
   byId("attempts").replaceChildren(...buttons);
   byId("evidence").replaceChildren(quiet("This run did not include this cell."));
   buttons[0]?.click();

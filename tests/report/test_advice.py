@@ -1,0 +1,130 @@
+"""What a report and `compare` claim, and what they refuse to."""
+
+import pytest
+
+from tests.report.bench import Bench, rows
+
+
+def results(passed, of, failed_first=0):
+    return " ".join("F" * failed_first + "P" * passed + "F" * (of - passed - failed_first))
+
+
+def advice(repo):
+    found = repo.report("exp")["recommendation"]
+    return found | {"text": " ".join([found["headline"], *found["reasons"]])}
+
+
+def test_three_challenges_are_too_few_however_many_attempts(repo):
+    bench = Bench(repo, "a", "b", challenges=3, attempts=20)
+    bench.fill("a", " ".join(["P" * 20] * 3))
+    bench.fill("b", " ".join(["F" * 20] * 3))
+    found = advice(repo)
+    assert (found["outcome"], found["pick"]) == ("too_few", None)
+    assert found["more_challenges"] >= 3
+    assert f"Too few challenges: about {found['more_challenges']} more are needed" in found["text"]
+
+
+def test_controls_are_shown_but_are_neither_picked_nor_rivals(repo):
+    bench = Bench(repo, "gold", "noop", "a", "b", challenges=7)
+    bench.fill("gold", results(7, 7), cost=0)
+    bench.fill("noop", results(0, 7), cost=0)
+    assert advice(repo)["pick"] is None
+    bench.fill("a", results(6, 7))  # enough against one rival, and not against three
+    bench.fill("b", results(0, 7))
+    report = repo.report("exp")
+    standings = {name: row["standing"] for name, row in rows(report).items()}
+    assert standings == {"gold": "control", "a": "leader", "noop": "control", "b": "behind"}
+    assert report["recommendation"]["headline"].startswith("Pick a (script): it beats")
+
+
+def test_a_leader_chosen_from_many_needs_more_evidence_than_a_named_pair(repo):
+    bench = Bench(repo, "a", "b", "c", "d", challenges=10)
+    bench.fill("a", results(7, 10))
+    for name in "bcd":
+        bench.fill(name, results(0, 10), cost=0.01)
+    found = advice(repo)  # p = 1/64 would pass for 3 comparisons, but there are 6 pairs
+    assert (found["outcome"], found["tied"]) == ("tied", ["b", "c", "d"])
+    assert (found["pick"], found["cheapest"]) == ("a", "b")
+    assert "The cheapest of those tied is b" in found["text"]
+    assert "b (script) is worse than a" in repo.ber("compare", "exp", "b", "a").out
+
+
+def test_the_cheapest_of_the_tied_is_the_best_bet_and_its_risk_is_stated(repo):
+    bench = Bench(repo, "dear", "cheap", "mystery", "poor", challenges=30)
+    bench.fill("dear", results(22, 30), cost=3)
+    bench.fill("cheap", results(20, 30, failed_first=4), cost=1)
+    bench.fill("mystery", results(21, 30), cost=None)
+    bench.fill("poor", results(3, 30), cost=0.1)
+    report, found = repo.report("exp"), advice(repo)
+    assert (found["leader"], found["tied"], found["pick"]) == (
+        "dear",
+        ["mystery", "cheap"],
+        "cheap",
+    )
+    gap = rows(report)["cheap"]["versus_leader"]
+    assert gap["difference"] == pytest.approx(-2 / 30) and gap["cost_ratio"] == pytest.approx(1 / 3)
+    assert f"could be up to {int(-100 * gap['interval'][0]) + 1} points worse" in found["text"]
+    assert "Tied does not mean equal" in found["text"]
+    assert "The cost of mystery is unknown" in found["text"] and "cheapest" not in found["headline"]
+    assert [name for name, row in rows(report).items() if row["frontier"]] == [
+        "dear",
+        "cheap",
+        "poor",
+    ]
+
+
+def test_nothing_is_recommended_when_nothing_was_solved(repo):
+    bench = Bench(repo, "a", "b", challenges=8)
+    bench.fill("a", results(0, 8))
+    bench.fill("b", results(0, 8))
+    found = advice(repo)
+    assert found["pick"] is None and "No config solved any challenge" in found["text"]
+
+
+def test_an_axis_is_paired_across_the_other_axes(repo):
+    block = {"tool": "claude-code", "model": ["opus-5", "sonnet-5"], "effort": ["high", "medium"]}
+    bench = Bench(repo, block, challenges=20)
+    for model, passed in (("opus-5", 18), ("sonnet-5", 17)):
+        bench.fill(f"claude-code/{model}/high", results(passed, 20), cost=2.1)
+        bench.fill(f"claude-code/{model}/medium", results(passed - 10, 20), cost=1)
+    effects = {effect["axis"]: effect for effect in repo.report("exp")["effects"]}
+    assert set(effects) == {"model", "effort"}
+    assert (effects["effort"]["pairs"], effects["effort"]["gap"]["challenges"]) == (2, 20)
+    assert effects["effort"]["gap"]["p_value"] == pytest.approx(2 * 2 / 2**11)
+    text = bench.text()
+    assert "effort high over medium: +50 points, +" in text and "2.1× the cost" in text
+    assert "model sonnet-5 over opus-5: −5 points, −" in text and "(could be chance)" in text
+
+
+def test_a_workflow_is_shown_by_step_beside_its_control(repo):
+    steps = [{"name": "plan", "tool": "planner"}, {"name": "build", "tool": "builder"}]
+    repo.write({".ber/bench/tools/both.yaml": {"type": "workflow", "steps": steps}})
+    bench = Bench(repo, "planner", "builder", {"tool": "both"})
+    bench.fill("planner", "P P")
+    bench.fill("builder", "P F", cost=0.5)
+    bench.fill("both", "P P", cost=0.75)
+    bench.end_run()
+    text = bench.text("latest")
+    assert "both (script workflow) over builder: +50 points" in text and "3× the cost" in text
+    assert "plan $0.75 1m 1,234 0 build $0.75 1m 1,234 0 all steps 100% $1.50 2m" in text
+
+
+def test_the_gate_fails_only_when_the_data_shows_worse(repo):
+    bench = Bench(repo, "old", "new", "near", "other", "never", challenges=12)
+    bench.fill("old", results(10, 12))
+    bench.fill("new", results(2, 12))
+    bench.fill("near", results(7, 12))
+    bench.fill("other", "P")  # narrows the leaderboard to one challenge, but not a comparison
+
+    def gate(*names, code):
+        return " ".join(
+            repo.ber("compare", "exp", *names, "--fail-if-worse", code=code).text.split()
+        )
+
+    worse = gate("new", "old", code=1)
+    assert "Over 12 challenges: −67 points" in worse and "p = 0.0078" in worse
+    assert "old (script) is better than" in gate("old", "new", code=0)
+    assert "That does not make them equal" in gate("near", "old", code=0)
+    assert "Too few challenges" in gate("other", "old", code=0)
+    assert "no measured challenge in common" in gate("never", "old", code=2)
+    assert "Did you mean 'new'?" in gate("neww", "old", code=2)
