@@ -70,8 +70,8 @@ def unstated_needs(base: Tree, solved: Tree, tested: Tree, prompt: str) -> Needs
     prompt = " ".join(prompt.split())
     texts = [t for t in _shared_texts(reference, tests) if " ".join(t.split()) not in prompt]
     texts = [text for text in texts if text not in names and not base.mentions(text)]
-    shortest = [t for t in texts if not any(t != other and t in other for other in texts)]
-    return Needs(tuple(names), tuple(shortest))
+    longest = [t for t in texts if not any(t != other and t in other for other in texts)]
+    return Needs(tuple(names), tuple(longest))
 
 
 def _sources(base: Tree, changed: Tree) -> Iterator[_Source]:

@@ -13,6 +13,7 @@ _RUST = re.compile(r"""//[^\n]*|/\*.*?\*/|(?P<string>"(?:\\.|[^"\\])*"|'\\?.')""
 _SLASH_SUFFIXES = "js jsx mjs cjs ts tsx mts cts go java kt c h cc cpp cs swift php"
 _LEXERS = dict.fromkeys(_SLASH_SUFFIXES.split(), _SLASH_COMMENTS) | {"rs": _RUST}
 _LEXERS |= dict.fromkeys(("py", "rb", "sh"), _HASH_COMMENTS)
+_JOINS = re.compile(r"[\s\\+]*[rf]{0,2}")  # between the parts of a message that is wrapped
 
 
 class Lexed(NamedTuple):
@@ -26,7 +27,9 @@ def lex(path: str, text: str) -> Lexed | None:
     lexer = _LEXERS.get(path.rpartition(".")[2])
     if not lexer:
         return None
-    program, code, strings, end = [], [], set(), 0
+    program, strings, end = [], set(), 0
+    code: list[str] = []
+    joined = [""]
     for match in lexer.finditer(text):
         between, literal, end = text[end : match.start()], match["string"] or "", match.end()
         quotes = 3 if literal[:3] in ('"""', "'''") else 1
@@ -34,7 +37,10 @@ def lex(path: str, text: str) -> Lexed | None:
         if quotes == 3 and not text[line_start : match.start()].strip(" r"):
             literal = ""  # a docstring
         if literal:
+            if code[-1:] != ['""'] or not _JOINS.fullmatch(between):
+                joined.append("")
+            joined[-1] += literal[quotes:-quotes]
             strings.add(literal[quotes:-quotes])
         program += [between, literal or " "]
         code += [between, '""' if literal else " "]
-    return Lexed("".join(program) + text[end:], "".join(code) + text[end:], strings)
+    return Lexed("".join(program) + text[end:], "".join(code) + text[end:], {*strings, *joined})

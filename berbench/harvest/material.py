@@ -30,12 +30,15 @@ def gather(harvester: Harvester, id: str, landing: Landing) -> Material:
     base, fix = Tree(git, landing.base), Tree(git, landing.fix)
     split = harvester.splitter.split(changes_between(git, [(base.id, fix.id)])[0])
     _refuse_what_is_not_in_git(id, base, fix, split)
+    tests = runnable(split.tests, harvester.test_command)
+    commands = verify_commands(fix, tests, harvester.test_command)
     inline = ", ".join(inline_rust_tests(base, fix, split))
-    if inline and not split.tests:
+    # The proof would expect tests that only the reference has, and no agent could pass.
+    if inline and (not split.tests or any(map(_runs_rust_unit_tests, commands))):
         raise UserError(
             f"{id}: its tests are Rust unit tests inside source files ({inline}), "
             "which cannot be split from the fix by path.",
-            "Choose a pull request whose tests are under tests/, or in a tests.rs of their own.",
+            "Choose a pull request whose tests are under tests/, for cargo test --test NAME.",
         )
     if not split.tests:
         raise UserError(
@@ -47,8 +50,6 @@ def gather(harvester: Harvester, id: str, landing: Landing) -> Material:
             f"{id} changes only tests and documentation, so there is nothing to solve.",
             f"If not, check harvest.test_patterns and harvest.noise_patterns in {settings}.",
         )
-    tests = runnable(split.tests, harvester.test_command)
-    commands = verify_commands(fix, tests, harvester.test_command)
     if not commands:
         raise UserError(
             f"{id}: no test runner is known for {split.tests[0].path}.",
@@ -63,6 +64,11 @@ def gather(harvester: Harvester, id: str, landing: Landing) -> Material:
         harvester.warn(f"{id} changes only test helpers or data, so it runs the whole suite.")
     patches = make_patches(git, base.id, fix.id, split)
     return Material(patches, commands, harvester.splitter.protected(split))
+
+
+def _runs_rust_unit_tests(command: str) -> bool:
+    words = set(command.split())
+    return "cargo" in words and ("--test" not in words or bool(words & {"--lib", "--bins"}))
 
 
 def _refuse_what_is_not_in_git(id: str, base: Tree, fix: Tree, split: Split) -> None:

@@ -129,9 +129,10 @@ def inline_rust_tests(base: Tree, fix: Tree, split: Split) -> list[str]:
     """The reference's files whose own unit tests changed. No split by path can hide those."""
 
     def tests_in(tree: Tree, path: str) -> str:
-        pattern = r"#\[(?:cfg\(test\)\]\s*(?:pub )?mod \w+\s*\{|(?:\w+::)?test\b).*"
-        found = re.search(pattern, tree.read(path), re.DOTALL)
-        return found[0] if found else ""
+        # A module of tests in a file of its own runs only if a source file declares it.
+        module = r"cfg\(test\)\]\s*(?:pub )?mod \w+\s*(?:;|\{.*)"
+        pattern = rf"#\[(?:{module}|(?:\w+::)?test\b.*)"
+        return "".join(re.findall(pattern, tree.read(path), re.DOTALL))
 
     sources = [each.path for each in split.reference if each.path.endswith(".rs")]
     return [path for path in sources if tests_in(fix, path) not in ("", tests_in(base, path))]

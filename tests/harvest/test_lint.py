@@ -35,7 +35,7 @@ from shop.cart import NegativeRebate, total
 def test_it():
     # _not_tested is left alone
     scratch = shutil.which("x")
-    with pytest.raises(NegativeRebate, match=r"-1 is below zero"):
+    with pytest.raises(NegativeRebate, match=r"-1 is below " "zero"):
         total([scratch], rebate=-1)
 """
 FAIR = "Give total a `rebate`. NegativeRebate says that it is below zero.\n"
