@@ -1,5 +1,6 @@
 """What `measure` needs from a tool: how to start it, and what its output means."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,6 +58,7 @@ class Output:
     stdout: Path  # on the host; a long one has lost its middle
     stderr: Path
     files: Sequence[File]  # those of the home that match the adapter's `artifacts`
+    seconds: float = math.inf  # how long it ran
 
 
 @dataclass(frozen=True)

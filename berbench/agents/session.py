@@ -9,6 +9,8 @@ from berbench.records.take import Ending, Fault, FaultKind
 from berbench.records.usage import Usage
 
 WEB_NOTE = "The agent called a web tool, so it may have seen the upstream fix."
+# A workflow's last step may be left with less than this. Silence then says nothing about the API.
+_FIRST_REPLY_SECONDS = 30
 
 
 @dataclass
@@ -38,9 +40,10 @@ class Session:
         if self.retrying and not self.ending:
             return fault(self.retrying.kind, f"Ended while retrying: {self.retrying.message}")
         if not self.worked and self.ending != "context":
-            if exit.timed_out:
+            if not exit.timed_out:
+                return fault("tool", f"{name} did no work: {last_words(output)}")
+            if output.seconds >= _FIRST_REPLY_SECONDS:
                 return fault("outage", f"{name} got no reply from the model before the time limit.")
-            return fault("tool", f"{name} did no work: {last_words(output)}")
         if exit.timed_out and not self.ending:
             self.note("A request that the time limit cut off is not in the tokens or the cost.")
         ending = "timeout" if exit.timed_out else self.ending or "failed"

@@ -22,9 +22,8 @@ def test_the_smoke_experiment_passes_in_docker(bench, api):
 
     assert run.text.count(FIX) >= 2
     rows = {row["config"]: row for row in bench.report("smoke")["leaderboard"]}
-    assert {name: (row["passed"], row["tokens"]) for name, row in rows.items()} == {
-        spec: (1, 2 * TOKENS_PER_REPLY) for spec in specs
-    }
+    for spec in specs:
+        assert (rows[spec]["passed"], rows[spec]["tokens"]) == (1, 2 * TOKENS_PER_REPLY)
     # Two replies each, at $5, $0.50, $6.25 and $25, and at $2, $0.20, $2.50 and $12 a million.
     assert [rows[spec]["cost_usd"] for spec in specs] == pytest.approx([0.007, 0.003])
     assert set(api.tunnels) == {"api.anthropic.com:443", "api.openai.com:443"}
@@ -50,7 +49,8 @@ def test_claude_plans_and_codex_builds_in_one_sandbox(bench, api, sandbox):
     commands = {
         "anthropic": f'echo "{FIX}" > $BERBENCH_HANDOVER/plan.md; '
         f"{search(OPENAI_KEY)} > $BERBENCH_HANDOVER/keys; echo $ANTHROPIC_API_KEY",
-        "openai": f"sh $BERBENCH_HANDOVER/plan.md; {search(ANTHROPIC_KEY)} > $BERBENCH_HANDOVER/keys",
+        "openai": "sh $BERBENCH_HANDOVER/plan.md; "
+        f"{search(ANTHROPIC_KEY)} > $BERBENCH_HANDOVER/keys",
     }
     api.command = lambda request: None if request.has_tool_result else commands[request.api]
     steps = [

@@ -219,6 +219,13 @@ def test_a_binary_of_the_users_own(bench, tmp_path):
     assert installed().name != first.name
 
 
+def test_an_effort_that_claude_code_would_ignore_is_refused(bench):
+    bench.overlay("claude-code", models={"odd": {"effort": ["turbo"]}})
+    step = step_of(bench, "claude-code", model="odd", effort="turbo")
+    with pytest.raises(UserError, match="no effort called 'turbo'"):
+        install(step, Project.load(bench.path), "x86_64", "glibc", print)
+
+
 def test_claude_code_is_refused_on_musl(bench):
     step = step_of(bench, "claude-code", model="opus-5")
     with pytest.raises(UserError, match=r"(?s)needs glibc.*Debian"):

@@ -23,6 +23,22 @@ def test_the_recipes_of_the_builtins(bench):
     )
 
 
+def test_the_ids_of_the_builtin_models(bench):
+    for model in (
+        "fable-5",
+        "opus-5",
+        "opus-4-8",
+        "opus-4-7",
+        "sonnet-5",
+        "opus-4-6",
+        "sonnet-4-6",
+    ):
+        for name in (model, f"bedrock/{model}"):
+            assert f'"model":"claude-{model}"' in keyed(bench, model=name, effort="max")
+    for model in ("gpt-5.6-sol", "gpt-5.6-terra", "gpt-5.6-luna"):
+        assert f'"model":"{model}"' in keyed(bench, "codex", model, effort="ultra")
+
+
 def test_defaults_written_out_are_not_keyed(bench):
     switches = dict.fromkeys(["project_doc", "agents_md", "system_prompt"], "default")
     claude = {"skills": "default", "plugins": "default", "user_settings": "project"}

@@ -13,7 +13,7 @@ WEB_TOOLS = ("WebSearch", "WebFetch", "web__run", '"web_search"')
 
 
 def marks_by_option(bench, api, block, options, marks):
-    """Runs the default config and one for each option; says which marks each request lost or won."""
+    """Says, for each option, which marks its request lost or won against the default's."""
     api.websocket, api.command = False, None  # so each config makes one whole request
     takes = bench.run(block, *(block | {"options": dict([option])} for option in options))
     assert len(takes) == len(api.requests) == len(options) + 1

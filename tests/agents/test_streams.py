@@ -65,7 +65,7 @@ def lines_of(capture):
 def read(repo, tmp_path):
     steps = {cli: step_of(repo, tool, model=model) for cli, (tool, model) in TOOLS.items()}
 
-    def read(capture, exit=None, lines=None, sessions=True, stderr=""):
+    def read(capture, exit=None, lines=None, sessions=True, stderr="", seconds=600):
         exit = CAPTURES[capture][0] if exit is None else exit
         step = steps[capture.partition("_")[0]]
         adapter = adapter_for(step.tool.name, "builtin")
@@ -77,7 +77,8 @@ def read(repo, tmp_path):
             if sessions
         ]
         exit = Exit(exit) if isinstance(exit, int) else exit
-        reading = adapter.read(step, Output(exit, tmp_path / "out", tmp_path / "err", files))
+        output = Output(exit, tmp_path / "out", tmp_path / "err", files, seconds)
+        reading = adapter.read(step, output)
         assert (reading.ending == "fault") == bool(reading.fault)
         return reading
 
@@ -125,6 +126,7 @@ def test_without_its_session_files_the_usage_is_a_lower_bound(read, capture):
 def test_nothing_useful_is_a_fault(read, capture, lines):
     assert outcome(read(capture, 0, lines)) == "tool"
     assert outcome(read(capture, TIMEOUT, lines)) == "outage"
+    assert outcome(read(capture, TIMEOUT, lines, seconds=2)) == "timeout"
     assert "GLIBC_2.26" in read(capture, 1, lines, stderr="no GLIBC_2.26\n").fault.message
 
 

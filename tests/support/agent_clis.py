@@ -1,4 +1,7 @@
-"""The real agent CLIs, downloaded once for all tests and all runs of them."""
+"""The real agent CLIs, downloaded once for all tests and all runs of them.
+
+Import this at the top of a test module, and call `use_real_clis()` in each test that needs them.
+"""
 
 import os
 import subprocess

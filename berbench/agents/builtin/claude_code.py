@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from berbench.agents.credentials import aws_region
+from berbench.agents.definition import builtin
 from berbench.agents.prices import Request, price_requests
 from berbench.agents.protocol import Credentials, Event, Launch, Output, Places, Reading
-from berbench.agents.reading import Json, session_files, stdout_events
+from berbench.agents.reading import Json, last_words, session_files, stdout_events
 from berbench.agents.session import WEB_NOTE, Session, kind_of_status
 from berbench.agents.step import Step
+from berbench.errors import UserError, suggest
 from berbench.records.recipe import SandboxKind
 from berbench.records.take import Ending, Fault, FaultKind
 from berbench.records.usage import BUCKETS, Tokens, Usage
@@ -57,7 +59,14 @@ class ClaudeCode:
     artifacts = (_TRANSCRIPTS,)
 
     def check(self, step: Step, sandbox: SandboxKind) -> None:
-        pass
+        """Given an effort that it does not know, the CLI only warns, and runs at its default."""
+        known = builtin("claude-code")
+        efforts = dict.fromkeys(each for model in known.models.values() for each in model.effort)
+        if step.recipe.version in known.install.wheels and step.recipe.effort not in (*efforts, ""):
+            raise UserError(
+                f"claude-code {step.recipe.version} has no effort called '{step.recipe.effort}'.",
+                f"Correct the model in its overlay. {suggest(step.recipe.effort, efforts)}",
+            )
 
     def launch(self, step: Step, places: Places, credentials: Credentials, prompt: str) -> Launch:
         recipe, options = step.recipe, step.recipe.options
@@ -116,6 +125,8 @@ class ClaudeCode:
                         session.note(f"{request.model} answered, for {step.recipe.model}.")
                 if any(block["name"].text in _WEB_TOOLS for block in message["content"]):
                     session.note(WEB_NOTE)
+        if "Unknown --effort value" in last_words(output):
+            session.note(f"This version ignored the effort '{step.recipe.effort}'.")
         _end(session, result, api_error)
         return session.conclude(step, output, _usage(output, result, started))
 
