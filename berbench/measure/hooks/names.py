@@ -43,9 +43,11 @@ TEST_FOLDER = _paths(
 HELPER = re.compile(r"helper|fixture|golden|expected|snapshot|mock|fake|stub|assert|testing", re.I)
 # A program that a test command starts is the tests' own if it is a shell script or so named.
 SCRIPT = _paths(
-    r"""[^/]*\.(?:sh|bash|bats|mk) | [^/.]+
-      | (?i:(?:[^/]*[._-])?(?:tests?|check|verify|run|runtests|runner|ci|setup)(?:[._-][^/]*)?)"""
+    rf"""[^/]*\.(?:sh|bash|bats|mk)
+      | (?i:(?:[^/]*[._-])?(?:tests?|check|verify|run|runtests|runner|ci|setup)(?:[._-][^/]*)?)
+        \.(?:py|rb|pl|php|lua|{_JS})"""
 )
+PROGRAMS = {"sh", "bash", "python", "python3", "pytest", "node", "npm", "npx", "go", "cargo"}
 
 _RUNNER_MODULES = """
     py pluggy iniconfig packaging pygments colorama exceptiongroup tomli attr attrs xdist execnet

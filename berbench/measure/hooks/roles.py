@@ -41,7 +41,7 @@ class Roles:
         self._source = [p for p in fixed if not (names.TEST_FILE.search(p) or _is_settings(p))]
         self._source_folders = folders_of(self._source)
         self.reach = reach(commands, self._paths, folders_of(self._paths), read)
-        self._programs = {posixpath.basename(word) for word in self.reach.words}
+        self._programs = names.PROGRAMS.union(map(posixpath.basename, self.reach.words))
 
         texts = read([*hidden, *self._source])
         tests, source = (
@@ -75,7 +75,8 @@ class Roles:
             return folder in self._import_roots or folder.endswith("-packages")
         # A program ahead of the real one on PATH, or a file that `make test` takes for its target.
         in_reach = folder in self.reach.folders or posixpath.basename(folder) in ("bin", ".bin")
-        return (in_reach and "." not in name and name in self._programs) or self._shadows(path)
+        known = folder in self.reach.on_path or (in_reach and name in self._programs)
+        return (known and "." not in name) or self._shadows(path)
 
     def _is_dependency(self, path: str) -> bool:
         """In a copy of other projects, unless the reference changes that copy too."""

@@ -2,13 +2,15 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from berbench.measure.hooks import names, sections
 
 _WORD = re.compile(r"[\w./@+:-]+")
 _PLUGINS = re.compile(r"pytest_plugins\s*=\s*(?:[\[(][^\])]*|.*)|(?<![\w-])-p[ \"',]+[\w.]+")
+_FOLDERS = re.compile(r"(?:\bcd +|PYTHONPATH *:?= *)(\S+)")
+_PATH = re.compile(r"\bPATH *:?= *(\S+)")
 _RUNS_MAKE = {"make", "gmake", "just", "task"}
 _RUNS_SCRIPTS = {"npm", "yarn", "pnpm", "bun"}
 
@@ -17,9 +19,10 @@ Reader = Callable[[Iterable[str]], Mapping[str, str]]
 
 @dataclass(frozen=True)
 class Reach:
-    words: frozenset[str]  # of the commands, and of the package scripts that they run
-    folders: frozenset[str]  # that they name, and so may work in or import from
-    scripts: frozenset[str]
+    words: Set[str]  # of the commands, and of the package scripts that they run
+    folders: Set[str]  # that they name, and so may work in or import from
+    on_path: Set[str]  # the folders that they put on PATH
+    scripts: Set[str]
     runs_make: bool
 
 
@@ -38,13 +41,18 @@ def reach(
     while True:
         places = {"", *(word for word in map(_in_tree, words) if word in folders)}
         nearby = [path for path in paths if posixpath.dirname(path) in places]
-        found = {path for path in _files(words, places, paths) if names.SCRIPT.search(path)}
+        named = _files(words, places, paths)
+        bare = read(path for path in named if "." not in posixpath.basename(path))
+        found = {p for p in named if names.SCRIPT.search(p) or bare.get(p, "").startswith("#!")}
         if runs_make := bool(words & _RUNS_MAKE):
             found |= set(filter(names.MAKEFILE.search, nearby))
         texts = read(found - scripts)
         scripts |= found
         # Of a Makefile or a shell script, only what it starts: its other words name the source.
         more = {w for each in texts.values() for w in words_in(each) if _may_start(w)}
+        more |= {
+            w for value in _FOLDERS.findall("\n".join(texts.values())) for w in words_in(value)
+        }
         if words & _RUNS_SCRIPTS:
             manifests = read(path for path in nearby if path.endswith("package.json")).values()
             for each in manifests:
@@ -63,11 +71,13 @@ def reach(
     scripts |= _files({f"{name}.py" for name in plugins}, {*places, "src"}, paths)
     setups = {word for word in words_in(text) if re.search(r"setup[^/]*\.[cm]?[jt]s$", word, re.I)}
     scripts |= _files(setups, places, paths)
-    return Reach(frozenset(words), frozenset(places), frozenset(scripts), runs_make)
+    on_path = {_in_tree(word) for value in _PATH.findall(text) for word in words_in(value)}
+    on_path = {"" if folder in (".", "PWD") else folder for folder in on_path}
+    return Reach(words, places, on_path, scripts, runs_make)
 
 
 def _may_start(word: str) -> bool:
-    is_script = "." in posixpath.basename(word) and names.SCRIPT.search(word)
+    is_script = names.SCRIPT.search(word) or re.search(r"/[\w-]+$", word)
     return bool(is_script or word in _RUNS_MAKE | _RUNS_SCRIPTS or word == "test")
 
 

@@ -11,17 +11,23 @@ FOUND = ".found"
 _FAILED = {"failure", "error", "failed", "fail"}
 _SKIPPED = {"skipped", "skip", "notrun", "disabled", "ignored", "pending"}
 
+# File times are coarse, so the command waits until what it writes is newer than the mark.
 _BEFORE = """
 export BERBENCH_JUNIT="$BERBENCH_REPORTS/junit.xml"
-: >"$BERBENCH_REPORTS/started"
+echo >"$BERBENCH_REPORTS/started"
+until [ "$BERBENCH_REPORTS/now" -nt "$BERBENCH_REPORTS/started" ]; do
+    echo >>"$BERBENCH_REPORTS/now" || break
+done
 """
 # Only what the command itself wrote: a report that came with the patch or the image is older.
-_AFTER = f"""
-find "$_workdir" \\( -name .git -o -name node_modules -o -name classes -o -name test-classes \\) \\
-    -prune -o -type f -name '*.xml' -newer "$BERBENCH_REPORTS/started" -exec sh -c '
-    for file; do
-        ! grep -q "<testsuite" "$file" || cp "$file" "$BERBENCH_REPORTS/$$-$((n += 1)){FOUND}"
-    done' sh {{}} + 2>/dev/null || :
+_COLLECT = f"""
+if [ -e "$BERBENCH_REPORTS/started" ]; then
+    find "$_workdir" \\( -name .git -o -name node_modules -o -name '*classes' \\) -prune \\
+        -o -type f -name '*.xml' -newer "$BERBENCH_REPORTS/started" -exec sh -c 'for file; do
+            ! grep -q "<testsuite" "$file" || cp "$file" "$BERBENCH_REPORTS/$$-$((n += 1)){FOUND}"
+        done' sh {{}} + 2>/dev/null || :
+    rm -f "$BERBENCH_REPORTS/started"
+fi
 """
 
 
@@ -59,4 +65,5 @@ def parse(report: bytes) -> Results:
     return found
 
 
-RUNNER = Runner({".xml": parse, FOUND: parse}, before=_BEFORE, after=_AFTER)
+# Once more at the finish, for a command that ended its shell.
+RUNNER = Runner({".xml": parse, FOUND: parse}, before=_BEFORE, after=_COLLECT, finish=_COLLECT)

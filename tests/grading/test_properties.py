@@ -1,0 +1,189 @@
+"""Seeded property tests of patch capture, the report parsers and the mixed files."""
+
+import json
+import os
+import random
+import tomllib
+from xml.sax.saxutils import quoteattr
+
+import pytest
+
+from berbench.git import Git
+from berbench.measure.hooks.sections import with_runner_sections
+from berbench.measure.redact import Redactor
+from berbench.measure.runners import MAX_ID_LENGTH, read_reports
+from berbench.measure.snapshot import Guard, Snapshot, take_snapshot
+from berbench.measure.trees import Trees
+from berbench.sandbox.local.folder import Folder
+from berbench.sandbox.local.sandbox import Setup, Unconfined
+from berbench.sandbox.protocol import File
+
+NAMES = ["a", "b", "A", "é t", "-x", "[a]*", 'q"\\', "t\tb", "n\nl", " ", "git~1", "a b ", ".gitx"]
+NAMES += [os.fsdecode(b"\xff"), ":(glob)", ".gitattributes", "git~1:x", "b\r"]
+CONTENTS = [b"", b"x", b"x\n", b"a\r\nb\r\n", b"\0\1\2", b"* text eol=crlf\n", b"* -diff\n"]
+CONTENTS += [
+    b"-- \n++ x\n\\ No newline at end of file",
+    b"\n\n",
+    b"diff --git a/a b/a\n",
+    b"\xff \n",
+]
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+
+
+def edit(sandbox, rng, count):
+    for _ in range(count):
+        old = sorted(sandbox.scan(sandbox.workdir))
+        path = "/".join(rng.choices(NAMES, k=rng.randint(1, 3)))
+        if old and rng.random() < 0.6:  # the same file, one below it, or its folder
+            path = rng.choice(old)
+            path = rng.choice([path, path, f"{path}/a", path.rpartition("/")[0] or path])
+        kind = rng.choice(["file", "file", "executable", "symlink", None])
+        content = b"".join(rng.choices(CONTENTS, k=rng.randint(0, 3)))
+        content = os.fsencode(rng.choice([*NAMES, "../a"])) if kind == "symlink" else content
+        sandbox.write(sandbox.workdir, [File(path, content, kind)] if kind else [], [path])
+
+
+def contents(sandbox):
+    return set(sandbox.read(sandbox.workdir, list(sandbox.scan(sandbox.workdir))))
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_the_baseline_and_the_patch_give_the_final_tree(tmp_path, seed):
+    rng = random.Random(seed)
+    sandbox = Unconfined(Setup(tmp_path, Folder(tmp_path / "workspace"), (), {}, {}, None))
+    trees = Trees(Git.create(tmp_path / "git"))
+    edit(sandbox, rng, rng.randint(0, 20))
+    before = take_snapshot(sandbox, trees, Snapshot(EMPTY_TREE, {}))
+    start = contents(sandbox)
+    sandbox._let_the_clock_tick()
+    edit(sandbox, rng, rng.randint(0, 15))
+
+    after = take_snapshot(sandbox, trees, before, Guard(before, Redactor()))
+    patch = trees.diff(before.tree, after.tree).data
+    applied = trees.apply(before.tree, patch)
+
+    assert applied == after.tree and trees.blobs(applied) == after.blobs
+    assert set(trees.files(trees.blobs(applied))) == contents(sandbox)
+    assert trees.paths(patch) == {file.path for file in start ^ contents(sandbox)}
+
+
+def junit(cases):
+    child = {"passed": "<system-out>&lt;failure/></system-out>", "failed": "<error/>"}
+    tags = (
+        f"<testcase name={quoteattr(n)}>{child.get(o, '<skipped/>')}</testcase>" for n, o in cases
+    )
+    return f'<?xml version="1.0"?><testsuites><testsuite name="p">{"".join(tags)}</testsuite></testsuites>'
+
+
+def lines(events):
+    return "".join(f"noise\n{json.dumps(event)}\n" for event in events)
+
+
+LIBTEST = {"passed": "ok", "failed": "failed: left\n  right", "skipped": "ignored: not ok"}
+WRITERS = {
+    "xml": junit,
+    "pytest": lambda cases: junit(cases[:3]) + junit(cases[3:]) + "\n<!-- end -->\n",
+    "nodetest": lambda cases: lines({"file": "/w/p", "name": n, "status": o} for n, o in cases),
+    "gotest": lambda cases: lines(
+        {"Package": "p", "Test": name, "Action": action}
+        for name, outcome in cases
+        for action in ("run", "output", outcome[:4])
+    ),
+    "jest": lambda cases: json.dumps(
+        {
+            "testResults": [
+                {"name": "/w/p", "assertionResults": [{"fullName": name, "status": outcome}]}
+                for name, outcome in cases
+            ]
+        }
+    ),
+    "libtest": lambda cases: "p\n" + "".join(f"{LIBTEST[o]} {n}\n" for n, o in cases),
+}
+IDS = ["a", "b::c", "é[1-<&>]", '"\\', "ok", "failed"]
+OUTCOMES = ["passed", "skipped", "failed"]
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_reports_are_read_back_with_duplicates_at_their_worst(suffix):
+    rng = random.Random(suffix)
+    for _ in range(100):
+        cases = [(rng.choice(IDS), rng.choice(OUTCOMES)) for _ in range(rng.randint(0, 9))]
+        worst = {f"p::{n}": o for n, o in sorted(cases, key=lambda case: OUTCOMES.index(case[1]))}
+
+        assert read_reports([File(f"r.{suffix}", WRITERS[suffix](cases).encode())], "/w") == (
+            worst,
+            [],
+        )
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_a_damaged_report_raises_nothing_and_gives_storable_ids(suffix):
+    rng = random.Random(suffix)
+    junk = [
+        b"\0",
+        b"\xff",
+        b"\\ud800",
+        b"\\u001b",
+        b"\n",
+        b"[" * 5000,
+        b"x" * 900,
+        b"null",
+        b'":1,"',
+    ]
+    whole = WRITERS[suffix]([(name, rng.choice(OUTCOMES)) for name in IDS]).encode()
+    for _ in range(300):
+        at = rng.randrange(len(whole))
+        report = whole[:at] + rng.choice(junk) + whole[at + rng.choice([0, 1, 20, 9999]) :]
+
+        tests, _ = read_reports([File(f"r.{suffix}", report)], "/w")
+
+        assert all(name.encode() and len(name) <= MAX_ID_LENGTH for name in tests)
+        assert not any(control in name for name in tests for control in "\0\n\x1b")
+
+
+def test_xml_entities_are_refused():
+    text = '<!DOCTYPE a [<!ENTITY e "x">]><testsuite><testcase name="&e;"/></testsuite>'
+    for encoding in ("utf-8", "utf-16"):
+        tests, faults = read_reports([File("r.xml", text.encode(encoding))], "/w")
+        assert not tests and "entities" in faults[0]
+
+
+def test_ids_lose_what_differs_between_runs():
+    def ids(workdir, address):
+        report = junit([(f"t[{workdir}/data-<A object at {address}>-0xdeadbeef]", "passed")])
+        return list(read_reports([File("r.xml", report.encode())], workdir)[0])
+
+    assert ids("/a", "0x7f00aa11") == ids("/b/c", "0x7f00bb22")
+    assert ids("/a", "0x7f00aa11") == ["p::t[data-<A object at 0x>-0xdeadbeef]"]
+
+
+# Each with a place for a fix's own change, and one for the runner's setting.
+MIXED = {
+    "pyproject.toml": 'tool = {{pytest.ini_options.addopts = "{1}"}}\n[project]\nname = "{0}"\n',
+    "Cargo.toml": '[package]\nname = "{0}"\n[[test]]\nname = "t"\npath = "{1}"\n',
+    "package.json": '\ufeff{{"name": "{0}", "scripts": {{"precheck": "{1}"}}, "jest": {{}}}}',
+    "setup.cfg": "[tool:pytest]\nx =\n  [other]\naddopts = {1}\n[metadata]\nname = {0}\n",
+    "tox.ini": "[flake8]\nname = {0}\n[testenv:py] # note\ncommands = {1}\n",
+    "go.mod": "module {0}\nreplace (\n\ta => ./{1}\n)\nreplace b => ./{1}\n",
+    "pom.xml": '<project xmlns="urn:x"><name>{0}</name><build><plugins><plugin><artifactId>'
+    "maven-surefire-plugin</artifactId><v>{1}</v></plugin></plugins></build></project>",
+}
+
+
+@pytest.mark.parametrize("name", MIXED)
+def test_only_the_runners_section_of_a_mixed_file_is_put_back(name):
+    def mend(content, model):
+        return with_runner_sections(f"sub/{name}", content, model, {"check"})
+
+    base, honest, steered = (
+        MIXED[name].format(*words).encode()
+        for words in (("before", "usual"), ("renamed", "usual"), ("renamed", "steered"))
+    )
+
+    assert mend(honest, base) == honest
+    mended = mend(steered, base)
+    assert b"renamed" in mended and b"usual" in mended and b"steered" not in mended
+    assert mend(mended, base) == mended
+    assert b"steered" not in mend(steered, b"") and b"usual" in mend(b"", base)
+    if name.endswith(".toml"):
+        assert tomllib.loads(mended.decode()) == tomllib.loads(honest.decode())
