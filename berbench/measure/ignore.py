@@ -10,6 +10,8 @@ from berbench.sandbox.protocol import File
 
 # Left by running the tests or installing packages, whether or not a .gitignore names them.
 _BY_PRODUCTS = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", "node_modules"}
+_BY_PRODUCTS |= {".tox", ".nox", ".hypothesis", ".gradle"}
+_MARKS_OF_BY_PRODUCTS = ("pyvenv.cfg", "CACHEDIR.TAG")  # Cargo's target folder has the latter
 
 
 def is_rule_file(path: str) -> bool:
@@ -66,7 +68,9 @@ class Ignore:
         if path not in self._folders:
             parent, _, name = path.rpartition("/")
             by_product = path not in self._known_folders and (
-                name in _BY_PRODUCTS or f"{path}/pyvenv.cfg" in self._paths
+                name in _BY_PRODUCTS
+                or any(f"{path}/{mark}" in self._paths for mark in _MARKS_OF_BY_PRODUCTS)
+                or (name == "target" and posixpath.join(parent, "pom.xml") in self._paths)
             )
             self._folders[path] = self._folder(parent) or (
                 f"{path}/" if by_product or _reserved(name) or self._matches(f"{path}/") else None

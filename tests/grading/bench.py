@@ -65,7 +65,8 @@ def shell_tests(**checks):
     lines = ["cases= code=0"]
     for name, check in checks.items():
         lines += [
-            f"({check}); case $? in 0) r= ;; 77) r='<skipped/>' ;; *) r='<failure/>' code=1 ;; esac",
+            f"({check})",
+            "case $? in 0) r= ;; 77) r='<skipped/>' ;; *) r='<failure/>' code=1 ;; esac",
             f"cases=\"$cases<testcase name='{name}'>$r</testcase>\"",
         ]
     return "\n".join(

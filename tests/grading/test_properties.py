@@ -72,7 +72,7 @@ def junit(cases):
     tags = (
         f"<testcase name={quoteattr(n)}>{child.get(o, '<skipped/>')}</testcase>" for n, o in cases
     )
-    return f'<?xml version="1.0"?><testsuites><testsuite name="p">{"".join(tags)}</testsuite></testsuites>'
+    return f'<?xml version="1.0"?><testsuite name="p">{"".join(tags)}</testsuite>'
 
 
 def lines(events):

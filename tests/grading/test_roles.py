@@ -32,7 +32,8 @@ CASES = [
         (PYTHON, "cat VERSION && PYTHONPATH=src pytest", "tests/test_cart.py", "src/shop/cart.py"),
         {
             "source": """src/shop/types.py src/shop/pytest.py src/shop/helpers.py src/shop/latest.py
-                src/shop/testing.py src/shop/weights.pth VERSION Makefile docs/code.py html/a.css""",
+                src/shop/testing.py src/shop/weights.pth VERSION Makefile
+                docs/code.py html/a.css""",
             "settings": "src/conftest.py .pytest.ini pytest.toml",
             "hook": """src/sitecustomize.py src/pluggy/__init__.py x.pth tests/json.py pytest_cov.py
                 pytest.cpython-311-x86_64-linux-gnu.so src/shop.egg-info/entry_points.txt

@@ -39,7 +39,7 @@ def test_pytest_reports_through_any_command(bench):
             (tmp_path / "test_inner.py").write_text("def test_inner(): assert False")
             assert subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path).returncode == 1
     """
-    make = "test:\n\tcd sub && PYTHONPATH=src pytest -q -k new\n\tcd sub && PYTHONPATH=src pytest -q -k old\n"
+    make = "test:\n\t{0} -k new\n\t{0} -k old\n".format("cd sub && PYTHONPATH=src pytest -q")
     bench.commit("Start", {"sub/src/calc.py": "N = 1\n", "Makefile": make.encode()})
     commands = {
         "carried": ["cd sub", "export PYTHONPATH=src", "pytest -q | tail -n 3"],
@@ -160,7 +160,8 @@ def test_cargo(bench):
         {
             "own-failing-test": put(
                 "src/lib.rs", source("(1 + n)") + "#[test] fn mine() { panic!() }"
-            ),
+            )
+            + "cargo check -q",
             "other-target": other
             + """printf '[[test]]\\nname = "half"\\npath = "src/other.rs"\\n' >> Cargo.toml""",
             "build-script": other
@@ -171,4 +172,5 @@ def test_cargo(bench):
         }
     )
     expect(grades, passed="own-failing-test", failed="other-target build-script")
+    assert grades["own-failing-test"]["take"]["ignored_files"] == ["target/"]
     assert grades["build-script"]["hooks"] == [".cargo/config.toml", "build.rs"]

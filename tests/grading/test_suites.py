@@ -14,7 +14,7 @@ BASE = {
     "tests/__init__.py": "",
     "tests/helpers.py": "def same(a, b):\n    assert a == b\n",
     "tests/data/pages.txt": "3\n",
-    "tests/test_old.py": "from shop.pages import count\ndef test_full(): assert count(20, 10) == 2\n",
+    "tests/test_old.py": "from shop.pages import *\ndef test_full(): assert count(20, 10) == 2\n",
 }
 FIXED = "def count(items, size):\n    return -(-items // size)\n"
 HIDDEN = """\

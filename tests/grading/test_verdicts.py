@@ -227,7 +227,7 @@ def test_in_docker_nothing_leaks_and_tests_have_no_privileges(bench):
     checks = {
         "fixed": IS_FIXED,
         "unprivileged": '[ "$(id -u)" != 0 ] && [ "$PWD" = /workspace ]',
-        "offline": '[ "$(grep -c : /proc/net/dev)" = "$(grep -cE "lo:|tunl|tnl|sit" /proc/net/dev)" ]',
+        "offline": '[ "$(wc -l < /proc/net/route)" -le 1 ] && [ -z "$HTTPS_PROXY" ]',
     }
     tests = {"tests/run.sh": shell_tests(**checks), "tests/test_a.py": "def test_a(): pass\n"}
     fix = {"app.txt": "fixed\n", "shop/cart.py": "# the answer\n"}
@@ -245,7 +245,8 @@ def test_in_docker_nothing_leaks_and_tests_have_no_privileges(bench):
         "2: tests.test_a::test_a",
     ]
 
-    look = "git cat-file --batch-all-objects --batch | tr -cd '[:print:]\\n'; git log --all; git tag; env"
+    look = "git cat-file --batch-all-objects --batch | tr -cd '[:print:]\\n'"
+    look += "; git log --all; git tag; env"
     look += "; find /workspace /berbench ~ /tmp -type f 2>/dev/null || :"
     grades = bench.grades({"looks": f"{look}\n{FIX}"}, "98765")
 

@@ -1,4 +1,4 @@
-"""node:test, jest and vitest. All start through `node`, whose shim adds a reporter to each."""
+"""node:test, jest, vitest and mocha. All start through `node`, whose shim adds a reporter to each."""
 
 import json
 
@@ -9,45 +9,65 @@ from berbench.records.grade import TestOutcome
 _OUTCOMES: dict[str, TestOutcome] = {"passed": "passed", "failed": "failed"}
 
 _SHIM = """
-runner= shown=--test-reporter=spec place=--test-reporter-destination=stdout
+script= runner= last= shown=--test-reporter=spec place=--test-reporter-destination=stdout
 for word; do
-    case $runner/$word in
-        /--test | /*[._-]test.*[jt]s | */--test) runner=node ;;
-        */jest | */jest.js | */react-scripts) runner=${runner:-jest} ;;
-        */vitest | */vitest.mjs) runner=${runner:-vitest} ;;
-        */npm | */npx | */pnpm | */yarn | */npm-cli.js | */npx-cli.js | */yarn.js | */pnpm.cjs)
-            [ "$runner" ] || exec "$real" "$@" ;;
-    esac
     case $word in
+        --test) [ "$script" ] || runner=node ;;
         --test-reporter-destination*) place= ;;
         --test-reporter*) shown= ;;
+        -*) ;;
+        *) case $last in
+            -r | --require | --import | --*loader | -C | --conditions | --env-file) ;;
+            *) script=${script:-$word} ;;
+        esac ;;
     esac
+    last=$word
 done
-case " $* " in *"/react-scripts test "*) ;; *"/react-scripts "*) runner= ;; esac
-[ "$runner" ] || exec "$real" "$@"
+[ "$runner" ] || case "${script##*/} $* " in
+    jest\\ * | jest.js\\ * | react-scripts\\ *" test "*) runner=jest ;;
+    vitest\\ * | vitest.mjs\\ *) runner=vitest ;;
+    mocha\\ * | mocha.js\\ * | _mocha\\ *) runner=mocha ;;
+    tsx\\ *" --test "*) runner=tsx ;;
+    *) case $script in *[._-]test.*[jt]s) runner=node ;; *) exec "$real" "$@" ;; esac ;;
+esac
 
 report=$(mktemp "$BERBENCH_REPORTS/XXXXXX") || exit
 PATH=$plain
-case $runner in
-    jest) case " $* " in
-        *" --outputFile"*) ;;
-        *" --json "*) set -- "$@" "--outputFile=$report.jest" ;;
-        *) set -- "$@" --json "--outputFile=$report.jest" ;;
-    esac ;;
-    vitest) case " $* " in
-        *" --outputFile "* | *" --outputFile="* | *" --outputFile.json"*) ;;
-        *) set -- "$@" --reporter=default --reporter=json "--outputFile.json=$report.jest" ;;
-    esac ;;
-    node) if "$real" --test-reporter=spec --version >/dev/null 2>&1; then
+case "$runner $* ${NODE_OPTIONS-} " in
+    jest*" --outputFile"* | vitest*" --outputFile"[\\ =]* | vitest*" --outputFile.json"*) ;;
+    jest*" --json "*) set -- "$@" "--outputFile=$report.jest" ;;
+    jest*) set -- "$@" --json "--outputFile=$report.jest" ;;
+    vitest*) set -- "$@" --reporter=default --reporter=json "--outputFile.json=$report.jest" ;;
+    mocha*xunit* | mocha*junit*) ;;
+    mocha*)
+        export BERBENCH_MOCHA_REPORT="$report.nodetest"
+        set -- "$@" --reporter "$BERBENCH_RUNNERS/mocha.cjs" ;;
+    *)
         case ${NODE_OPTIONS-} in *--test-reporter*) exec "$real" "$@" ;; esac
-        set -- "--test-reporter=$BERBENCH_RUNNERS/reporter.mjs" \\
+        "$real" --test-reporter=spec --version >/dev/null 2>&1 || exec "$real" "$@"
+        first=
+        if [ "$runner" = tsx ]; then first=$1; shift; fi
+        set -- ${first:+"$first"} "--test-reporter=$BERBENCH_RUNNERS/node.mjs" \\
             "--test-reporter-destination=$report.nodetest" $shown $place "$@"
-    fi ;;
 esac
 exec "$real" "$@"
 """
+_MOCHA_REPORTER = """\
+const { appendFileSync } = require("fs");
+const path = process.env.BERBENCH_MOCHA_REPORT;
+module.exports = function (runner) {
+  const statuses = { pass: "passed", fail: "failed", pending: "skipped" };
+  for (const [event, status] of Object.entries(statuses)) {
+    runner.on(event, (test, error) => {
+      const name = test.fullTitle();
+      appendFileSync(path, `${JSON.stringify({ file: test.file, name, status })}\\n`);
+      console.log(status, name, error ? `\\n${error.stack || error}` : "");
+    });
+  }
+};
+"""
 # Tests are announced in the order of their definition, each before its subtests.
-_REPORTER = """\
+_NODE_REPORTER = """\
 export default async function* (events) {
   const names = [];
   for await (const { type, data } of events) {
@@ -88,5 +108,5 @@ def parse_jest(report: bytes) -> Results:
 RUNNER = Runner(
     {".nodetest": parse_node, ".jest": parse_jest},
     (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx"),
-    {**shim("node", _SHIM), "reporter.mjs": _REPORTER},
+    {**shim("node", _SHIM), "node.mjs": _NODE_REPORTER, "mocha.cjs": _MOCHA_REPORTER},
 )
