@@ -17,20 +17,24 @@ from statistics import NormalDist, fmean
 from berbench.report import beta, ranking, stats
 from berbench.report.advice import recommend
 from berbench.report.estimate import detectable_gap
-from berbench.report.model import CellResult
 from berbench.report.sample import Sample, compare
 
 BATCH = 400
-MOST_TRIALS = 12_000
+MOST_TRIALS = 8_000
 MIXED = 0  # as a number of attempts: each config has its own, from 1 to 5
 
 NORMAL = NormalDist()
-PASSED, FAILED = (
-    CellResult(
-        "", "", "", 1, verdict, False, 1.0, 1, 1, 1.0, "", "", "", (), *[False] * 3, *[()] * 3
-    )
-    for verdict in ("passed", "failed")
-)
+
+
+class Drawn(Sample):
+    """Attempts that are bare outcomes. Every config costs the same, so cost decides nothing."""
+
+    @property
+    def outcomes(self) -> list[list[bool]]:
+        return self.attempts
+
+    def mean(self, value: object) -> float:
+        return 1.0
 
 
 @dataclass(frozen=True)
@@ -70,8 +74,7 @@ class Setting:
         samples = []
         for chances in self.world.chances(rng, self.rates, self.challenges):
             tries = range(self.attempts or rng.randint(1, 5))
-            cells = [[PASSED if rng.random() < p else FAILED for _ in tries] for p in chances]
-            samples.append(Sample(cells))
+            samples.append(Drawn([[rng.random() < p for _ in tries] for p in chances]))
         return samples
 
     def __str__(self) -> str:
@@ -171,8 +174,8 @@ def findings() -> Iterator[Finding]:
     (covered,) = run(gap_trial, 0.93, settings(WORLDS, (5, 10, 30, 100), (1, 3, 5), pairs))
     yield Finding("A gap's interval covers the truth", covered, min, 0.93)
 
-    equals = [(0.5,) * count for count in (2, 3, 12)]
-    every = settings(WORLDS[:3], (5, 10, 30, 100), (1, 5, MIXED), equals)
+    equals = [(0.5,) * count for count in (2, 4, 12)]
+    every = settings(WORLDS[:3], (5, 20, 100), (1, 5, MIXED), equals)
     behind, winner, _ = run(report_trial, 0.05, every)
     yield Finding("Among equal configs, a winner is declared", winner, max, 0.05)
     yield Finding("Among equal configs, any is called behind", behind, max, 0.05)

@@ -67,7 +67,7 @@ def render(result: HeadToHead, width: int = 80, colour: bool = False) -> str:
         page.bullet(f"That does not make them equal: {result.names[0]} could be {risk}.")
     if count < (fewest := stats.fewest_challenges(1)):
         page.bullet(f"Too few challenges: no result on fewer than {fewest} can show a difference.")
-    p_value = "p < 0.001" if gap.p_value < 0.001 else f"p = {gap.p_value:.2g}"
+    p_value = "p<0.001" if gap.p_value < 0.001 else f"p={gap.p_value:.2g}"
     page.bullet(f"Over {plural(count, 'challenge')}: {gap_text(gap)}; {p_value}.")
 
     rows = [

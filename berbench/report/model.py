@@ -138,7 +138,7 @@ class Row:
     """`tied` means not shown to be behind the leader. It does not mean equal."""
     versus_leader: Gap | None = None
     frontier: bool = False
-    """As measured, no other config is at least as good and as cheap, and ahead in one of these."""
+    """It solves something, and as measured no rival beats it on rate or cost at no loss."""
 
 
 @dataclass(frozen=True)

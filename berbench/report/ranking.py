@@ -75,10 +75,10 @@ def _order(row: Row) -> tuple[float | str, ...]:
 
 
 def _frontier(ranked: Sequence[Row]) -> set[str]:
-    """Going down the ranks, each config that is cheaper than all above it."""
+    """Going down the ranks, each config that solves something, cheaper than all above it."""
     names, last = set(), (math.inf, math.inf)
     for row in ranked:
-        if row.cost_usd is None:
+        if row.cost_usd is None or not row.pass_rate:
             continue
         if row.cost_usd < last[0] or (row.cost_usd, row.pass_rate) == last:
             names.add(row.config)

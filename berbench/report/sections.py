@@ -97,7 +97,7 @@ def legend(report: Report) -> str:
     rivals = [row for row in report.leaderboard if row.kind != "control"]
     parts = ["Cost, time, tokens and lines are means per cell."]
     if len(rivals) > 1 and any(row.frontier for row in rivals):
-        parts.append("* On the frontier: nothing measured is both better and cheaper.")
+        parts.append("* On the frontier: no rival measured both better and cheaper.")
     if report.k > 1:
         parts.append(
             f"pass@{report.k}: some attempt of {report.k} passes; pass^{report.k}: all do."

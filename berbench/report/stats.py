@@ -54,7 +54,7 @@ def sign_flip_p(differences: Sequence[float]) -> float:
     smaller_side = (sum(sizes) - abs(sum(steps))) // 2
     bits = len(sizes) + 2
     if bits * bits * smaller_side > _MAX_EXACT_WORK:
-        # Hundreds of challenges differ, and their sum is as good as normal.
+        # Over a hundred challenges differ, and their sum is as good as normal.
         excess = abs(sum(steps)) - math.gcd(*sizes)
         return min(1.0, math.erfc(excess / math.sqrt(2 * sum(size**2 for size in sizes))))
     # Digit i of `ways`, in base 2**bits, counts the subsets of `sizes` that add up to i.

@@ -28,7 +28,7 @@ def listing(names: Iterable[str], most: int = 6) -> str:
 
 def percent(rate: float) -> str:
     """Only all is 100%, and only none is 0%."""
-    return f"{min(max(round(100 * rate), rate > 0), 99 + (rate >= 1))}%"
+    return f"{min(max(int(100 * rate + 0.5), rate > 0), 99 + (rate >= 1))}%"
 
 
 def outwards(interval: tuple[float, float]) -> tuple[int, int]:

@@ -122,7 +122,7 @@ def test_the_gate_fails_only_when_the_data_shows_worse(repo):
         )
 
     worse = gate("new", "old", code=1)
-    assert "Over 12 challenges: −67 points" in worse and "p = 0.0078" in worse
+    assert "Over 12 challenges: −67 points" in worse and "p=0.0078" in worse
     assert "old (script) is better than" in gate("old", "new", code=0)
     assert "That does not make them equal" in gate("near", "old", code=0)
     assert "Too few challenges" in gate("other", "old", code=0)

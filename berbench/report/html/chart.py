@@ -64,14 +64,19 @@ def chart_of(report: Report) -> Chart | None:
         name = labelled(row.config, row.kind)
         label = _room_for(name, *place, taken) if index < _MOST_NAMED else None
         points.append(Point(row, *place, y(row.interval[0]), y(row.interval[1]), label))
-    steps = [point for point in reversed(points) if point.row.frontier]
     return Chart(
         points[::-1],  # the best is drawn last, on top
-        f"M{steps[0].x} {steps[0].y}" + "".join(f"H{p.x}V{p.y}" for p in steps[1:]) + f"H{RIGHT}",
+        _staircase([point for point in reversed(points) if point.row.frontier]),
         [(x(tick), dollars(tick)) for tick in ticks],
         [(y(rate / 100), f"{rate}%") for rate in range(0, 101, 25)],
         logarithmic,
     )
+
+
+def _staircase(points: Sequence[Point]) -> str:
+    """The best pass rate to be had at each cost."""
+    steps = "".join(f"H{point.x}V{point.y}" for point in points)
+    return f"M{points[0].x} {points[0].y}{steps}H{RIGHT}" if points else ""
 
 
 def _scale(costs: Sequence[float]) -> tuple[list[float], Callable[[float], float], bool]:
