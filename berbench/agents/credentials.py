@@ -9,16 +9,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
+from urllib.parse import urlsplit
 
 from berbench.agents.definition import Builtin, Route
-from berbench.agents.protocol import Credentials
-from berbench.agents.reading import Json
+from berbench.agents.protocol import ApiAccess, Credentials
 from berbench.agents.step import Step
 from berbench.config.settings import Settings
 from berbench.errors import UserError
+from berbench.loose_json import Json
 from berbench.paths import user_config_dir
 from berbench.sandbox.protocol import File
 
+_PROVIDERS = {
+    "anthropic": ("https://api.anthropic.com", "ANTHROPIC_API_KEY"),
+    "openai": ("https://api.openai.com", "OPENAI_API_KEY"),
+}
 _BEDROCK_HINT = (
     "For a profile or SSO, first run: eval $(aws configure export-credentials --format env)"
 )
@@ -26,14 +31,43 @@ _BEDROCK_HINT = (
 
 def find_credentials(step: Step, settings: Settings) -> Credentials:
     """Raises UserError, with every way to supply what is missing."""
-    if step.model.endpoint:
-        raise UserError(
-            f"{step.tool.name}/{step.model_name} has an endpoint, which this release cannot serve.",
-            "Remove 'endpoint', or reach the server from a script tool with network.allow.",
-        )
-    wanted = dict.fromkeys(step.tool.file.auth.env, "") | dict(step.require_env)
-    if step.model.key_env and not step.tool.builtin:
-        wanted.setdefault(step.model.key_env, "")
+    tool, model = step.tool, step.model
+    if tool.builtin and not model.endpoint:
+        found = _with_variables(step, _login(step, tool.builtin, settings))
+        key = found.env.get(tool.builtin.key_variable)
+        if not key or not settings.agent.gateway:
+            return found
+        return _sealed(step, found, f"https://{tool.builtin.hosts[0]}", key)
+    if not (model.endpoint or tool.file.gateway):
+        return _with_variables(step, Credentials(), model.key_env)
+    # The provider's key is never sent to another server unless the model names it.
+    url, usual = (model.endpoint, None) if model.endpoint else _PROVIDERS[tool.file.gateway or ""]
+    found = _with_variables(step, Credentials(), variable := model.key_env or usual)
+    return _sealed(step, found, url, found.env.get(variable or "", ""))
+
+
+def _sealed(step: Step, found: Credentials, url: str, key: str) -> Credentials:
+    """The key stays with the gateway, and the provider's host is not tunnelled."""
+    if step.tool.builtin:
+        usual = [step.tool.builtin.key_variable]
+        if redirect := re.search(
+            r"(?i)(anthropic|openai)_base_url", repr((step.recipe.args, *step.recipe.env))
+        ):
+            raise UserError(
+                f"{step.tool.name} is given {redirect[0]}, which would take it past the gateway.",
+                "Give the model an `endpoint` instead.",
+            )
+    else:
+        usual = [variable for _, variable in _PROVIDERS.values()]
+    holding = [name for name, value in found.env.items() if key and value == key]
+    variables = dict.fromkeys([*holding, *(name for name in usual if name not in found.env)])
+    env = {name: value for name, value in found.env.items() if name not in holding}
+    return replace(found, env=env, hosts=(), api=ApiAccess(url, key, tuple(variables)))
+
+
+def _with_variables(step: Step, login: Credentials, also: str | None = None) -> Credentials:
+    names = filter(None, [*step.tool.file.auth.env, also])
+    wanted = dict.fromkeys(names, "") | dict(step.require_env)
     if missing := [name for name in wanted if not _variable(name)]:
         raise UserError(
             f"{step.tool.name} needs {' and '.join(missing)} in the environment.",
@@ -42,7 +76,6 @@ def find_credentials(step: Step, settings: Settings) -> Credentials:
                 for name in missing
             ),
         )
-    login = _login(step, step.tool.builtin, settings) if step.tool.builtin else Credentials()
     env = {name: _variable(name) for name in wanted}
     return replace(
         login,
@@ -52,9 +85,12 @@ def find_credentials(step: Step, settings: Settings) -> Credentials:
     )
 
 
-def builtin_hosts(step: Step, settings: Settings) -> tuple[str, ...]:
-    """The hosts of the route that would be used, else of the default route. Never raises."""
-    if not (tool := step.tool.builtin) or step.model.endpoint:
+def model_hosts(step: Step, settings: Settings) -> tuple[str, ...]:
+    """Where its model is, by the route that would be used or else the default. Never raises."""
+    provider = step.tool.file.gateway
+    if url := step.model.endpoint or (provider and _PROVIDERS[provider][0]):
+        return (urlsplit(url).netloc,)
+    if not (tool := step.tool.builtin):
         return ()
     try:
         return _login(step, tool, settings).hosts
@@ -154,3 +190,6 @@ def _tokens(login: dict[str, Any]) -> Iterator[str]:
     for name, value in login.items():
         if name.lower().endswith("token") and isinstance(value, str) and value:
             yield value
+
+
+builtin_hosts = model_hosts

@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 from berbench.agents.definition import Architecture, Distribution
-from berbench.agents.reading import Json
 from berbench.errors import UserError
 from berbench.git import without_credentials
+from berbench.loose_json import Json
 from berbench.text import last_lines
 
 BINARY_HINT = "Without one, give the CLI's path as `binary:` in an overlay (docs/tools.md)."

@@ -8,6 +8,8 @@ from functools import cache
 from typing import Literal
 
 from berbench.config.pricing import Rates
+from berbench.errors import UserError
+from berbench.paths import user_config_dir
 from berbench.records.usage import BUCKETS, ModelUsage, Tokens, Usage
 
 Source = Literal["tool", "user", "builtin"]
@@ -59,6 +61,17 @@ def has_price(model_id: str, rates: Mapping[str, Rates]) -> bool:
     if _all_zeros(own):
         return False
     return None not in (own.input, own.output) or _listing(model_id) is not None
+
+
+def require_price(model_id: str, rates: Mapping[str, Rates], who: str) -> None:
+    if not has_price(model_id, rates):
+        raise UserError(
+            f"{who} needs the price of {model_id or 'a model that the tool does not name'}, "
+            "which is unknown.",
+            f"Add it to {user_config_dir() / 'pricing.yaml'}, in USD per million tokens:\n\n"
+            f"  models:\n    {model_id or 'MODEL-ID'}: "
+            "{input: 3.00, cache_read: 0.30, cache_write: 3.75, output: 15.00}",
+        )
 
 
 def _all_zeros(rates: Rates) -> bool:

@@ -16,6 +16,15 @@ USAGE_FILE = ".berbench-usage.json"  # below the home: where a script reports wh
 
 
 @dataclass(frozen=True)
+class ApiAccess:
+    """A model API that the step reaches through the gateway, which alone holds the key."""
+
+    url: str
+    key: str = field(repr=False)
+    variables: tuple[str, ...]  # get a placeholder
+
+
+@dataclass(frozen=True)
 class Credentials:
     """One step's own, found on the host. Nothing here may be stored, logged or keyed."""
 
@@ -24,6 +33,7 @@ class Credentials:
     secrets: frozenset[str] = field(default=frozenset(), repr=False)  # the values to redact
     hosts: tuple[str, ...] = ()  # what a built-in must reach by this route
     description: str = ""  # the route, for people: "ANTHROPIC_API_KEY"
+    api: ApiAccess | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,7 @@ class Places:
     tooldir: str  # the tool's own `files`
     install: str  # a built-in's CLI
     ca_bundle: str  # empty when there is none
+    gateway: str = ""  # its URL; empty for a step that does not use it
 
     def filled(self, args: Sequence[str]) -> list[str]:
         return [arg.replace("{tooldir}", self.tooldir) for arg in args]

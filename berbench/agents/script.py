@@ -6,12 +6,19 @@ from collections.abc import Sequence
 
 from berbench.agents.prices import Request, price_requests
 from berbench.agents.protocol import USAGE_FILE, Credentials, Event, Launch, Output, Places, Reading
-from berbench.agents.reading import Json, faulted, last_words
+from berbench.agents.reading import faulted, last_words
 from berbench.agents.step import Step
+from berbench.loose_json import Json
 from berbench.records.recipe import SandboxKind
 from berbench.records.usage import BUCKETS, Tokens, Usage
 
 NOT_MY_FAULT = 75
+_BASE_URLS = {
+    "BERBENCH_GATEWAY": "",
+    "ANTHROPIC_BASE_URL": "",
+    "OPENAI_BASE_URL": "/v1",
+    "OPENAI_API_BASE": "/v1",
+}
 _CANNOT_EXECUTE = (126, 127)
 # sh and Python exit with 2 when they cannot open, or parse, the script that they were given.
 _CANNOT_OPEN = re.compile(
@@ -38,7 +45,8 @@ class Script:
         argv = ["/bin/sh", "-c", f"{run} {args}" if args else run]
         if places.ca_bundle:
             argv = ["/bin/sh", "-c", _TRUST, places.ca_bundle, *argv]
-        return Launch(argv, prompt.encode(errors="replace"), grace_seconds=2)
+        env = {name: places.gateway + path for name, path in _BASE_URLS.items() if places.gateway}
+        return Launch(argv, prompt.encode(errors="replace"), env, grace_seconds=2)
 
     def read(self, step: Step, output: Output) -> Reading:
         usage, notes = _usage(step, output)

@@ -9,6 +9,7 @@ from berbench.records.take import Ending, Fault, FaultKind
 from berbench.records.usage import Usage
 
 WEB_NOTE = "The agent called a web tool, so it may have seen the upstream fix."
+CUT_OFF_NOTE = "A request that the time limit cut off is not in the tokens or the cost."
 # A workflow's last step may be left with less than this. Silence then says nothing about the API.
 _FIRST_REPLY_SECONDS = 30
 
@@ -45,18 +46,6 @@ class Session:
             if output.seconds >= _FIRST_REPLY_SECONDS:
                 return fault("outage", f"{name} got no reply from the model before the time limit.")
         if exit.timed_out and not self.ending:
-            self.note("A request that the time limit cut off is not in the tokens or the cost.")
+            self.note(CUT_OFF_NOTE)
         ending = "timeout" if exit.timed_out else self.ending or "failed"
         return Reading(ending, usage, notes=tuple(self.notes))
-
-
-def kind_of_status(status: int) -> FaultKind:
-    kinds: dict[int, FaultKind] = {
-        401: "credentials",
-        402: "quota",
-        403: "credentials",
-        404: "unknown_model",
-        408: "outage",
-        429: "rate_limit",
-    }
-    return kinds.get(status, "tool" if 400 <= status < 500 else "outage")

@@ -40,7 +40,7 @@ def create(name: str, specs: tuple[str, ...], attempts: int | None) -> None:
 @cloup.option("--verbose", "-v", is_flag=True, help="List each config as it resolves.")
 def validate(name: str, verbose: bool) -> None:
     """Check an experiment's file, and count its cells."""
-    from berbench.agents.credentials import builtin_hosts
+    from berbench.agents.credentials import model_hosts
     from berbench.config.experiment import load_experiment
     from berbench.config.project import Project
     from berbench.plan.cells import attempts_of, warnings_of
@@ -61,7 +61,7 @@ def validate(name: str, verbose: bool) -> None:
             words += [f"{option}: {value}" for option, value in options.items()]
             label = f"{step.name}: " if config.label.kind == "workflow" else ""
             output.say(f"  {label}{', '.join(filter(None, words))}")
-            hosts.update(builtin_hosts(step, project.settings) if step.tool.builtin else ())
+            hosts.update(model_hosts(step, project.settings))
         output.say(f"  can reach: {', '.join(sorted(hosts)) or 'no host'}")
     output.say(
         f"{file.id or name}: {plural(len(configs), 'config')} × {plural(attempts, 'attempt')} = "

@@ -33,6 +33,8 @@ class Block(Sweep):
     tool: Axis
     pre: Many[Text] = ()
     """Commands before the agent. What they write is baseline, not patch."""
+    max_cost: Many[Annotated[float, Field(gt=0)]] = ()
+    """USD for one cell. Reaching it is a measurement, like a timeout."""
     steps: dict[str, StepSweep] = {}
     """For a workflow. Steps that are left out do not multiply the matrix."""
 

@@ -77,6 +77,8 @@ class AgentSettings(Model):
     allow_hosts: Many[Text] = ()
     """NAME, NAME:PORT or *.NAME. The user's and the project's lists are joined."""
     ca_bundle: HostPath | None = None
+    gateway: bool = True
+    """False hands API keys to the built-in agents, and tunnels their requests unseen."""
 
 
 class CredentialChoice(Model):

@@ -1,8 +1,9 @@
 """A tool's file: an overlay on a built-in, a script, or a workflow."""
 
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from berbench.config.model import FileModel, Many, Model, Seconds, Text, Variable, fault
 from berbench.config.settings import HostPath
@@ -47,11 +48,20 @@ class OptionSpec(Effects):
         return self
 
 
+def _base_url(url: str) -> str:
+    parts = urlsplit(url)
+    if "@" in parts.netloc or parts.query:  # not repeated, since it may hold a secret
+        raise fault("must have no login and no query", "Name the key's variable in 'key_env'.")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise fault(f"'{url}' is not a URL", "Write it as http://localhost:8000.")
+    return url
+
+
 class ModelSpec(Model):
     id: Text = ""
     """The API's id. When absent, the model's name."""
     effort: Many[Text] = ()
-    endpoint: Text = ""
+    endpoint: Annotated[str, AfterValidator(_base_url)] = ""
     """Any compatible server, in place of the provider's."""
     key_env: Variable | None = None
     """The variable that holds the endpoint's key."""
@@ -79,7 +89,7 @@ _COMMON = {"apiVersion", "kind", "tool", "type"}
 _ADJUSTABLE = {"extends", "version", "models", "options", "files", *Effects.model_fields}
 _ALLOWED = {
     "builtin": _COMMON | (_ADJUSTABLE - {"network"}) | {"binary"},
-    "script": _COMMON | _ADJUSTABLE | {"run", "auth"},
+    "script": _COMMON | _ADJUSTABLE | {"run", "auth", "gateway"},
     "workflow": _COMMON | {"steps"},
 }
 
@@ -100,6 +110,8 @@ class ToolFile(FileModel, Effects):
     files: Many[Text] = ()
     """Beside this file; hashed into the key; read-only under `{tooldir}`."""
     auth: Auth = Field(default_factory=Auth)
+    gateway: Literal["anthropic", "openai"] | None = None
+    """For a script: reach this provider through the gateway, which keeps the key and meters."""
     steps: Many[WorkflowStep] = ()
 
     @model_validator(mode="before")

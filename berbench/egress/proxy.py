@@ -22,21 +22,14 @@ from berbench.egress.hosts import (
     split_authority,
 )
 from berbench.egress.tls import read_hello
+from berbench.egress.wire import CHUNK, MAX_HEAD_BYTES, Refused, hang_up, read_head, refuse
 from berbench.records.take import EgressEvent
 
-MAX_HEAD_BYTES = 32 * 1024
 HEAD_SECONDS = 30.0
 IDLE_SECONDS = 30 * 60.0  # a model may think for many minutes before its first byte
 
-_CHUNK = 65536
 _HTTP_URL = re.compile(r"http://([^/?#]*)([^#]*)", re.IGNORECASE)
 _FOR_THE_PROXY = (b"host", b"connection", b"keep-alive", b"upgrade")
-
-
-class _Refused(Exception):
-    def __init__(self, status: HTTPStatus, reason: str) -> None:
-        self.status = status
-        self.reason = reason
 
 
 class Proxy:
@@ -55,22 +48,22 @@ class Proxy:
         with suppress(OSError), self._owning(connection):
             try:
                 self._serve(connection)
-            except _Refused as refused:
-                _answer(connection, refused)
+            except Refused as refused:
+                refuse(connection, refused.status, f"berbench: {refused.reason}\n", "text/plain")
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
             for connection in self._open:
-                _hang_up(connection)
+                hang_up(connection)
 
     def _serve(self, client: socket.socket) -> None:
         parser = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
         try:
-            if not (request := _read_head(client, parser)):
+            if not (request := read_head(client, parser, HEAD_SECONDS)):
                 return
             host, port, path = _target(request)
-        except _Refused as refused:
+        except Refused as refused:
             self._record("", 0, False, refused.reason)
             raise
         with self._owning(self._connect(host, port)) as server:
@@ -94,14 +87,12 @@ class Proxy:
                 reason = f"{error}, which a wildcard does not allow"
             except OSError as error:
                 self._record(host, port, True, f"unreachable: {error}")
-                raise _Refused(
-                    HTTPStatus.BAD_GATEWAY, f"{wanted} is unreachable: {error}"
-                ) from None
+                raise Refused(HTTPStatus.BAD_GATEWAY, f"{wanted} is unreachable: {error}") from None
             else:
                 self._record(host, port, True)
                 return server
         self._record(host, port, False, reason)
-        raise _Refused(HTTPStatus.FORBIDDEN, reason)
+        raise Refused(HTTPStatus.FORBIDDEN, reason)
 
     def _screen(self, chunks: Iterator[bytes], host: str, port: int) -> Iterator[bytes]:
         """One address of a CDN serves many sites, and TLS says which: that must be allowed too."""
@@ -151,7 +142,7 @@ class _Tunnel:
     def chunks(self, source: socket.socket) -> Iterator[bytes]:
         while True:
             try:
-                chunk = source.recv(_CHUNK)
+                chunk = source.recv(CHUNK)
             except TimeoutError as error:
                 # With an errno it is the network's; without, this direction was merely quiet.
                 if error.errno or time.monotonic() - self._active >= IDLE_SECONDS:
@@ -172,27 +163,10 @@ class _Tunnel:
         try:
             for chunk in chunks:
                 sink.sendall(chunk)
-            _hang_up(sink, socket.SHUT_WR)
+            hang_up(sink, socket.SHUT_WR)
         except (OSError, h11.ProtocolError):
-            _hang_up(self._client)
-            _hang_up(self._server)
-
-
-def _read_head(client: socket.socket, parser: h11.Connection) -> h11.Request | None:
-    deadline, room = time.monotonic() + HEAD_SECONDS, MAX_HEAD_BYTES
-    try:
-        while (event := parser.next_event()) is h11.NEED_DATA:
-            if not room:
-                raise _Refused(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "headers too large")
-            client.settimeout(max(deadline - time.monotonic(), 0.001))
-            chunk = client.recv(room)
-            room -= len(chunk)
-            parser.receive_data(chunk)
-    except h11.ProtocolError:  # its text would quote the request, and so any secret in it
-        raise _Refused(HTTPStatus.BAD_REQUEST, "not an HTTP request") from None
-    except TimeoutError:
-        raise _Refused(HTTPStatus.REQUEST_TIMEOUT, "no request in time") from None
-    return event if isinstance(event, h11.Request) else None
+            hang_up(self._client)
+            hang_up(self._server)
 
 
 def _target(request: h11.Request) -> tuple[str, int, str]:
@@ -202,7 +176,7 @@ def _target(request: h11.Request) -> tuple[str, int, str]:
             return *split_authority(target, 443), ""
         if url := _HTTP_URL.fullmatch(target):
             return *split_authority(url[1], 80), "/" + url[2].removeprefix("/")
-    raise _Refused(HTTPStatus.BAD_REQUEST, "neither CONNECT HOST:PORT nor a URL with http://")
+    raise Refused(HTTPStatus.BAD_REQUEST, "neither CONNECT HOST:PORT nor a URL with http://")
 
 
 def _one_request(
@@ -226,23 +200,3 @@ def _one_request(
             parser.receive_data(next(chunks, b""))
     if next(chunks, None):
         raise ConnectionAbortedError
-
-
-def _answer(client: socket.socket, refused: _Refused) -> None:
-    body = f"berbench: {refused.reason}\n".encode()
-    head = (
-        f"HTTP/1.1 {refused.status.value} {refused.status.phrase}\r\n"
-        f"Content-Type: text/plain\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
-    )
-    client.settimeout(1)
-    client.sendall(head.encode() + body)
-    _hang_up(client, socket.SHUT_WR)
-    # Closing over unread input would reset the connection, and the answer could be lost.
-    for _ in range(64):
-        if not client.recv(_CHUNK):
-            break
-
-
-def _hang_up(connection: socket.socket, how: int = socket.SHUT_RDWR) -> None:
-    with suppress(OSError):
-        socket.socket.shutdown(connection, how)  # an SSLSocket's own would also drop its TLS

@@ -1,16 +1,15 @@
-"""`--budget`: no cell starts that is expected to cross it."""
+"""`--budget`: no cell starts that is expected to cross it, and the gateway stops at it."""
 
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from statistics import fmean
 
-from berbench.agents.prices import cost_of, has_price
+from berbench.agents.prices import cost_of, require_price
 from berbench.config.pricing import Rates
-from berbench.errors import UserError
 from berbench.graph.worker import Declined
-from berbench.paths import user_config_dir
 from berbench.plan.cells import Cell
 from berbench.plan.configs import Config
 from berbench.records.take import Take
@@ -20,13 +19,29 @@ _ROUNDING_USD = 1e-9  # a budget may be reached exactly
 
 def require_prices(configs: Iterable[Config], rates: Mapping[str, Rates]) -> None:
     for step in (step for config in configs for step in config.steps if step.tool.builtin):
-        if not has_price(step.recipe.model, rates):
-            raise UserError(
-                f"--budget needs the price of {step.recipe.model}, which is unknown.",
-                f"Add it to {user_config_dir() / 'pricing.yaml'}, in USD per million tokens:\n\n"
-                f"  models:\n    {step.recipe.model}: "
-                "{input: 3.00, cache_read: 0.30, cache_write: 3.75, output: 15.00}",
-            )
+        require_price(step.recipe.model, rates, "--budget")
+
+
+@dataclass(eq=False)
+class _Account:
+    """One running take's share. The gateway tells it of each request as it ends."""
+
+    budget: "Budget"
+    config: Config
+    expected: float | None
+    spent: float = 0.0
+
+    def spend(self, usd: float) -> None:
+        with self.budget.changed:
+            self.spent += usd
+            self.budget.spent += usd
+
+    def empty(self) -> bool:
+        return self.budget.spent >= self.budget.usd - _ROUNDING_USD
+
+    def __call__(self, take: Take) -> None:
+        self.expected = 0.0
+        self.spend(self.budget.learn(self.config, take) - self.spent)
 
 
 class Budget:
@@ -40,9 +55,9 @@ class Budget:
         warn: Callable[[str], None],
     ) -> None:
         self.usd, self.spent = usd, 0.0
+        self.changed = threading.Condition()
         self._rates, self._stored_cost, self._warn = rates, stored_cost, warn
-        self._changed = threading.Condition()
-        self._running: dict[Cell, float | None] = {}
+        self._running: set[_Account] = set()
         self._seen: dict[Config, list[float]] = defaultdict(list)
         self._wasted: dict[Config, list[float]] = defaultdict(list)
         self._uncounted: set[Config] = set()
@@ -55,44 +70,43 @@ class Budget:
         return max((cost for cost in known if cost is not None), default=None)
 
     def _fits(self, expected: float | None) -> bool:
-        running = list(self._running.values())
-        left = self.usd - self.spent - sum(cost or 0 for cost in running)
-        if expected is None or None in running:  # a cost that nobody can tell is learnt alone
-            return not running and left > _ROUNDING_USD
+        to_come = sum(max(0, (each.expected or 0) - each.spent) for each in self._running)
+        left = self.usd - self.spent - to_come
+        if expected is None or any(each.expected is None for each in self._running):
+            return not self._running and left > _ROUNDING_USD  # an unknown cost is learnt alone
         return expected <= left + _ROUNDING_USD
 
     @contextmanager
-    def permit(self, cell: Cell) -> Iterator[Callable[[Take], None]]:
+    def permit(self, cell: Cell) -> Iterator[_Account]:
         if not cell.config.paid:
-            yield lambda take: None
+            yield _Account(self, cell.config, 0.0)
             return
-        with self._changed:
+        with self.changed:
             while not self._closed and not self._fits(self._expected(cell)):
                 # Going on with cheaper configs would buy results that cannot be ranked.
                 self._closed = not self._running
                 if self._running:
-                    self._changed.wait()
+                    self.changed.wait()
             if self._closed:
                 raise Declined("budget", f"The budget of ${self.usd:g} has no room for it.")
-            self._running[cell] = self._expected(cell)
+            self._running.add(account := _Account(self, cell.config, self._expected(cell)))
         try:
-            yield lambda take: self._charge(cell, take)
+            yield account
         finally:
-            with self._changed:
-                del self._running[cell]
-                self._changed.notify_all()
+            with self.changed:
+                self._running.remove(account)
+                self.changed.notify_all()
 
-    def _charge(self, cell: Cell, take: Take) -> None:
+    def learn(self, config: Config, take: Take) -> float:
+        """Returns as much of the take's cost as is known."""
         costs = [cost_of(step.usage, self._rates) for step in take.steps]
-        with self._changed:
-            self.spent += (usd := sum(cost.at_least for cost in costs))
-            self._running[cell] = 0.0
+        usd = sum(cost.at_least for cost in costs)
+        with self.changed:
             if not take.measured:
-                self._wasted[cell.config] += [usd] if usd else []
-                return
-            self._seen[cell.config].append(usd)
-            if any(cost.usd is None for cost in costs) and cell.config not in self._uncounted:
-                self._uncounted.add(cell.config)
-                self._warn(
-                    f"{cell.config.name} did not say all that it cost: --budget misses that."
-                )
+                self._wasted[config] += [usd] if usd else []
+                return usd
+            self._seen[config].append(usd)
+            if any(cost.usd is None for cost in costs) and config not in self._uncounted:
+                self._uncounted.add(config)
+                self._warn(f"{config.name} did not say all that it cost: --budget misses that.")
+        return usd

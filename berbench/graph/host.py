@@ -2,14 +2,17 @@
 
 import threading
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from pathlib import Path
 
 from berbench import sandbox
 from berbench.agents.credentials import find_credentials
 from berbench.agents.install import install
+from berbench.agents.prices import require_price
 from berbench.agents.protocol import Credentials
 from berbench.agents.step import Step
 from berbench.config.files import MAX_PATCH_BYTES, read_bytes
+from berbench.config.pricing import Rates, load_rates
 from berbench.config.project import Project
 from berbench.errors import UserError
 from berbench.measure.step import ReadyStep
@@ -45,7 +48,7 @@ class Host:
             self._check_confined(config)
             for step in config.steps:
                 try:
-                    self.credentials(step)
+                    self._check_cap(config, step, self.credentials(step))
                     self._ca_bundle(step)
                 except UserError as error:
                     problems[error.message] = error
@@ -62,6 +65,20 @@ class Host:
                 "does not confine an agent.",
                 "Install bubblewrap (apt install bubblewrap), or set `sandbox: docker`.",
             )
+
+    @cached_property
+    def _rates(self) -> dict[str, Rates]:
+        return load_rates(self.project)
+
+    def _check_cap(self, config: Config, step: Step, credentials: Credentials) -> None:
+        if config.solver.max_cost_usd is None or step.tool.kind == "control":
+            return
+        if not credentials.api:
+            raise UserError(
+                f"{config.name} has a max_cost, but {step.tool.name} does not use the gateway.",
+                "Give it an API key, or for a script `gateway: anthropic` or `gateway: openai`.",
+            )
+        require_price(step.recipe.model, self._rates, "max_cost")
 
     def credentials(self, step: Step) -> Credentials:
         if step.tool.kind == "control":
@@ -85,5 +102,8 @@ class Host:
                     installed = install(
                         step, self.project, image.architecture, image.libc, self._say
                     )
-            steps.append(ReadyStep(step, self.credentials(step), installed, self._ca_bundle(step)))
+            self._check_cap(config, step, credentials := self.credentials(step))
+            steps.append(
+                ReadyStep(step, credentials, installed, self._ca_bundle(step), self._rates)
+            )
         return steps

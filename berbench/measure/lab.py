@@ -35,7 +35,7 @@ class Workspace:
     image: Image
     trees: Trees
     current: Snapshot
-    proxy_env: Mapping[str, str]  # empty when no host is allowed
+    proxy_env: Mapping[str, str]  # empty when there is no way out
     stop: threading.Event
 
     def snapshot(self, guard: Guard | None = None) -> Snapshot:
@@ -147,7 +147,7 @@ class Lab:
             raise Interrupted
         image, services = self.image(environment), dict(services or {})
         with ExitStack() as stack:
-            if hosts:
+            if hosts or services:  # with no host allowed, it still logs what is denied
                 from berbench.egress.proxy import Proxy
 
                 proxy = Proxy([HostRule.parse(host) for host in hosts], self.forges, on_egress)
@@ -157,7 +157,8 @@ class Lab:
             objects, snapshot = self._image_snapshot(image, sandbox)
             folder = stack.enter_context(tempfile.TemporaryDirectory(dir=self._folder))
             trees = Trees(Git.create(Path(folder), objects))
-            workspace = Workspace(sandbox, image, trees, snapshot, _proxy_env(hosts), self.stop)
+            proxy_env = _proxy_env(hosts) if services else {}
+            workspace = Workspace(sandbox, image, trees, snapshot, proxy_env, self.stop)
             for command in environment.setup:
                 if failure := workspace.prepare("setup", command, {}, lambda _: None, as_root=True):
                     raise InfrastructureError(
@@ -179,8 +180,6 @@ class Lab:
 
 
 def _proxy_env(hosts: Sequence[str]) -> dict[str, str]:
-    if not hosts:
-        return {}
     # The sandbox's own loopback stays direct, unless the host's is what was allowed.
     direct = [name for name in _LOOPBACK if not any(h.split(":")[0] == name for h in hosts)]
     env = dict.fromkeys(("HTTPS_PROXY", "HTTP_PROXY"), f"http://127.0.0.1:{PROXY_PORT}")

@@ -4,15 +4,18 @@ import fnmatch
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from berbench.agents.adapters import adapter_for
 from berbench.agents.install import Installed
-from berbench.agents.protocol import Credentials, Event, Output, Places, Reading
+from berbench.agents.protocol import USAGE_FILE, Credentials, Event, Output, Places, Reading
 from berbench.agents.step import Step
+from berbench.config.pricing import Rates
 from berbench.measure.lab import Workspace
 from berbench.measure.log import Log
+from berbench.measure.metering import Metered
 from berbench.measure.redact import Redactor
 from berbench.records.take import Fault, StepResult
 from berbench.records.usage import Usage
@@ -36,6 +39,7 @@ class ReadyStep:
     credentials: Credentials
     installed: Installed | None = None
     ca_bundle: bytes = b""
+    rates: Mapping[str, Rates] = field(default_factory=dict)
 
 
 def fill_placeholders(template: str, values: Mapping[str, str]) -> str:
@@ -52,7 +56,9 @@ class StepRunner:
         attempt: int,
         take_folder: Path,
         redactor: Redactor,
+        metered: Metered | None,
     ) -> None:
+        self.metered = metered
         self.workspace, self.sandbox = workspace, workspace.sandbox
         self.ready, self.step, self.redactor = ready, ready.step, redactor
         self.folder = layout.step_folder(take_folder, index, ready.step.name)
@@ -63,10 +69,11 @@ class StepRunner:
             home=self.sandbox.home,
             handover=f"{self.sandbox.scratch}/handover",
             prompt_file=f"{self.own}/prompt.md",
-            usage_file=f"{self.sandbox.home}/.berbench-usage.json",
+            usage_file=f"{self.sandbox.home}/{USAGE_FILE}",
             tooldir=f"{self.own}/tool",
             install=self.sandbox.mounted(ready.installed.name) if ready.installed else "",
             ca_bundle=f"{self.own}/{CA_BUNDLE}" if ready.ca_bundle else "",
+            gateway=metered.url if metered else "",
         )
         recipe = self.step.recipe
         self.env = {
@@ -80,6 +87,16 @@ class StepRunner:
             "BERBENCH_HANDOVER": self.places.handover,
             "BERBENCH_USAGE": self.places.usage_file,
         }
+        if metered and ready.credentials.api:
+            self.env |= dict.fromkeys(ready.credentials.api.variables, metered.gateway.placeholder)
+            if "127.0.0.1" not in (direct := self.env["NO_PROXY"]):
+                self.env["NO_PROXY"] = self.env["no_proxy"] = f"127.0.0.1,{direct}".rstrip(",")
+
+    @property
+    def route(self) -> Literal["gateway", "tunnel", "none"]:
+        if self.metered:
+            return "gateway"
+        return "tunnel" if self.workspace.proxy_env and self.step.tool.kind != "control" else "none"
 
     def _with_tooldir(self, text: str) -> str:
         return text.replace("{tooldir}", self.places.tooldir)
@@ -135,7 +152,7 @@ class StepRunner:
                     stderr.write,
                     {**self.env, **launch.env},
                     launch.stdin,
-                    stop=self.workspace.stop,
+                    stop=self.metered.stop if self.metered else self.workspace.stop,
                     grace_seconds=launch.grace_seconds,
                 )
             )
@@ -148,11 +165,18 @@ class StepRunner:
             self.sandbox.write(self.places.home, (), left)  # the next step gets only its own
         if dropped := stdout.dropped + stderr.dropped:
             notes.append(f"Its output was truncated: {format_size(dropped)} were left out.")
-        reading = adapter.read(step, Output(exit, stdout.path, stderr.path, files))
-        if exit.stopped:
+        reading = adapter.read(step, Output(exit, stdout.path, stderr.path, files, elapsed))
+        if exit.stopped and self.workspace.stop.is_set():
             fault = Fault(kind="interrupted", message="The run was interrupted.")
             reading = Reading("fault", reading.usage, fault, reading.notes)
-        return self.result(reading, elapsed, exit.code, notes), reading.fault
+        reported = None
+        if self.metered:
+            self.metered.close()
+            lines = "".join(f"{each.model_dump_json()}\n" for each in self.metered.requests)
+            (self.folder / layout.REQUESTS).write_bytes(self.redactor.bytes(lines.encode()))
+            reading, reported = self.metered.judge(step, reading)
+        result = self.result(reading, elapsed, exit.code, notes)
+        return result.model_copy(update={"reported": reported}), reading.fault
 
     def result(
         self, reading: Reading, seconds: float, exit_code: int | None, notes: Sequence[str] = ()
@@ -165,6 +189,7 @@ class StepRunner:
             exit_code=exit_code,
             seconds=round(seconds, 3),
             usage=reading.usage,
+            route=self.route,
             notes=(*reading.notes, *notes),
         )
 

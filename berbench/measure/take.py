@@ -9,8 +9,10 @@ from typing import Any
 
 from berbench import __version__
 from berbench.agents.protocol import Reading
+from berbench.egress.gateway.upstream import Upstream
 from berbench.errors import BerbenchError, Interrupted
 from berbench.measure.lab import Lab, Workspace
+from berbench.measure.metering import Metered, Purse, Spending
 from berbench.measure.redact import Redactor
 from berbench.measure.snapshot import MAX_PATCH_BYTES, Guard, TooLarge
 from berbench.measure.step import OnEvent, ReadyStep, StepRunner
@@ -35,6 +37,7 @@ class Order:
     generation: int
     steps: Sequence[ReadyStep]
     extra_hosts: tuple[str, ...] = ()
+    purse: Purse | None = None
 
     @property
     def hosts(self) -> list[str]:
@@ -45,17 +48,21 @@ class Order:
 
 def make_take(lab: Lab, order: Order, folder: Path, on_event: OnEvent | None = None) -> Take:
     """Fills `folder`. Whatever goes wrong becomes the take's fault, so that its spend is kept."""
-    maker = _TakeMaker(order, folder, on_event)
+    maker = _TakeMaker(order, folder, on_event, lab.stop)
     started = now()
     mounts = {step.installed.name: step.installed.folder for step in order.steps if step.installed}
-    cell = order.cell
+    services = {each.port: each.gateway.serve for each in maker.metered.values()}
+    cell, environment = order.cell, order.cell.exam.environment
     try:
-        with lab.workspace(cell.exam.environment, order.hosts, maker.on_egress, mounts) as space:
+        with lab.workspace(environment, order.hosts, maker.on_egress, mounts, services) as space:
             maker.work(space)
     except Interrupted:
         maker.fail(Fault(kind="interrupted", message="The run was interrupted."))
     except (BerbenchError, OSError) as error:
         maker.fail(Fault(kind="infrastructure", message=str(error)))
+    finally:
+        for each in maker.metered.values():
+            each.gateway.close(0)
     events = "".join(maker.redactor.text(event.model_dump_json()) + "\n" for event in maker.egress)
     (folder / layout.EGRESS_LOG).write_text(events, encoding="utf-8")
     return Take(
@@ -71,12 +78,15 @@ def make_take(lab: Lab, order: Order, folder: Path, on_event: OnEvent | None = N
         fault=maker.fault,
         extra_hosts=order.extra_hosts if cell.config.paid else (),
         denied_hosts=tuple(sorted(maker.denied)),
+        refused_requests=tuple(sorted(maker.refused)),
         **maker.findings,
     )
 
 
 class _TakeMaker:
-    def __init__(self, order: Order, folder: Path, on_event: OnEvent | None) -> None:
+    def __init__(
+        self, order: Order, folder: Path, on_event: OnEvent | None, stop: threading.Event
+    ) -> None:
         self.order, self.folder, self.on_event = order, folder, on_event
         self.exam = order.cell.exam
         self.redactor = Redactor(s for ready in order.steps for s in ready.credentials.secrets)
@@ -85,6 +95,15 @@ class _TakeMaker:
         self.findings: dict[str, Any] = {}  # more fields of the Take
         self.egress: list[EgressEvent] = []
         self.denied: set[str] = set()
+        self.refused: set[str] = set()
+        spending = Spending(order.steps[0].rates, order.cell.solver.max_cost_usd, order.purse)
+        self.metered = {
+            index: Metered(
+                Upstream(api.url, api.key, ready.ca_bundle), index, spending, stop, self._on_request
+            )
+            for index, ready in enumerate(order.steps)
+            if (api := ready.credentials.api)
+        }
         self._captured = False
         self._lock = threading.Lock()
 
@@ -97,16 +116,30 @@ class _TakeMaker:
         return printable(self.redactor.text(text))
 
     def on_egress(self, event: EgressEvent) -> None:
+        self._log(event, self.denied, event.host)
+
+    def _on_request(self, event: EgressEvent) -> None:
+        self._log(event, self.refused, event.reason)
+
+    def _log(self, event: EgressEvent, refusals: set[str], name: str) -> None:
         with self._lock:
             if len(self.egress) < MAX_EGRESS_EVENTS:
                 self.egress.append(event)
-            if not event.allowed and len(self.denied) < MAX_LISTED:
-                self.denied.add(self._storable(event.host))
+            if not event.allowed and name and len(refusals) < MAX_LISTED:
+                refusals.add(self._storable(name))
 
     def work(self, workspace: Workspace) -> None:
         self.findings["image"] = workspace.image.digest
         runners = [
-            StepRunner(workspace, ready, index, self.order.cell.attempt, self.folder, self.redactor)
+            StepRunner(
+                workspace,
+                ready,
+                index,
+                self.order.cell.attempt,
+                self.folder,
+                self.redactor,
+                self.metered.get(index),
+            )
             for index, ready in enumerate(self.order.steps)
         ]
         if self._prepare(workspace, runners):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from berbench.agents.registry import Registry, Workflow
 from berbench.agents.step import Step
@@ -74,13 +75,16 @@ def _solver(project: Project, combination: Combination, everywhere: Sequence[str
     for step in combination.steps:
         if step.tool.kind != "control":
             hosts.update(everywhere)
+        where = ", ".join(shown(layer.path) for layer in step.tool.layers)
         if step.hosts:
-            where = ", ".join(shown(layer.path) for layer in step.tool.layers)
             hosts.update(checked_hosts(project, step.hosts, where))
+        if step.model.endpoint:
+            checked_hosts(project, [urlsplit(step.model.endpoint).netloc], where)
     return Solver(
         steps=tuple(step.recipe for step in combination.steps),
         pre=combination.pre,
         allow_hosts=tuple(sorted(hosts)),
+        max_cost_usd=combination.max_cost_usd,
     )
 
 
@@ -107,6 +111,7 @@ def _label(name: str, combination: Combination) -> ConfigLabel:
 
 def _axes(combination: Combination) -> dict[str, str]:
     axes = {"tool": combination.tool.name, "pre": " && ".join(combination.pre)}
+    axes["max_cost"] = f"{combination.max_cost_usd:g}" if combination.max_cost_usd else ""
     for step in combination.steps:
         timeout = step.recipe.timeout_seconds
         values = {
@@ -142,8 +147,10 @@ def _names(every: Sequence[Combination]) -> list[str]:
         telling = [axis for axis in axes if len({row.get(axis) for row in rows} - {None}) > 1]
         telling += [axis for axis in axes if axis not in telling and _only_some(axis, rows)]
         for index, row in zip(indexes, rows, strict=True):
+            # Among several options, a name that spelled out every default would be unreadable.
+            defaults = _at_default(every[index]) if len(telling) > 1 else set()
             parts: dict[str, list[str]] = defaultdict(list)
-            for axis in filter(row.__contains__, telling):
+            for axis in (axis for axis in telling if axis in row and axis not in defaults):
                 step, _, last = axis.rpartition(".")
                 value = str(pres.index(row[axis]) + 1) if axis == "pre" else row[axis]
                 grouped = step and last in ("tool", "model", "effort")
@@ -151,6 +158,15 @@ def _names(every: Sequence[Combination]) -> list[str]:
             name = base + "".join(f"+{axis}:{'/'.join(values)}" for axis, values in parts.items())
             names[index] = name if name not in names.values() else f"{name}+{index + 1}"
     return [names[index] for index in range(len(every))]
+
+
+def _at_default(combination: Combination) -> set[str]:
+    return {
+        (f"{step.name}." if isinstance(combination.tool, Workflow) else "") + option
+        for step in combination.steps
+        for option, value in step.options.items()
+        if value == step.tool.options[option].default
+    }
 
 
 def _only_some(axis: str, rows: Sequence[dict[str, str]]) -> bool:

@@ -22,6 +22,7 @@ class Combination:
     tool: Tool | Workflow
     steps: tuple[Step, ...]
     pre: tuple[str, ...]
+    max_cost_usd: float | None
     warnings: tuple[str, ...] = ()
 
 
@@ -37,23 +38,26 @@ def combinations(registry: Registry, experiment: ExperimentFile) -> Iterator[Com
             return experiment.where("tools", index, *location)
 
         pre = tuple(command.strip() for command in block.pre)
-        for name, choice in itertools.product(block.tool, _choices(block)):
+        caps = block.max_cost or [None]
+        for name, choice, cap in itertools.product(block.tool, _choices(block), caps):
             tool = registry.get(name, where("tool"))
             if isinstance(tool, Workflow):
                 for steps, warnings in _workflow(registry, tool, block, choice, where):
-                    yield Combination(tool, steps, pre, warnings)
+                    yield Combination(tool, steps, pre, cap, warnings)
             elif block.steps:
                 raise UserError(
                     f"{where('steps')}: {name} is not a workflow, so it has no steps.",
                     "Set model, effort and options on the block itself.",
                 )
             else:
-                yield Combination(tool, (resolve_step("agent", tool, choice, where),), pre)
+                step = resolve_step("agent", tool, choice, where)
+                yield Combination(tool, (step,), pre, None if tool.kind == "control" else cap)
 
 
 def _size(sweep: Sweep) -> int:
     axes: list[Sequence[Any]] = [sweep.tool_version, sweep.model, sweep.effort]
-    axes += [*sweep.options.values(), getattr(sweep, "tool", ()), getattr(sweep, "timeout", ())]
+    axes += sweep.options.values()
+    axes += (getattr(sweep, name, ()) for name in ("tool", "timeout", "max_cost"))
     steps = sweep.steps.values() if isinstance(sweep, Block) else ()
     return math.prod(len(axis) or 1 for axis in axes) * math.prod(map(_size, steps))
 

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from berbench.records.base import Record
-from berbench.records.usage import Usage
+from berbench.records.usage import Tokens, Usage
 
 Ending = Literal["finished", "failed", "timeout", "max_turns", "context", "max_cost", "fault"]
 """Why a step stopped. Every ending but `fault` is the agent's own doing, and is measured."""
@@ -35,6 +35,37 @@ class Fault(Record):
         return "infrastructure_error" if self.kind == "infrastructure" else "adapter_error"
 
 
+def kind_of_status(status: int) -> FaultKind:
+    kinds: dict[int, FaultKind] = {
+        401: "credentials",
+        402: "quota",
+        403: "credentials",
+        404: "unknown_model",
+        408: "outage",
+        429: "rate_limit",
+    }
+    return kinds.get(status, "tool" if 400 <= status < 500 else "outage")
+
+
+class ModelRequest(Record):
+    """One line of a step's requests.jsonl: a request as the gateway saw it."""
+
+    at: datetime
+    seconds: float
+    route: str
+    model: str
+    status: int | None
+    """None when no answer came."""
+    tokens: Tokens
+    cache_write_1h: int = 0
+    complete: bool
+    """False when the reply never said all that it used, so that `tokens` is a lower bound."""
+    error: str = ""
+    fault: FaultKind | None = None
+    overflow: bool = False
+    """The request did not fit the model's context, which is the agent's own doing."""
+
+
 class EgressEvent(Record):
     """One line of egress.jsonl."""
 
@@ -54,6 +85,10 @@ class StepResult(Record):
     seconds: float
     lines_changed: int = 0
     usage: Usage
+    route: Literal["gateway", "tunnel", "none"] = "none"
+    """How it reached its model. Through the gateway, `usage` is what the gateway metered."""
+    reported: Usage | None = None
+    """The tool's own figures, where they differ from the gateway's."""
     notes: tuple[str, ...] = ()
     """What a reader of the result should know, such as a web search in the transcript."""
 
@@ -83,6 +118,8 @@ class Take(Record):
     extra_hosts: tuple[str, ...] = ()
     """Allowed by `--allow-host`."""
     denied_hosts: tuple[str, ...] = ()
+    refused_requests: tuple[str, ...] = ()
+    """What the gateway would not forward."""
 
     @property
     def measured(self) -> bool:

@@ -23,6 +23,7 @@ RUN_RECORD = "run.json"
 # In a step's folder.
 STDOUT = "stdout.log"
 STDERR = "stderr.log"
+REQUESTS = "requests.jsonl"
 STEP_PATCH = "step.patch"
 HANDOVER = "handover"
 ARTIFACTS = "artifacts"
@@ -63,6 +64,10 @@ class Layout:
     @property
     def staging(self) -> Path:
         return self.root / "tmp"
+
+    @property
+    def engine_items(self) -> Path:
+        return self.root / "docker"
 
     def lock(self, key: str) -> Path:
         return self.root / "locks" / key

@@ -98,9 +98,9 @@ def test_names_hold_what_tells_a_config_from_its_neighbours(repo):
         claude | {"effort": "low", "options": {"max_turns": 50}},
     )
     assert config_names(repo, "e") == [
-        "claude-code/opus-5/high+max_turns:none+project_doc:default",
-        "claude-code/opus-5/high+max_turns:none+project_doc:none",
-        "claude-code/opus-5/high+max_turns:50+project_doc:default",
+        "claude-code/opus-5/high",
+        "claude-code/opus-5/high+project_doc:none",
+        "claude-code/opus-5/high+max_turns:50",
         "claude-code/opus-5/low",
     ]
 

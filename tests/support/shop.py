@@ -70,6 +70,7 @@ class Shop(Repo):
                 stdout=file,
                 stderr=file,
                 start_new_session=True,
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # even under `&`
             )
         process.output = log.read_text
         try:

@@ -9,17 +9,19 @@ from berbench.agents.credentials import aws_region
 from berbench.agents.definition import builtin
 from berbench.agents.prices import Request, price_requests
 from berbench.agents.protocol import Credentials, Event, Launch, Output, Places, Reading
-from berbench.agents.reading import Json, last_words, session_files, stdout_events
-from berbench.agents.session import WEB_NOTE, Session, kind_of_status
+from berbench.agents.reading import last_words, session_files, stdout_events
+from berbench.agents.session import WEB_NOTE, Session
 from berbench.agents.step import Step
 from berbench.errors import UserError, suggest
+from berbench.loose_json import Json
 from berbench.records.recipe import SandboxKind
-from berbench.records.take import Ending, Fault, FaultKind
+from berbench.records.take import Ending, Fault, FaultKind, kind_of_status
 from berbench.records.usage import BUCKETS, Tokens, Usage
 
 _TRANSCRIPTS = ".claude/projects/*.jsonl"
 _WEB_TOOLS = ("WebSearch", "WebFetch", "RemoteTrigger")
 _OPTIONAL_PLUGINS = ("plugin-authoring", "flag", "flag-gate", "verbs")
+_SIZES = ("HAIKU", "SONNET", "OPUS")
 _SETTING_SOURCES = {"none": "", "project": "project", "all": "user,project,local"}
 _ENV = {
     "IS_SANDBOX": "1",
@@ -139,6 +141,10 @@ def _environment(step: Step, places: Places, credentials: Credentials) -> dict[s
     options, env = step.recipe.options, dict(_ENV)
     if options.get("provider") == "bedrock":
         env |= {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": aws_region()}
+    if places.gateway:
+        env["ANTHROPIC_BASE_URL"] = places.gateway
+    if step.recipe.endpoint:  # which may serve no other model, not even for asides
+        env |= {f"ANTHROPIC_DEFAULT_{size}_MODEL": step.recipe.model for size in _SIZES}
     if options.get("project_doc") == "none":
         env["CLAUDE_CODE_DISABLE_CLAUDE_MDS"] = "1"
     if options.get("plugins") == "none":

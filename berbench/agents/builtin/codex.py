@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from berbench.agents.definition import builtin
 from berbench.agents.prices import Request, price_requests
 from berbench.agents.protocol import Credentials, Event, Launch, Output, Places, Reading
-from berbench.agents.reading import Json, session_files, stdout_events
-from berbench.agents.session import WEB_NOTE, Session, kind_of_status
+from berbench.agents.reading import session_files, stdout_events
+from berbench.agents.session import WEB_NOTE, Session
 from berbench.agents.step import Step
 from berbench.errors import UserError
+from berbench.loose_json import Json
 from berbench.records.recipe import SandboxKind
-from berbench.records.take import Fault, FaultKind
+from berbench.records.take import Fault, FaultKind, kind_of_status
 from berbench.records.usage import Tokens, Usage
 from berbench.sandbox.protocol import File
 
@@ -140,6 +141,9 @@ def _config(step: Step, places: Places) -> dict[str, object]:
         "check_for_update_on_startup": False,
         **{f"features.{name}": False for name in _FEATURES_OFF},
     }
+    if places.gateway:
+        config["openai_base_url"] = f"{places.gateway}/v1"
+        config["features.enable_request_compression"] = False  # the gateway reads each request
     if step.recipe.effort:
         config["model_reasoning_effort"] = step.recipe.effort
     if "approval" in options:

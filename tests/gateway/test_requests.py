@@ -1,0 +1,227 @@
+"""The gateway between a real client and a real server, both on loopback."""
+
+import http.client
+import json
+import random
+import socket
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from berbench.egress.gateway import server
+from berbench.egress.gateway.meter import Meter
+from berbench.egress.gateway.upstream import Upstream
+from berbench.records.usage import Tokens
+from tests.support import model_replies
+from tests.support.shop import wait_for
+
+KEY = "sk-real-0123456789"
+CHAT_USAGE = {"prompt_tokens": 900, "completion_tokens": 40}
+CHAT_USAGE["prompt_tokens_details"] = {"cached_tokens": 600}
+
+
+def sse(*events):
+    return "".join(f"data: {json.dumps(event)}\r\n\r\n" for event in events).encode()
+
+
+class Provider(BaseHTTPRequestHandler):
+    def log_message(self, *args):
+        pass
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.seen.append((self.path, dict(self.headers), body))
+        self.send_response(body.get("status", 200))
+        self.send_header("Content-Type", "text/event-stream" if body.get("stream") else "text/json")
+        self.end_headers()
+        if "status" in body:
+            self.wfile.write(json.dumps({"error": {"message": f"Bad key {KEY}"}}).encode())
+        elif body.get("stream"):
+            self.wfile.write(sse({"choices": [{"delta": {"content": "first"}}], "usage": None}))
+            self.server.go_on.wait(30)
+            self.wfile.write(sse({"model": "m-1", "usage": CHAT_USAGE}) + b"data: [DONE]\n\n")
+        else:
+            self.wfile.write(json.dumps({"model": "m-1", "usage": CHAT_USAGE}).encode())
+
+
+class Rig:
+    def __init__(self, provider, listener):
+        self.provider, self.port = provider, listener.getsockname()[1]
+        self.requests, self.log = [], []
+        upstream = Upstream(f"http://127.0.0.1:{provider.server_port}", KEY)
+        self.gateway = server.Gateway(upstream, lambda: None, self.requests.append, self.log.append)
+        threading.Thread(target=self.accept, args=[listener], daemon=True).start()
+
+    def accept(self, listener):
+        with suppress(OSError):
+            while client := listener.accept()[0]:
+                threading.Thread(target=self.gateway.serve, args=[client], daemon=True).start()
+
+    def send(self, body, route="/v1/chat/completions", method="POST", **headers):
+        self.client = http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)
+        headers = {"Authorization": f"Bearer {self.gateway.placeholder}", **headers}
+        self.client.request(
+            method, route, json.dumps(body) if isinstance(body, dict) else body, headers
+        )
+        return self.client.getresponse()
+
+    def raw(self, data):
+        with socket.create_connection(("127.0.0.1", self.port), 30) as client:
+            client.sendall(data)
+            return client.recv(4096)
+
+
+@pytest.fixture
+def rig():
+    with (
+        ThreadingHTTPServer(("127.0.0.1", 0), Provider) as provider,
+        socket.create_server(("127.0.0.1", 0)) as listener,
+    ):
+        provider.seen, provider.go_on = [], threading.Event()
+        threading.Thread(target=provider.serve_forever, args=[0.01], daemon=True).start()
+        yield Rig(provider, listener)
+        provider.go_on.set()
+        provider.shutdown()
+
+
+def test_a_reply_streams_as_it_comes_and_is_read_on_when_the_client_dies(rig):
+    response = rig.send({"model": "m", "stream": True})
+    assert b"first" in response.read1()
+    response.close()
+    rig.client.close()
+    rig.provider.go_on.set()
+    rig.gateway.close(30)
+    [request], [(_, headers, body)] = rig.requests, rig.provider.seen
+    assert (request.model, request.status, request.complete) == ("m-1", 200, True)
+    assert request.tokens == Tokens(input=300, cache_read=600, output=40)
+    assert body["stream_options"] == {"include_usage": True}
+    assert headers["Authorization"] == f"Bearer {KEY}" and "placeholder" not in str(headers)
+
+
+def test_a_reply_that_outlasts_the_wait_is_incomplete(rig):
+    rig.send({"stream": True}).read1()
+    rig.gateway.close(0.1)
+    assert [(request.complete, request.fault) for request in rig.requests] == [(False, None)]
+
+
+def test_an_error_that_quotes_the_key_is_masked(rig):
+    response = rig.send({"status": 401})
+    assert response.status == 401 and KEY.encode() not in response.read()
+    assert rig.requests[0].fault == "credentials" and KEY not in rig.requests[0].error
+
+
+def test_a_provider_that_is_down_is_an_outage_that_cost_nothing(rig):
+    rig.provider.shutdown()
+    rig.provider.server_close()
+    assert rig.send({}).status == 502
+    assert [(request.complete, request.fault) for request in rig.requests] == [(True, "outage")]
+
+
+def part(block):
+    return {"messages": [{"role": "user", "content": [block]}]}
+
+
+URL = "https://forge.example/pull/1.patch"
+AT_THE_PROVIDER = [
+    *({"tools": [{"type": kind}]} for kind in ("web_search", "web_fetch_20250910", "mcp", "new")),
+    *({"tools": [{"type": kind}]} for kind in ("code_interpreter", "code_execution_20250825")),
+    {"tools": [{"type": "shell", "environment": {"type": "container_auto"}}]},
+    {"tools": [{"type": "namespace", "tools": [{"type": "web_search"}]}]},
+    {"Tools": [{"Type": "web_search"}]},
+    {"input": [{"type": "additional_tools", "tools": [{"type": "web_search"}]}]},
+    {"mcp_servers": [{"url": URL}]},
+    {"web_search_options": {}},
+    {"model": "gpt-4o-search-preview"},
+    {"background": True},
+    {"prompt": {"id": "pmpt_1"}},
+    part({"type": "document", "source": {"type": "url", "url": URL}}),
+    part({"type": "tool_result", "content": [{"type": "image", "source": {"url": URL}}]}),
+    part({"type": "image_url", "image_url": {"url": URL}}),
+    {"input": [{"content": [{"type": "input_file", "file_url": URL}]}]},
+]
+AT_THE_CLIENT = [
+    {"tools": [{"name": "web_search", "input_schema": {"type": "object"}}, {"type": "bash_2025"}]},
+    {"tools": [{"type": "function", "function": {"name": "fetch"}}, {"type": "custom"}]},
+    part({"type": "tool_use", "input": {"url": URL, "tools": [{"type": "web_search"}]}}),
+    part({"type": "text", "text": json.dumps(AT_THE_PROVIDER)}),
+    part({"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}),
+    {"background": False, "mcp_servers": []},
+]
+
+
+def test_only_what_the_client_runs_itself_is_forwarded(rig):
+    for body in AT_THE_PROVIDER:
+        assert rig.send(body).status == 403, body
+    assert not rig.provider.seen
+    assert [event.allowed for event in rig.log] == [False] * len(AT_THE_PROVIDER)
+    for body in AT_THE_CLIENT:
+        assert rig.send(body).status == 200, body
+    rig.send('{"tools": [{"type": "web_search"}], "tools": []}').read()
+    assert [body for *_, body in rig.provider.seen] == [*AT_THE_CLIENT, {"tools": []}]
+
+
+def test_other_routes_keys_and_encodings_are_refused(rig):
+    routes = ["/v1/alpha/search", "/v1/files", "/v1/messages/batches", "/v1/messages/../files"]
+    for route in [*routes, "//v1/messages", "http://other.example/v1/messages"]:
+        assert rig.send({}, route).status == 403, route
+    assert rig.send(None, "/v1/responses/resp_1", "GET").status == 403
+    assert rig.send({}, Authorization=f"Bearer {KEY}").status == 401
+    assert rig.send(b"\x28\xb5\x2f\xfd").status == rig.send("[" * 100_000).status == 400
+    flagged = len(rig.log)
+    assert rig.send(None, "/v1/responses", "GET", Upgrade="websocket").status == 426
+    assert rig.send(None, "/", "HEAD").status == 404
+    assert not rig.provider.seen and len(rig.log) == flagged == 10
+
+
+def test_limits_give_quick_and_clear_refusals(rig, monkeypatch):
+    monkeypatch.setattr(server, "IDLE_SECONDS", 0.2)
+    head = f"POST /v1/messages HTTP/1.1\r\nHost: h\r\nx-api-key: {rig.gateway.placeholder}\r\n"
+    for rest, status, words in (
+        ("X: " + "x" * 40_000, b"431", b"headers too large"),
+        ("Content-Length: 99999999999\r\n\r\n", b"413", b"over 32MiB"),
+        ("Content-Length: 10\r\n\r\n{", b"408", b"in time"),
+        ("", b"408", b"in time"),
+    ):
+        answer = rig.raw((head + rest).encode())
+        assert answer.split()[1] == status and words in answer
+    monkeypatch.setattr(server, "MAX_BODY_BYTES", 100)
+    assert rig.send(iter([b" " * 80] * 2)).status == 413
+    idle = [
+        socket.create_connection(("127.0.0.1", rig.port)) for _ in range(server.MAX_CONNECTIONS + 1)
+    ]
+    wait_for(lambda: "connections" in rig.log[-1].reason)
+    for each in idle:
+        each.close()
+
+
+@pytest.mark.parametrize(("api", "dialect"), [("anthropic", "messages"), ("openai", "responses")])
+def test_tokens_do_not_depend_on_how_a_stream_is_cut(api, dialect):
+    said = model_replies.Say('\ndata: {"usage": {"output_tokens": 999}, "error": "no"}\n')
+    stream = sse(*model_replies.events(api, {"model": "m"}, 1, said))
+    rng = random.Random(0)
+    for _ in range(50):
+        meter, cuts = Meter(dialect, "m"), sorted(rng.sample(range(len(stream)), 20))
+        meter.start(200, "text/event-stream")
+        for start, end in zip([0, *cuts], [*cuts, None], strict=True):
+            meter.feed(stream[start:end])
+        meter.end()
+        assert (meter.tokens, meter.final, meter.error) == (
+            Tokens(**model_replies.TOKENS),
+            True,
+            "",
+        )
+
+
+@pytest.mark.parametrize(
+    ("url", "dialect", "target"),
+    [
+        ("http://h:8000", "chat", "/v1/x"),
+        ("http://h/v1", "messages", "/v1/x"),
+        ("http://h/v1beta/openai", "chat", "/v1beta/openai/x"),
+        ("http://h/v1/team/anthropic", "messages", "/v1/team/anthropic/v1/x"),
+    ],
+)
+def test_an_endpoint_may_hold_the_version_or_not(url, dialect, target):
+    assert Upstream(url).target("/v1/x", dialect) == target
