@@ -16,7 +16,11 @@ _CAUSES = (
         "the test runner {} is not installed",
         _INSTALL,
     ),
-    (r"([\w.+-]+): (?:command )?not found", "the program {} is not installed", _INSTALL),
+    (
+        r"(?m): ([\w./+-]+): (?:command )?not found$|^make.*: ([\w.+-]+): No such file",
+        "the program {} is not installed",
+        _INSTALL,
+    ),
     (
         r"(unrecognized arguments: .*--junitxml)",
         "pytest's junitxml plugin is switched off",

@@ -63,6 +63,14 @@ def test_flaky_tests_are_set_aside_one_by_one(bench, counter):
     assert "fails_later (skipped)" in bench.validate(code=1).err
 
 
+def test_without_allowed_hosts_tests_have_no_network(bench, counter):
+    bench.commit("Start", {"app.txt": "broken\n"})
+    connect = f"exec 3<>/dev/tcp/{counter.replace(':', '/')}"
+    quick(bench, script=[connect, "sh tests/run.sh"])
+
+    assert "Connection refused" in bench.validate(code=1).err
+
+
 def test_no_stable_failure_is_no_proof(bench, counter):
     bench.commit("Start", {"app.txt": "broken\n"})
     tests = run_sh(fixed=f'{IS_FIXED} && [ "$n" != 3 ]')

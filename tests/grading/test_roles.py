@@ -27,7 +27,13 @@ NODE = {
 GO = {"go.mod": "", "cart/cart.go": "", "api/api_test.go": "", "vendor/modules.txt": ""}
 JAVA = {"pom.xml": "", "src/main/java/app/Cart.java": "", "src/test/java/app/CartTest.java": ""}
 
+APPS = {"blog/__init__.py": "", "blog/tests.py": "", "core/models.py": ""}
+
 CASES = [
+    (
+        (APPS, "python -m django test blog/tests.py", "blog/tests.py", "core/models.py"),
+        {"source": "blog/views.py blog/email.py", "hook": "django.py", "test": "blog/tests.py"},
+    ),
     (
         (PYTHON, "cat VERSION && PYTHONPATH=src pytest", "tests/test_cart.py", "src/shop/cart.py"),
         {
@@ -71,7 +77,9 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("challenge", "wanted"), CASES, ids=["python", "node", "go", "java"])
+@pytest.mark.parametrize(
+    ("challenge", "wanted"), CASES, ids=["apps", "python", "node", "go", "java"]
+)
 def test_roles(challenge, wanted):
     files, command, hidden, fixed = challenge
     roles = Roles([command], files, [hidden], [fixed], lambda paths: {p: files[p] for p in paths})

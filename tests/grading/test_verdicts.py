@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 
-from tests.grading.bench import FIX, IS_FIXED, expect, put, quick, said, shell_tests
+from tests.grading.bench import FIX, IS_FIXED, expect, put, quick, said, shell_tests, stored
 from tests.support.repo import Repo
 from tests.support.sandboxes import require_docker
 from tests.support.services import BASE_IMAGE
@@ -201,6 +201,21 @@ def test_the_patch_is_the_agents_work_whatever_git_is_told(bench, home, tmp_path
     assert grades["right"]["take"]["ignored_files"] == ["new.log"]
 
 
+def test_what_pre_wrote_is_there_and_is_not_held_against_the_agent(bench):
+    bench.commit("Start", {"app.txt": "broken\n"})
+    checks = {"fixed": f"{IS_FIXED} || grep -q fixed from-pre", "no_hook": "test ! -e conftest.py"}
+    quick(bench, tests={"tests/run.sh": shell_tests(**checks)})
+    bench.validate()
+    bench.add_script("agent", "sed -i s/broken/fixed/ from-pre")
+    pre = ["cp app.txt from-pre && touch conftest.py && ln -s /tmp skills"]
+    bench.add_experiment("all", {"tool": "agent", "pre": pre})
+
+    bench.ber("run", "all")
+
+    [grade] = stored("cells/*/grades/*/grade.json")
+    assert (grade["verdict"], grade["restored"]) == ("passed", [])
+
+
 def test_our_own_patch_not_applying_is_no_verdict(bench):
     bench.commit("Start", {"app.txt": "broken\n"})
     quick(bench, environment={"setup": ["cat /proc/sys/kernel/random/uuid > stamp"]})
@@ -212,11 +227,13 @@ def test_our_own_patch_not_applying_is_no_verdict(bench):
     assert bench.report("all")["cells"] == []
 
 
-def test_stale_bytecode_never_runs(bench):
-    bench.commit("Start", {"calc.py": "N = 1\n", ".gitignore": "__pycache__\n"})
-    setup = ["python -m compileall -q --invalidation-mode unchecked-hash calc.py"]
+def test_nothing_built_before_the_patch_passes_for_fresh(bench):
+    make = b"built: calc.py\n\tcp calc.py built && touch -r calc.py built\n"
+    bench.commit("Start", {"calc.py": "N = 1\n", "Makefile": make, ".gitignore": "built\n"})
+    setup = ["python -m compileall -q --invalidation-mode unchecked-hash calc.py", "make"]
+    script = ["make", "grep 2 built", "sh tests/run.sh"]
     tests = {"tests/run.sh": shell_tests(fixed="python -c 'import calc; assert calc.N == 2'")}
-    quick(bench, tests=tests, fix={"calc.py": "N = 2\n"}, environment={"setup": setup})
+    quick(bench, "1", tests, script, {"calc.py": "N = 2\n"}, environment={"setup": setup})
 
     assert "gold_pass: true" in bench.validate().out
 

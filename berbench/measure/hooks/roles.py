@@ -42,6 +42,7 @@ class Roles:
         self._source_folders = folders_of(self._source)
         self.reach = reach(commands, self._paths, folders_of(self._paths), read)
         self._programs = names.PROGRAMS.union(map(posixpath.basename, self.reach.words))
+        self._modules = re.findall(r"python[\d.]* -m (\w+)", "\n".join(commands))
 
         texts = read([*hidden, *self._source])
         tests, source = (
@@ -53,9 +54,11 @@ class Roles:
     def of(self, path: str) -> Role:
         if _is_settings(path):
             return "settings"
+        if names.TEST_FILE.search(path):
+            return "test"
         if self._is_hook(path):
             return "hook"
-        if self._is_test(path):
+        if self._serves_tests(path):
             return "test"
         if sections.is_mixed(path):
             return "mixed"
@@ -97,7 +100,7 @@ class Roles:
                     importable &= prefix + first not in self._source_folders
                 else:
                     importable = not dot or first.endswith((".py", ".pyc", ".so"))
-                if importable and names.shadows_a_module(module):
+                if importable and (names.shadows_a_module(module) or module in self._modules):
                     return True
         return False
 
@@ -111,9 +114,7 @@ class Roles:
             roots.add("src")
         return {root for root in roots if not root or f"{root}/__init__.py" not in self._paths}
 
-    def _is_test(self, path: str) -> bool:
-        if names.TEST_FILE.search(path):
-            return True
+    def _serves_tests(self, path: str) -> bool:
         for folder in parents(path):
             if folder in self._test_folders or (
                 names.TEST_FOLDER.search(folder)
@@ -136,8 +137,10 @@ class Roles:
         for path in self._hidden:
             folder, _, name = path.rpartition("/")
             subject = posixpath.join(folder, re.sub(r"^test_|_test(?=\.)", "", name))
-            beside = _BESIDE_THEIR_SOURCE.search(name) or (
-                subject != path and subject in self._base
+            beside = (
+                _BESIDE_THEIR_SOURCE.search(name)
+                or f"{folder}/__init__.py" in self._base
+                or (subject != path and subject in self._base)
             )
             if folder and _top(path) not in self._source_folders and not beside:
                 folders.add(folder)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 from xml.etree import ElementTree
 
+_MAX_BYTES = 4 * 1024**2
 _PYPROJECT = """
     tool.pytest tool.tox tool.coverage tool.hatch.envs tool.pdm.scripts tool.poe
     project.entry-points.pytest11 tool.poetry.plugins.pytest11
@@ -22,7 +23,7 @@ _INI_NAME = r"(?:(?:tool:)?pytest|coverage:.*|tox(?::.*)?|testenv.*|DEFAULT)"
 # only the strictest closes it.
 _INI_OPENS = re.compile(rf"\s*\[\s*{_INI_NAME}\s*\]")
 _INI_HEADER = re.compile(r"\[[^#;]+\]\s*(?:[#;].*)?", re.DOTALL)
-_GO_REPLACE = re.compile(r"^[ \t\r]*replace\b\s*(?:\((?:.*\n)*?\s*\).*|.*)\n?", re.MULTILINE)
+_GO_REPLACE = re.compile(r"^[ \t\r]*replace\b\s*(?:\([^)]*)?.*\n?", re.MULTILINE)
 _POM_PLUGINS = ("maven-surefire-plugin", "maven-failsafe-plugin")
 _POM_SETTING = re.compile(
     r"test|skipTests|argLine|jvm|testSourceDirectory|testOutputDirectory|testResources|extensions"
@@ -43,6 +44,8 @@ def with_runner_sections(path: str, content: bytes, model: bytes, words: Words) 
     `words` are those of the verify commands. A file that cannot be parsed stays as it is, to
     break the build as it would anywhere else.
     """
+    if len(content) > _MAX_BYTES:  # no manifest, and slow to parse
+        return model
     ours, theirs = (data.decode("utf-8-sig", "surrogateescape") for data in (content, model))
     try:
         text = _FORMATS[posixpath.basename(path)](ours, theirs, words)

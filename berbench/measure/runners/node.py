@@ -1,4 +1,4 @@
-"""node:test, jest, vitest and mocha. All start through `node`, whose shim adds a reporter to each."""
+"""node:test, jest, vitest and mocha. All start through `node`, whose shim adds a reporter."""
 
 import json
 

@@ -37,7 +37,7 @@ for folder in $PATH; do
     [ -e "$folder/../berbench-verify.sh" ] || plain=${{plain:+$plain:}}$folder
 done
 unset IFS
-real=$(PATH=$plain; command -v {program}) || {{ echo "{program}: not found" >&2; exit 127; }}
+real=$(PATH=$plain; command -v {program}) || {{ echo "sh: {program}: not found" >&2; exit 127; }}
 [ -d "${{BERBENCH_REPORTS-}}" ] || PATH=$plain exec "$real" "$@"
 {body}"""
     }
