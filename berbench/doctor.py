@@ -24,7 +24,9 @@ from berbench.paths import user_config_dir
 from berbench.plan.configs import configs_of
 from berbench.plan.exam import dockerfile_path, exam_of
 from berbench.plan.hosts import configured_hosts
+from berbench.records.base import new_id
 from berbench.store import Store
+from berbench.store.address import cache_address, open_cache
 from berbench.store.store import MIN_FREE_BYTES
 from berbench.text import plural
 from berbench.units import format_size
@@ -64,6 +66,7 @@ def examine(project: Project) -> Iterator[Check]:
     if project.settings.sandbox == "docker":
         yield _check("Dockerfile", lambda: shown(dockerfile_path(project)))
     yield _check("store", partial(_store, project))
+    yield _check("cache", partial(_cache, project))
     for tool in (tool for tool in tools if tool.kind != "control"):
         steps = [step for step in used if step.tool.name == tool.name]
         if tool.builtin:
@@ -119,6 +122,27 @@ def _store(project: Project) -> str:
     if (free := shutil.disk_usage(existing).free) < MIN_FREE_BYTES:
         raise UserError(f"{existing} has {format_size(free)} free.", f"Make room. {hint}")
     return f"{root}, {plural(cells, 'cell')}"
+
+
+def _cache(project: Project) -> str:
+    if not cache_address(project):
+        return "none; `cache:` in config.yaml shares results with a team and with CI"
+    warnings: list[str] = []
+    cache = open_cache(project, Store(project.results, warnings.append))
+    assert cache
+    cells = sum(subject.startswith("cells/") for subject in cache.load().subjects())
+    backend, probe = cache.mirror.backend, f"claims/doctor/{new_id()}"
+    created = cache.attempt(lambda: [backend.create(probe, b"1") for _ in range(2)], writing=True)
+    cache.attempt(lambda: backend.delete(probe), writing=True)
+    if warnings:
+        raise _Caution(warnings[0], "Check the URL, and the endpoint and keys in the environment.")
+    if created and created != [True, False]:
+        raise _Caution(
+            f"The cache {cache.label} overwrites objects, so claims exclude nobody.",
+            "Use a server that supports conditional writes (If-None-Match).",
+        )
+    mode = "read-only" if cache.read_only else "read-write"
+    return f"{cache.label}, {mode}, {plural(cells, 'cell')}"
 
 
 def _installed(tool: Tool, steps: list[Step]) -> str:

@@ -26,6 +26,7 @@ _SECTIONS = {
     },
     "Maintain": {
         "tools": "List, install and update the agent CLIs.",
+        "cache": "Share results through a cache, check it, and clear up.",
         "doit": "Run the same graph through doit's own commands.",
     },
 }

@@ -15,6 +15,7 @@ from berbench.text import plural
 from berbench.units import format_duration
 
 _MAX_ROWS = 60
+_DONE = ("reused", "fetch")
 _STATUS_WORDS = {"reused": "reused", "fetch": "to fetch", "regrade": "to regrade", "run": "to run"}
 
 
@@ -92,9 +93,13 @@ class PlanView:
         matrix, counts = self.plan.matrix, self.plan.counts
         shape = [plural(len(matrix.exams), "challenge"), plural(len(matrix.configs), "config")]
         shape.append(plural(matrix.attempts, "attempt"))
-        yield f"{matrix.name}: {' × '.join(shape)} = {plural(len(matrix.cells), 'cell')}"
+        total = len(matrix.exams) * len(matrix.configs) * matrix.attempts
+        yield f"{matrix.name}: {' × '.join(shape)} = {plural(total, 'cell')}"
+        if matrix.shard:
+            yield f"Shard {matrix.shard}: {plural(len(matrix.cells), 'cell')}"
+        fetched = any(each.summary for each in self.plan.cells if each.status == "fetch")
         parts = [
-            f"{counts[status]} {words}"
+            f"{counts[status]} {'fetched' if fetched and status == 'fetch' else words}"
             for status, words in _STATUS_WORDS.items()
             if counts[status] or status in ("reused", "run")
         ]
@@ -107,7 +112,7 @@ class PlanView:
     def details(self) -> Iterator[str]:
         """A row for each challenge and config, with what there is to do before what is done."""
         attempts = defaultdict(list)
-        for planned in sorted(self.plan.cells, key=lambda each: each.status == "reused"):
+        for planned in sorted(self.plan.cells, key=lambda each: each.status in _DONE):
             cell, why = planned.cell, planned.reason or "; ".join(map(str, planned.changes))
             attempts[planned.status, cell.exam.id, cell.config.name, why].append(cell.attempt)
         rows = [

@@ -1,6 +1,7 @@
 """`berbench run`."""
 
 import math
+import re
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -16,6 +17,15 @@ from berbench.text import plural
 if TYPE_CHECKING:
     from berbench.cli.plan_view import PlanView
     from berbench.graph.budget import Budget
+
+
+def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise click.BadParameter(f"'{text}' is not a shard. Of four, they are 1/4 to 4/4.")
+    return int(match[1]), int(match[2])
 
 
 @cloup.command(epilog="Example: berbench run smoke --challenge 123 --dry-run")
@@ -44,6 +54,8 @@ if TYPE_CHECKING:
 )
 @cloup.option("--include-unvalidated", is_flag=True, help="Validate the others first.")
 @cloup.option("--verbose-build", is_flag=True, help="Show the output of image builds.")
+@cloup.option("--shard", callback=_shard, metavar="I/N", help="Only the I-th of N equal parts.")
+@cloup.option("--scheduler", default="", metavar="ADDRESS", help="Run cells on this Dask cluster.")
 def run(
     name: str,
     only: tuple[str, ...],
@@ -57,6 +69,8 @@ def run(
     budget: float | None,
     include_unvalidated: bool,
     verbose_build: bool,
+    shard: tuple[int, int] | None,
+    scheduler: str,
 ) -> None:
     """Measure the cells of experiment NAME that have no result yet, and print the leaderboard.
 
@@ -71,32 +85,36 @@ def run(
     from berbench.graph.run import Options, execute
     from berbench.plan.cells import load_matrix
     from berbench.plan.hosts import checked_hosts
-    from berbench.plan.plan import make_plan
+    from berbench.plan.plan import make_plan, with_cache
     from berbench.report.build import report_of_plan
     from berbench.store import Store
+    from berbench.store.address import open_cache
     from berbench.store.generations import FreshGeneration
 
     project = Project.find()
     extra_hosts = checked_hosts(project, allow_hosts, "--allow-host")
     matrix = load_matrix(project, name, only, include_unvalidated)
+    matrix = matrix.part(*shard) if shard else matrix
     rates, progress = load_rates(project), Progress(follow, verbose_build)
     store = Store(project.results, progress.warn)
-    generation = FreshGeneration(store, (cell.key for cell in matrix.cells)) if fresh else None
-    plan = make_plan(matrix, store, generation.number if generation else 0)
-    concurrency = (
-        concurrency or matrix.experiment.concurrency or project.settings.defaults.concurrency
-    )
-    view = PlanView(project, store, plan, rates, extra_hosts, concurrency)
+    cache = open_cache(project, store)
+    known = with_cache(matrix, store, cache, pull=not dry_run)
+    generation = FreshGeneration(known, (c.key for c in matrix.cells), cache) if fresh else None
+    plan = make_plan(matrix, known, generation.number if generation else 0, cache)
+    whole_cluster = scheduler and not project.origin("defaults", "concurrency")
+    default = 0 if whole_cluster else project.settings.defaults.concurrency
+    concurrency = concurrency or matrix.experiment.concurrency or default
+    view = PlanView(project, known, plan, rates, extra_hosts, concurrency or 1)
     limit = None if budget is None else _budget(budget, view, progress.warn)
     for warning in view.warnings():
         output.warn(warning)
 
-    if dry_run or not matrix.cells:
+    if dry_run or not matrix.exams:
         if as_json:
             output.say_json(view.as_json())
-        elif matrix.cells:
+        elif matrix.exams:
             output.say("\n".join(view.details()))
-        if not matrix.cells:
+        if not matrix.exams:
             raise BerbenchError(
                 "No validated challenge is selected, so there is nothing to run.",
                 "Validate some with `berbench challenge validate`, or add --include-unvalidated."
@@ -109,10 +127,15 @@ def run(
     output.note("\n".join(view.summary()))
     paid = sum(cell.config.paid for cell in plan.having("run"))
     confirm = partial(_ask, 0 if yes else paid)
-    options = Options(concurrency, extra_hosts, generation, limit, output.in_demo(), confirm)
+    options = Options(
+        concurrency, extra_hosts, generation, limit, output.in_demo(), confirm, cache, scheduler
+    )
     finished = execute(project, store, plan, options, progress)
     if as_json:
         output.say_json(view.as_json(finished.run))
+    elif shard:  # a ranking of part of the cells would mislead
+        measured = len(matrix.cells) - finished.unmeasured
+        output.say(f"Shard {matrix.shard}: {measured} of {len(matrix.cells)} cells have a result.")
     else:
         output.note()
         show(report_of_plan(finished.plan, store, rates, only))

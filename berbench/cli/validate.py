@@ -41,6 +41,7 @@ def validate(
     from berbench.graph.validate import validate_all
     from berbench.plan.exam import exam_of
     from berbench.store import Store
+    from berbench.store.address import open_cache
 
     project = Project.find()
     challenges = load_challenges(project, ids)
@@ -48,7 +49,8 @@ def validate(
         raise UserError("There are no challenges yet.", "Find some with: berbench challenge scan")
     exams = [exam_of(project, challenge) for challenge in challenges]
     progress = Progress(verbose_build=verbose_build)
-    session = Session(project, Store(project.results, progress.warn), progress, concurrency=1)
+    store = Store(project.results, progress.warn)
+    session = Session(project, store, progress, concurrency=1, cache=open_cache(project, store))
     with session, session.catching_signals():
         results = validate_all(session, exams, repeat, concurrency)
 

@@ -25,13 +25,15 @@ from berbench.graph.record import Outcome, run_record
 from berbench.graph.session import STOP_SIGNALS, Session
 from berbench.graph.tasks import Node, cell_node, doit_tasks, task_name, validate_node
 from berbench.graph.worker import Job
-from berbench.plan.cells import MAX_CELLS, load_matrix
+from berbench.plan.cells import MAX_CELLS, Cell, load_matrix
 from berbench.plan.exam import Exam, dockerfile_path, exam_of
-from berbench.plan.plan import Plan, PlannedCell, make_plan
+from berbench.plan.plan import Plan, PlannedCell, make_plan, pulled_plan, with_cache
 from berbench.records.base import now
 from berbench.report import artifacts, terminal
 from berbench.report.build import report_of_plan
 from berbench.store import Store
+from berbench.store.address import open_cache
+from berbench.store.store import counting_take
 from berbench.text import plural
 
 DOIT_CONFIG = {"default_tasks": ["report"], "continue": True, "par_type": "thread"}
@@ -62,6 +64,7 @@ class Graph:
         self.project = project
         self.progress = Progress()
         self.store = Store(project.results, self.progress.warn)
+        self.cache = open_cache(project, self.store)
         self._plans: list[Plan] = []
         self._files: dict[str, list[Path]] = {}
         self._started = now()
@@ -79,7 +82,9 @@ class Graph:
         for challenge in load_challenges(self.project):
             yield from self._challenge_nodes(challenge)
         for name in experiment_paths(self.project):
-            self._plans.append(plan := make_plan(load_matrix(self.project, name), self.store))
+            matrix = load_matrix(self.project, name)
+            known = with_cache(matrix, self.store, self.cache, pull=False)
+            self._plans.append(plan := make_plan(matrix, known, cache=self.cache))
             yield from self._experiment_nodes(plan)
 
     def _notice_everything(self) -> str:
@@ -134,10 +139,16 @@ class Graph:
 
     def _cell_missing(self, planned: PlannedCell) -> str:
         cell = planned.cell
-        if planned.summary or self.store.summary(cell.key, cell.exam.grader.key):
+        if planned.summary or (self._is_stored(cell) and not self._has_news(cell)):
             return ""
         why = planned.reason or "; ".join(map(str, planned.changes))
         return self._needed(f"{planned.status}: {why}")
+
+    def _is_stored(self, cell: Cell) -> bool:
+        return bool(self.store.summary(cell.key, cell.exam.grader.key))
+
+    def _has_news(self, cell: Cell) -> bool:
+        return bool(self.cache and self.cache.absent(cell.subjects[0]))
 
     def _needed(self, reason: str) -> str:
         """doit asks just before it starts work, on the one thread that may catch signals."""
@@ -174,7 +185,11 @@ class Graph:
         with self._lock:
             if not self._session:
                 # doit's -n is the limit on concurrency here.
-                session = Session(self.project, self.store, self.progress, MAX_CELLS, self._stop)
+                session = Session(
+                    self.project, self.store, self.progress, MAX_CELLS, self._stop, cache=self.cache
+                )
+                if self.cache and self.cache.why_no_claims:
+                    self.progress.warn(self.cache.why_no_claims)
                 cleanup = ExitStack()
                 self._session = cleanup.enter_context(session)
                 atexit.register(cleanup.close)
@@ -182,12 +197,18 @@ class Graph:
             return self._session
 
     def _validate(self, exam: Exam) -> str | None:
+        if self.cache and not self.store.proofs(exam.grader.key):
+            self.cache.load().pull([f"validations/{exam.grader.key}"])
+            if self.store.proofs(exam.grader.key):
+                return None
         validation = self._open_session().worker.validate(exam)
         return None if validation.proof else f"{validation.problem}\n{validation.hint}"
 
     def _cell(self, experiment: str, planned: PlannedCell) -> str | None:
         cell = planned.cell
-        if self.store.summary(cell.key, cell.exam.grader.key):  # `doit -a`
+        if self.cache:
+            self.cache.pull(cell.subjects)
+        if self._is_stored(cell):  # fetched, or `doit -a`
             return None
         if self._everything_selected:
             return f"Not started, as no task was named. Name one, such as run:{experiment}"
@@ -196,19 +217,25 @@ class Graph:
                 f"Not started: doit took {next(iter(stray))}=... for a variable, not a selection."
             )
         session = self._open_session()
-        if planned.status == "run":
-            session.host.check([cell.config])
-        outcome = session.measure(Job(cell, may_spend=planned.status == "run"))
+        # A take that was to be fetched may have turned out damaged.
+        may_spend = planned.status == "run" or (
+            planned.status == "fetch" and not counting_take(self.store.takes(cell.key))
+        )
+        if may_spend:
+            session.check([cell])
+        outcome = session.measure(Job(cell, may_spend=may_spend))
         return None if outcome.summary else f"{outcome.error}: {outcome.message}"
 
     def _report(self, plan: Plan) -> None:
-        current = make_plan(plan.matrix, self.store)
+        current = pulled_plan(plan.matrix, self.store, self.cache)
         report = report_of_plan(current, self.store, load_rates(self.project))
         artifacts.write(report, self.store, "json")
         print(terminal.render(report))
 
     def _run(self, plan: Plan) -> str | None:
         unmeasured = self._record(plan)
+        if self.cache:
+            self.cache.flush(plan.matrix.subjects)
         self._report(plan)
         if not plan.cells:
             return "No challenge is validated. Run: berbench challenge validate"
@@ -219,9 +246,10 @@ class Graph:
         self._recorded.add(plan.matrix.name)
         outcomes = dict(self._session.outcomes) if self._session else {}
         for each in plan.cells:
-            if not each.summary and each.cell not in outcomes:  # another experiment's task did it
+            if not each.summary and each.cell not in outcomes:  # fetched, or another task's work
                 summary = self.store.summary(each.cell.key, each.cell.exam.grader.key)
-                outcomes[each.cell] = Outcome("reused" if summary else each.status, summary)
+                shared = summary and each.status != "fetch"
+                outcomes[each.cell] = Outcome("reused" if shared else each.status, summary)
         run = run_record(plan, outcomes, self._started, interrupted=self._stop.is_set())
         self.store.add_run(run)
         return sum(not cell.take for cell in run.cells)

@@ -21,6 +21,7 @@ from berbench.text import plural
 if TYPE_CHECKING:
     from berbench.graph.budget import Budget
     from berbench.graph.session import Session
+    from berbench.store.cache import Cache
 
 _WAITING_THREADS = 256  # so that cells which wait for a rate limit hold up no other provider's
 
@@ -33,6 +34,8 @@ class Options:
     budget: "Budget | None" = None
     trust_scripts: bool = False
     confirm: Callable[[], None] = lambda: None  # asked once all checks have passed
+    cache: "Cache | None" = None
+    scheduler: str = ""  # with it, a concurrency of 0 means all of the cluster's threads
 
 
 @dataclass(frozen=True)
@@ -50,17 +53,17 @@ def execute(
 ) -> Finished:
     started, skipped, interrupted = now(), list[Skipped](), False
     outcomes: Mapping[Cell, Outcome] = {}
+    if cache := options.cache:  # what an earlier run could not upload, before others pay for it
+        cache.push(plan.matrix.subjects)
     with ExitStack() as stack:
-        if pending := [planned for planned in plan.cells if planned.status != "reused"]:
-            from berbench.graph.session import Session
-
-            session = Session(
-                project, store, progress, options.concurrency, trust_scripts=options.trust_scripts
-            )
-            session.host.check(dict.fromkeys(cell.config for cell in plan.having("run")))
+        if pending := [planned for planned in plan.cells if not planned.summary]:
+            session = _session(project, store, options, progress, stack)
+            session.check(plan.having("run"))
             if options.budget:
                 session.budget = options.budget.permit
             stack.enter_context(session)
+            if cache and cache.why_no_claims and plan.having("run"):
+                progress.warn(cache.why_no_claims)
             options.confirm()
             stack.enter_context(session.catching_signals())
             if options.fresh:
@@ -68,6 +71,8 @@ def execute(
             pending, skipped = _validate(project, session, pending)
             _measure(session, plan, pending, options)
             outcomes, interrupted = session.outcomes, session.stop.is_set()
+            if cache:
+                cache.flush(plan.matrix.subjects)
         run = run_record(plan, outcomes, started, skipped, interrupted)
         store.add_run(run)
     if outcomes:
@@ -76,6 +81,20 @@ def execute(
     if options.fresh and not finished.unmeasured:
         options.fresh.finish()
     return finished
+
+
+def _session(
+    project: Project, store: Store, options: Options, progress: Progress, stack: ExitStack
+) -> "Session":
+    concurrency, cache = options.concurrency, options.cache
+    if options.scheduler:
+        from berbench.graph.cluster import ClusterSession, connect
+
+        cluster = stack.enter_context(connect(options.scheduler, progress))
+        return ClusterSession(cluster, project, store, progress, concurrency, cache)
+    from berbench.graph.session import Session
+
+    return Session(project, store, progress, concurrency, None, options.trust_scripts, cache)
 
 
 def _after(planned: PlannedCell, outcome: Outcome | None) -> PlannedCell:
@@ -125,11 +144,7 @@ def _measure(
 
     if not pending:
         return
-    # Before the first cell, so that a CLI which cannot be installed or run here costs nothing.
-    to_run = (planned.cell for planned in pending if planned.status == "run")
-    for config, exam in dict.fromkeys((cell.config, cell.exam) for cell in to_run):
-        if any(step.tool.kind == "builtin" for step in config.steps) and not session.stop.is_set():
-            session.host.ready(config, session.lab.image(exam.environment))
+    session.install([planned.cell for planned in pending if planned.status == "run"])
 
     def measure(each: PlannedCell) -> None:
         session.measure(Job(each.cell, plan.generation, options.extra_hosts, each.status == "run"))

@@ -2,11 +2,11 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from berbench.agents.step import Step
 from berbench.config.project import Project
@@ -15,16 +15,21 @@ from berbench.graph.host import Host
 from berbench.graph.progress import Progress
 from berbench.graph.record import Outcome
 from berbench.graph.slots import Slots, backoff_seconds, provider_of_step
-from berbench.graph.worker import Declined, Job, Permit, Worker, always_permit
+from berbench.graph.worker import Declined, Executor, Job, Permit, Worker, always_permit
 from berbench.measure.lab import Lab
 from berbench.plan.cells import Cell
 from berbench.records.take import Take
 from berbench.sandbox.source import Source
 from berbench.store import Store
+from berbench.store.store import Claimed
 from berbench.units import format_duration
+
+if TYPE_CHECKING:
+    from berbench.store.cache import Cache
 
 MAX_REQUEUES = 2
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_STATUS_NOTES = {"run": [], "regrade": ["regraded"], "reused": ["reused"], "fetch": ["fetched"]}
 
 
 class Session:
@@ -36,8 +41,10 @@ class Session:
         concurrency: int,
         stop: threading.Event | None = None,
         trust_scripts: bool = False,
+        cache: "Cache | None" = None,
     ) -> None:
         self.progress, self.store, self.concurrency = progress, store, concurrency
+        self.cache = cache
         self.stop = stop or threading.Event()
         self.host = Host(project, progress.say, trust_scripts)
         self.slots = Slots(concurrency, self.stop)
@@ -45,9 +52,19 @@ class Session:
         self.outcomes: dict[Cell, Outcome] = {}
         source_of, forges = partial(Source.of, project.git), Forges(project.own_hosts)
         self.lab = Lab(self.host.provider, source_of, forges, self.stop, progress.build_output)
-        self.worker = Worker(self.host, self.lab, store, progress)
+        self.worker: Executor = Worker(self.host, self.lab, store, progress, cache)
         self._halted: dict[tuple[str, str], str] = {}  # (provider, model or ""): why
         self._cleanup = ExitStack()
+
+    def check(self, cells: Sequence[Cell]) -> None:
+        """Names everything that would stop these cells, before anything is spent."""
+        self.host.check(dict.fromkeys(cell.config for cell in cells))
+
+    def install(self, cells: Sequence[Cell]) -> None:
+        """Before the first cell, so that a CLI which cannot run here costs nothing."""
+        for config, exam in dict.fromkeys((cell.config, cell.exam) for cell in cells):
+            if any(step.tool.kind == "builtin" for step in config.steps) and not self.stop.is_set():
+                self.host.ready(config, self.lab.image(exam.environment))
 
     def __enter__(self) -> Self:
         provider = self.host.provider
@@ -78,19 +95,28 @@ class Session:
                 signal.signal(each, handler)
 
     def measure(self, job: Job) -> Outcome:
-        cell, made = job.cell, tuple[Take, ...]()
-        for retry in range(MAX_REQUEUES + 1):
-            with self.slots.turn(cell):
-                if self.stop.is_set():
-                    outcome = Outcome("run", error="interrupted", message="It did not start.")
-                    break
-                outcome = self.worker.settle(job, self._permit)
-                made += outcome.made
-                if not self._rate_limited(cell, outcome, retry):
-                    break
+        cell, made, retry = job.cell, tuple[Take, ...](), 0
+        while retry <= MAX_REQUEUES:
+            try:
+                with self.slots.turn(cell):
+                    if self.stop.is_set():
+                        outcome = Outcome("run", error="interrupted", message="It did not start.")
+                        break
+                    outcome = self.worker.settle(job, self._permit)
+                    made += outcome.made
+                    if not self._rate_limited(cell, outcome, retry):
+                        break
+                retry += 1
+            except Claimed:  # its slot goes to the next cell meanwhile
+                self.await_claim(cell)
         self.outcomes[cell] = outcome = replace(outcome, made=made)
         self._announce(cell, outcome)
         return outcome
+
+    def await_claim(self, cell: Cell) -> None:
+        assert self.cache
+        self.progress.say(f"{cell}: waiting for another machine that is measuring it")
+        self.cache.wait(cell.subjects[0], self.stop)
 
     def _rate_limited(self, cell: Cell, outcome: Outcome, retry: int) -> bool:
         """Also halts what a bad key, a spent quota or an unknown model makes hopeless."""
@@ -127,7 +153,7 @@ class Session:
     def _announce(self, cell: Cell, outcome: Outcome) -> None:
         if summary := outcome.summary:
             notes = [format_duration(summary.take.seconds)] if outcome.status == "run" else []
-            notes += {"run": [], "regrade": ["regraded"]}.get(outcome.status, ["reused"])
+            notes += _STATUS_NOTES[outcome.status]
             notes += ["timed out"] if summary.take.timed_out else []
             style = "green" if summary.verdict == "passed" else ""
             self.progress.done(f"{cell}: {summary.verdict} ({', '.join(notes)})", style)

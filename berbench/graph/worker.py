@@ -4,9 +4,10 @@ import shutil
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
 from berbench.agents.protocol import Event
 from berbench.errors import BerbenchError, InfrastructureError, Interrupted
@@ -23,9 +24,14 @@ from berbench.plan.cells import Cell
 from berbench.plan.exam import Exam
 from berbench.records.grade import Proof
 from berbench.records.run import Status
+from berbench.records.summary import Summary
 from berbench.records.take import Take
-from berbench.store import Store
-from berbench.store.store import counting_take
+from berbench.store import Store, engine_items
+from berbench.store.engine_items import EngineItem, image_purpose, volume_purpose
+from berbench.store.store import Claimed, counting_take
+
+if TYPE_CHECKING:
+    from berbench.store.cache import Cache
 
 DEFAULT_REPEATS = 3
 
@@ -54,9 +60,20 @@ def always_permit(cell: Cell) -> AbstractContextManager[Callable[[Take], None]]:
     return nullcontext(lambda take: None)
 
 
+class Executor(Protocol):
+    """A Worker, or a cluster of them."""
+
+    def validate(self, exam: Exam, repeats: int | None = None) -> Validation: ...
+
+    def settle(self, job: Job, permit: Permit = always_permit) -> Outcome: ...
+
+
 class Worker:
-    def __init__(self, host: Host, lab: Lab, store: Store, progress: Progress) -> None:
+    def __init__(
+        self, host: Host, lab: Lab, store: Store, progress: Progress, cache: "Cache | None" = None
+    ) -> None:
         self.host, self.lab, self.store, self.progress = host, lab, store, progress
+        self.cache = cache
         self._validations: dict[str, Validation] = {}
         self._proving: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -72,11 +89,37 @@ class Worker:
                     self._validations[key] = self._validate(exam, repeats)
             return self._validations[key]
 
+    def _claimed(self, subject: str) -> AbstractContextManager[None]:
+        return self.cache.claimed(subject) if self.cache else nullcontext()
+
     def _validate(self, exam: Exam, repeats: int | None) -> Validation:
         with self.progress.activity(f"{exam.id}: building the image"):
             image = self.lab.image(exam.environment)
+        if image.built:
+            purpose = image_purpose(exam.environment)
+            item = EngineItem(kind="image", name=image.digest, purpose=purpose)
+            engine_items.note(self.store, item)
+        if not (cache := self.cache):
+            return self._prove(exam, image.digest, repeats)
+        cache.look(subject := f"validations/{exam.grader.key}")
+        cache.pull([subject])
+        # The first proof chooses the expected tests for everyone, so only one machine makes it.
+        while not self.store.proofs(exam.grader.key):
+            try:
+                with cache.claimed(subject):
+                    return self._prove(exam, image.digest, repeats)
+            except Claimed:
+                self.progress.say(f"{exam.id}: waiting for another machine that is validating it")
+                cache.wait(subject, self.lab.stop)
+            if self.lab.stop.is_set():
+                raise Interrupted
+        validation = self._prove(exam, image.digest, repeats)
+        cache.push([subject])
+        return validation
+
+    def _prove(self, exam: Exam, image: str, repeats: int | None) -> Validation:
         proofs = self.store.proofs(exam.grader.key)
-        if not repeats and any(proof.image == image.digest for proof in proofs):
+        if not repeats and any(proof.image == image for proof in proofs):
             return Validation(base_fail=True, gold_pass=True, proof=proofs[0])
         with self.store.staging() as folder, self.progress.activity(f"{exam.id}: testing"):
             earliest = proofs[0] if proofs else None
@@ -96,7 +139,7 @@ class Worker:
         return validation.proof
 
     def settle(self, job: Job, permit: Permit = always_permit) -> Outcome:
-        """Finds the take that counts or makes one, and grades it."""
+        """Finds the take that counts or makes one, and grades it. May raise Claimed."""
         cell, made = job.cell, list[Take]()
         status: Status = "run" if job.may_spend else "regrade"
 
@@ -104,14 +147,19 @@ class Worker:
             self.progress.say(f"{cell}: waiting for another run that is measuring it")
 
         try:
-            with self.store.lock(cell.key, self.lab.stop, on_wait):
+            with self.store.lock(cell.key, self.lab.stop, on_wait), ExitStack() as stack:
+                if summary := result_of(job, self.store):
+                    return Outcome("reused", summary)
+                stack.enter_context(self._claimed(cell.subjects[0]))
+                if summary := result_of(job, self.store):
+                    return Outcome("fetch", summary)
                 take = counting_take(self.store.takes(cell.key))
                 if take and take.generation >= job.generation:
-                    if summary := self.store.summary(cell.key, cell.exam.grader.key):
-                        return Outcome("reused", summary)
                     status = "regrade"
                 else:
                     made.append(take := self._make(job, permit))
+                    if self.cache:  # now, since this machine may not outlive the grading
+                        self.cache.push(cell.subjects[:1])
                     if take.fault:
                         fault = take.fault
                         return Outcome(status, None, (take,), fault.verdict, fault.message)
@@ -127,6 +175,10 @@ class Worker:
             raise InfrastructureError("Its take is gone.", "The next run will measure it again.")
         self._proof(cell.exam)
         steps = self.host.ready(cell.config, self.lab.image(cell.exam.environment))
+        for ready in steps:
+            if ready.installed and cell.exam.environment.sandbox == "docker":
+                name, purpose = ready.installed.name, volume_purpose(ready.step.recipe)
+                engine_items.note(self.store, EngineItem(kind="volume", name=name, purpose=purpose))
 
         def on_event(step: str, events: Sequence[Event]) -> None:
             self.progress.events(f"{cell} {step}" if len(steps) > 1 else str(cell), events)
@@ -149,6 +201,11 @@ class Worker:
         with self.store.staging() as folder, self.progress.activity(f"{cell}: grading"):
             graded = grade(self.lab, cell.exam, proof, take, *patches, folder)
             self.store.add_grade(cell.key, graded, folder)
+
+
+def result_of(job: Job, store: Store) -> Summary | None:
+    summary = store.summary(job.cell.key, job.cell.exam.grader.key)
+    return summary if summary and summary.take.generation >= job.generation else None
 
 
 def verdict_of(error: Exception) -> str:

@@ -1,7 +1,7 @@
 """An experiment's cells: challenge × config × attempt, each with its key."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from berbench.config.challenge import load_challenges
 from berbench.config.experiment import ExperimentFile, load_experiment
@@ -37,6 +37,11 @@ class Cell:
     def recipe_json(self) -> str:
         return recipe_json(self.exam.problem, self.solver, self.attempt)
 
+    @property
+    def subjects(self) -> tuple[str, str]:
+        """The store's folders of its takes and grades, and of its proofs."""
+        return f"cells/{self.key}", f"validations/{self.exam.grader.key}"
+
     def __str__(self) -> str:
         return f"{self.exam.id} {self.config.name} #{self.attempt}"
 
@@ -50,10 +55,29 @@ class Matrix:
     cells: Sequence[Cell]  # attempt by attempt, then by challenge: a run cut short still ranks
     skipped: Sequence[Skipped]
     warnings: Sequence[str]
+    shard: str = ""  # I/N, when `cells` is only that part
+    whole_keys: frozenset[str] = frozenset()  # then, those of all the shards
 
     @property
     def name(self) -> str:
         return self.experiment.name
+
+    @property
+    def subjects(self) -> list[str]:
+        """What it shares through a cache."""
+        return [subject for cell in self.cells for subject in cell.subjects]
+
+    def part(self, index: int, count: int) -> "Matrix":
+        """One of `count` equal shards, from 1, going by the experiment's files alone.
+
+        Each is a stretch of challenges, so it builds few images and has its share of each config.
+        """
+        place = {exam: number for number, exam in enumerate(self.exams)}
+        by_challenge = sorted(self.cells, key=lambda cell: place[cell.exam])
+        keys = list(dict.fromkeys(cell.key for cell in by_challenge))
+        own = {key for n, key in enumerate(keys) if n * count // len(keys) == index - 1}
+        cells = [cell for cell in self.cells if cell.key in own]
+        return replace(self, cells=cells, shard=f"{index}/{count}", whole_keys=frozenset(keys))
 
 
 def attempts_of(project: Project, experiment: ExperimentFile) -> int:

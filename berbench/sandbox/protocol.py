@@ -63,6 +63,7 @@ class Image:
     digest: str  # changes whenever what is installed may have changed
     architecture: Literal["x86_64", "aarch64"]
     libc: Literal["glibc", "musl", "unknown"]
+    built: bool = field(default=False, compare=False)  # on an engine, just now, rather than found
 
 
 class Sandbox(Protocol):

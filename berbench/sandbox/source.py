@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,8 +46,29 @@ class Source:
 
     @classmethod
     def of(cls, repository: Git, commit: str) -> "Source":
-        folder = cache_dir() / "sources" / commit
+        folder = _folder(commit)
         return cls.at(made_once(folder, lambda staging: _extract(repository, commit, staging)))
+
+    def packed(self) -> dict[str, bytes]:
+        """Its files, for a machine that has no checkout."""
+        folder = self.git.path
+        files = (path for path in folder.rglob("*") if path.is_file())
+        return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+    @staticmethod
+    def is_here(commit: str) -> bool:
+        return _folder(commit).is_dir()
+
+    @staticmethod
+    def unpack(commit: str, files: Mapping[str, bytes]) -> None:
+        def write(staging: Path) -> Path:
+            made = Git.create(staging / "made").path
+            for name, content in files.items():
+                (made / name).parent.mkdir(parents=True, exist_ok=True)
+                (made / name).write_bytes(content)
+            return made
+
+        made_once(_folder(commit), write)
 
     def checkout(self, folder: Path) -> None:
         """Fills the empty `folder` with the tree, byte for byte, and a `.git` of its own."""
@@ -60,6 +81,10 @@ class Source:
         Git(own, private=True).run(
             "read-tree", "--reset", "-u", "HEAD", env={"GIT_WORK_TREE": str(folder)}
         )
+
+
+def _folder(commit: str) -> Path:
+    return cache_dir() / "sources" / commit
 
 
 def made_once(folder: Path, make: Callable[[Path], Path]) -> Path:

@@ -24,6 +24,10 @@ R = TypeVar("R", bound=Record)
 MIN_FREE_BYTES = 64 * 1024**2
 
 
+class Claimed(Exception):
+    """Another machine is working on this key."""
+
+
 def counting_take(takes: Sequence[Take]) -> Take | None:
     """The earliest measured take of the highest generation that has one: never the best."""
     measured = (take for take in takes if take.measured)

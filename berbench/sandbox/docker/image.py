@@ -64,21 +64,21 @@ def image_tag(environment: Environment, source: Source) -> str:
 
 def find_or_build(
     engine: Engine, environment: Environment, source: Source, log: Sink, stop: threading.Event
-) -> Mapping[str, Any]:
+) -> tuple[Mapping[str, Any], bool]:
+    """The image, and whether this call built it."""
     tag = image_tag(environment, source)
     if found := engine.find_image(tag):
-        return found
+        return found, False
     with exclusively(tag, stop):
         if found := engine.find_image(tag):
-            return found
+            return found, False
         # A name of its own, since another user of the engine may be building the same.
         unfinished = f"{tag}-{secrets.token_hex(4)}"
         with tempfile.TemporaryDirectory(prefix="berbench-build-") as folder:
             source.checkout(Path(folder))
             _build(engine, environment, Path(folder), unfinished, log, stop)
             _finish(engine, Path(folder), unfinished, tag)
-        built: Mapping[str, Any] = engine.api.inspect_image(tag)
-        return built
+        return engine.api.inspect_image(tag), True
 
 
 @contextmanager

@@ -41,9 +41,10 @@ class DockerProvider:
     ) -> Image:
         engine = self._engine()
         with engine.errors("build the image"):
-            built = find_or_build(engine, environment, source, log, stop)
-        libc = self._facts.setdefault(built["Id"], Facts.of(built)).libc
-        return Image(environment, source, built["Id"], architecture(built["Architecture"]), libc)
+            found, built = find_or_build(engine, environment, source, log, stop)
+        libc = self._facts.setdefault(found["Id"], Facts.of(found)).libc
+        machine = architecture(found["Architecture"])
+        return Image(environment, source, found["Id"], machine, libc, built)
 
     @contextmanager
     def open(

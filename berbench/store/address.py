@@ -1,0 +1,56 @@
+"""Which cache a project uses. Without one, nothing of the backends is imported."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from berbench.config.project import Project
+from berbench.errors import UserError
+from berbench.store.store import Store
+from berbench.units import parse_duration
+
+if TYPE_CHECKING:
+    from berbench.store.cache import Cache
+
+
+@dataclass(frozen=True)
+class Address:
+    url: str = field(repr=False)
+    read_only: bool
+    where: str  # the setting that gave the URL
+
+
+def cache_address(project: Project) -> Address | None:
+    settings, override = project.settings.cache, os.environ.get("BERBENCH_CACHE", "").strip()
+    url = override or settings.url
+    if url in ("", "off"):
+        return None
+    mode = os.environ.get("BERBENCH_CACHE_MODE", "").strip() or settings.mode
+    if mode not in ("read-write", "read-only"):
+        raise UserError(f"BERBENCH_CACHE_MODE is '{mode}'.", "Set it to read-only or read-write.")
+    where = "BERBENCH_CACHE" if override else project.where("cache", "url")
+    if "://" not in url or url.startswith("file://"):
+        folder = (project.root / Path(url.removeprefix("file://")).expanduser()).resolve()
+        if folder.is_relative_to(project.results.resolve()):
+            raise UserError(
+                f"{where}: the cache {folder} is in the results directory.",
+                "Give it a folder of its own.",
+            )
+        url = str(folder)
+    return Address(url, mode == "read-only", where)
+
+
+def open_cache(project: Project, store: Store) -> "Cache | None":
+    if not (address := cache_address(project)):
+        return None
+    from berbench.store.cache import Cache
+
+    return Cache.at(address, store)
+
+
+def seconds_from(variable: str, default: float) -> float:
+    try:
+        return parse_duration(text) if (text := os.environ.get(variable)) else default
+    except ValueError as error:
+        raise UserError(f"{variable}: {error}.") from None

@@ -1,0 +1,127 @@
+"""Expiring claims, from create-only objects: claims/<name>/<number>.
+
+The holder renews by creating the next number. Whoever has watched the same objects for a whole
+lease, on their own clock, takes over by creating that same next number. So only one of the two
+succeeds, and no two clocks are ever compared.
+"""
+
+import json
+import os
+import random
+import threading
+import time
+from contextlib import suppress
+
+from cache_backends.protocol import Backend, CacheError, Damaged
+
+CLAIMS = "claims"
+MAX_LEASE_SECONDS = 3600.0
+_RENEWALS_PER_LEASE = 4
+_MAX_BYTES = 4096
+
+Sight = dict[int, bytes]
+
+
+def _create(backend: Backend, name: str, content: bytes) -> bool:
+    """A request that was sent again, after its answer was lost, finds its own object."""
+    return backend.create(name, content) or _read(backend, name) == content
+
+
+def _read(backend: Backend, name: str) -> bytes | None:
+    try:
+        return backend.read(name, _MAX_BYTES)
+    except Damaged:
+        return b""  # expires like any other
+
+
+class Claim:
+    """Renews itself until it is released, or the process ends."""
+
+    def __init__(
+        self, backend: Backend, folder: str, number: int, content: bytes, lease_seconds: float
+    ) -> None:
+        self._backend, self._folder, self._number, self._content = backend, folder, number, content
+        self._released, self._lock = threading.Event(), threading.Lock()
+        self.lost = False
+        interval = lease_seconds / _RENEWALS_PER_LEASE
+        threading.Thread(target=self._renew, args=[interval], daemon=True).start()
+
+    def _renew(self, interval: float) -> None:
+        while not self.lost and not self._released.wait(interval):
+            with self._lock, suppress(CacheError):
+                if self._released.is_set():
+                    return
+                if _create(self._backend, f"{self._folder}/{self._number + 1}", self._content):
+                    self._number += 1
+                    self._backend.delete(f"{self._folder}/{self._number - 1}")
+                else:
+                    self.lost = True
+
+    def release(self) -> None:
+        with self._lock:
+            self._released.set()
+            if _read(self._backend, name := f"{self._folder}/{self._number}") == self._content:
+                self._backend.delete(name)
+
+
+class Claims:
+    """Those who share a `holder` must exclude each other by other means, such as a file lock.
+    Then a claim in that name is a dead process's, and need not be waited for."""
+
+    def __init__(self, backend: Backend, holder: str, lease_seconds: float) -> None:
+        self._backend, self._holder, self.lease_seconds = backend, holder, lease_seconds
+        self._watched: dict[str, tuple[Sight, float]] = {}
+
+    def take(self, name: str) -> Claim | None:
+        """None while somebody else has it."""
+        before = self._look(name)
+        if not self._is_free(name, before):
+            return None
+        folder, number = f"{CLAIMS}/{name}", max(before, default=-1) + 1
+        fields = {"holder": self._holder, "lease": self.lease_seconds, "id": os.urandom(12).hex()}
+        content = json.dumps(fields).encode()
+        if not _create(self._backend, f"{folder}/{number}", content):
+            return None
+        # Numbers come free again, so a rival who was quicker may hold a different one.
+        others = {n: seen for n, seen in self._look(name).items() if n != number}
+        if not others.items() <= before.items():
+            self._backend.delete(f"{folder}/{number}")
+            return None
+        for expired in others:
+            self._backend.delete(f"{folder}/{expired}")
+        self._watched.pop(name, None)
+        return Claim(self._backend, folder, number, content, self.lease_seconds)
+
+    def wait(self, name: str, stop: threading.Event) -> None:
+        """Until the claim is released or has expired, or `stop` is set."""
+        pause = min(2.0, self.lease_seconds / 10)
+        while not stop.wait(pause * random.uniform(0.5, 1)):
+            if self._is_free(name, self._look(name)):
+                return
+
+    def _look(self, name: str) -> Sight:
+        sight = {}
+        for entry in self._backend.list(f"{CLAIMS}/{name}"):
+            number = entry.name.removeprefix(f"{CLAIMS}/{name}/")
+            if number.isascii() and number.isdigit():
+                # One that went since the listing may have been renewed, so it is still in the way.
+                content = _read(self._backend, entry.name)
+                sight[int(number)] = os.urandom(8) if content is None else content
+        return sight
+
+    def _is_free(self, name: str, sight: Sight) -> bool:
+        if not sight:
+            return True
+        watched = self._watched.get(name)
+        if not watched or watched[0] != sight:
+            watched = self._watched[name] = sight, time.monotonic()
+        return time.monotonic() - watched[1] >= max(map(self._lease_of, sight.values()))
+
+    def _lease_of(self, content: bytes) -> float:
+        with suppress(ValueError, TypeError, KeyError, RecursionError):
+            fields = json.loads(content)
+            if fields["holder"] == self._holder:
+                return 0
+            if fields["lease"] > 0:
+                return float(min(fields["lease"], MAX_LEASE_SECONDS))
+        return self.lease_seconds

@@ -1,0 +1,87 @@
+"""S3, Google Cloud Storage and Azure. obstore finds the endpoint and keys in the environment."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from functools import cache
+from typing import Any
+
+import obstore
+from obstore import exceptions
+from obstore.store import from_url
+
+from cache_backends.protocol import BadUrl, Damaged, Denied, Entry, Unavailable
+
+_BYTES_PER_TIMEOUT = 1024**2  # a larger object is given more time
+_ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT", "AZURE_STORAGE_ENDPOINT")
+
+
+def _cause(error: Exception) -> str:
+    """obstore's messages hold whole URLs, which may be signed, and whole answers."""
+    text = str(error).partition("\n\nDebug source")[0]
+    if code := re.search(r"<Code>(\w+)</Code>", text):
+        return code[1]
+    if known := re.search(r"(?i)connection refused|timed ?out|dns error|certificate", str(error)):
+        return known[0].lower().replace("timedout", "timed out")
+    return " ".join(re.sub(r"(://\S*?)\?\S*", r"\1", text).split())[:300]
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError) as error:
+        raise Denied(_cause(error)) from None
+    except (exceptions.BaseError, OSError, ValueError) as error:
+        raise Unavailable(_cause(error)) from None
+
+
+class CloudBackend:
+    def __init__(self, url: str, timeout_seconds: float) -> None:
+        self._url, self._timeout = url.rstrip("/"), timedelta(seconds=timeout_seconds)
+        self._client = cache(self._connect)
+        if not re.match(r"\w+://[\w.-]+(/|$)", url):
+            raise BadUrl("it names no bucket")
+        try:
+            self._for(0)
+        except (exceptions.BaseError, ValueError) as error:
+            raise BadUrl(_cause(error)) from None
+
+    def _connect(self, patience: int) -> Any:
+        # Left to its defaults, obstore waits three minutes for a server that does not answer.
+        options: Any = {"timeout": self._timeout * patience, "connect_timeout": self._timeout}
+        if any(os.environ.get(name, "").startswith("http://") for name in _ENDPOINTS):
+            options["allow_http"] = True
+        retries: Any = {"max_retries": 3, "retry_timeout": self._timeout / 2}
+        return from_url(self._url, client_options=options, retry_config=retries)
+
+    def _for(self, size: int) -> Any:
+        return self._client(1 << (size // _BYTES_PER_TIMEOUT).bit_length())
+
+    def list(self, folder: str) -> list[Entry]:
+        with _translated():
+            return [
+                Entry(found["path"], found["size"], found["last_modified"].timestamp())
+                for chunk in obstore.list(self._for(0), folder, chunk_size=1000)
+                for found in chunk
+            ]
+
+    def read(self, name: str, limit: int) -> bytes | None:
+        with _translated(), suppress(FileNotFoundError):
+            answer = obstore.get(self._for(limit), name)
+            if answer.meta["size"] > limit:
+                raise Damaged(f"{name} is over {limit} bytes")
+            return bytes(answer.bytes())
+        return None
+
+    def create(self, name: str, data: bytes) -> bool:
+        with _translated(), suppress(exceptions.AlreadyExistsError):
+            obstore.put(self._for(len(data)), name, data, mode="create")
+            return True
+        return False
+
+    def delete(self, name: str) -> None:
+        with _translated(), suppress(FileNotFoundError):
+            obstore.delete(self._for(0), name)

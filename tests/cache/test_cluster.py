@@ -1,0 +1,148 @@
+"""`--scheduler`, with a real Dask scheduler and workers on loopback, over TLS."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from tests.support.s3 import free_ports
+from tests.support.shop import wait_for
+
+LOOPBACK = ["--host", "127.0.0.1", "--protocol", "tls", "--no-dashboard"]
+LOOPBACK += ["--dashboard-address", "127.0.0.1:0"]  # its health pages are served in any case
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder, self.processes, self.workers = folder, [], {}
+        subprocess.run(
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 "
+            "-subj /CN=test -keyout key.pem -out cert.pem",
+            shell=True,
+            cwd=folder,
+            check=True,
+            capture_output=True,
+        )
+        prefix = "DASK_DISTRIBUTED__COMM__TLS__"
+        self.tls = {f"{prefix}CA_FILE": f"{folder}/cert.pem"}
+        for role in ("SCHEDULER", "WORKER", "CLIENT"):
+            for part in ("CERT", "KEY"):
+                self.tls[f"{prefix}{role}__{part}"] = f"{folder}/{part.lower()}.pem"
+        (port,) = free_ports(1)
+        self.address = f"tls://127.0.0.1:{port}"
+        self.scheduler = self._start("scheduler", ["scheduler", "--port", str(port)], {})
+
+    def _start(self, name, args, env):
+        (home := self.folder / name).mkdir()
+        with (home / "log").open("w") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-m", "dask", *args, *LOOPBACK],
+                cwd=home,
+                env=os.environ | self.tls | {"HOME": str(home), "TMPDIR": str(home)} | env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        process.home, process.log = home, (home / "log").read_text
+        self.processes.append(process)
+        return process
+
+    def join(self, *names, **env):
+        args = ["worker", self.address, "--nthreads", "1", "--no-nanny"]
+        self.workers |= {name: self._start(name, args, env) for name in names}
+        wait_for(lambda: all("Registered to" in self.workers[name].log() for name in names))
+
+    def client(self, team, name, **env):
+        """It has no key."""
+        return team.machine(name, key="", **self.tls, **env)
+
+    def end(self):
+        for process in self.processes:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    made = Cluster(tmp_path_factory.mktemp("cluster"))
+    yield made
+    made.end()
+
+
+def verdicts(machine):
+    return [(cell["key"], cell["verdict"], cell["cost_usd"]) for cell in machine.report()["cells"]]
+
+
+def test_two_workers_give_one_machines_results_though_one_is_killed(team, cluster):
+    team.start("1", "2", others=["noop"])
+    cluster.join("one", "two", MY_KEY="made-up-key", BERBENCH_CLAIM_LEASE="3s")
+    team.bell.held = {"2-1"}
+    client = cluster.client(team, "client")
+    with client.started("run", "e", "--scheduler", cluster.address) as run:
+        wait_for(lambda: "2-1" in team.bell.rings and "[3/4]" in run.output())
+        busy = (w for w in cluster.workers.values() if any(w.home.glob(".local/**/tmp/*/steps")))
+        next(busy).kill()
+        team.bell.let_go.set()
+        assert run.wait(120) == 0, run.output()
+    assert "2 workers, 2 cells at a time" in run.output() and "warning" not in run.output()
+    assert team.bell.starts == {"1-1": 1, "2-1": 2}
+    assert team.machine("reader", key="").run() == {"fetch": 4}
+
+    alone = team.machine("alone", BERBENCH_CACHE="off")
+    alone.run()
+    assert verdicts(client) == verdicts(alone)
+
+
+def test_without_a_cache_ctrl_c_stops_agents_and_a_killed_client_loses_no_take(team, cluster):
+    team.url = "off"
+    team.start("1")
+    cluster.join("one", MY_KEY="made-up-key")
+    team.bell.held = {"1-1"}
+    client, command = cluster.client(team, "client"), ["run", "e", "--scheduler", cluster.address]
+    with client.started(*command) as run:
+        wait_for(lambda: team.bell.rings)
+        run.send_signal(signal.SIGINT)
+        assert run.wait(60) == 130, run.output()
+    assert [take["fault"]["kind"] for take in client.takes()] == ["interrupted"]
+
+    with client.started(*command):
+        wait_for(lambda: len(team.bell.rings) == 2)
+    team.bell.let_go.set()
+    wait_for(lambda: any(cluster.workers["one"].home.glob(".local/**/grade.json")))
+    client.ber(*command)
+    assert team.bell.starts == {"1-1": 2} and verdicts(client)[0][1] == "passed"
+
+    team.shop.edit("challenges/1/issue.md", "quickly", "slowly")
+    team.bell.let_go.clear()
+    client.env["BERBENCH_CLUSTER_TIMEOUT"] = "3s"
+    with client.started(*command) as run:
+        wait_for(lambda: len(team.bell.rings) == 3)
+        cluster.workers["one"].kill()
+        assert run.wait(60) == 1 and "no worker left" in run.output(), run.output()
+
+
+def test_a_cluster_that_cannot_do_the_work_is_refused(team, cluster, tmp_path):
+    team.start("1")
+    client = cluster.client(team, "client", BERBENCH_CLUSTER_TIMEOUT="2s")
+
+    def refusal(address=cluster.address, **env):
+        return client.ber("run", "e", "--scheduler", address, code=2, env=env).err
+
+    assert "No Dask scheduler answers" in refusal(f"tls://127.0.0.1:{free_ports(1)[0]}")
+    wait_for(lambda: "Scheduler at" in cluster.scheduler.log())
+    assert "has no worker" in refusal()
+
+    del client.env["BERBENCH_CLUSTER_TIMEOUT"]
+    cluster.join("keyless")
+    assert re.search("On the worker .* needs MY_KEY", refusal(MY_KEY="stays-on-the-client"))
+
+    (info := tmp_path / "old" / "berbench-0.0.1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: berbench\nVersion: 0.0.1\n")
+    cluster.join("old", PYTHONPATH=str(info.parent))
+    assert "has berbench 0.0.1" in refusal() and not team.bell.rings
