@@ -36,4 +36,4 @@ def task_lint() -> Task:
 
 def task_schemas() -> Task:
     """Write the JSON Schemas in specs/ from the models."""
-    return _commands("python -m berbench.schemas specs")
+    return _commands("python -m berbench.specs specs")

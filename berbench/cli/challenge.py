@@ -3,7 +3,7 @@
 import click
 import cloup
 
-from berbench.cli import output
+from berbench.cli import completion, output
 from berbench.cli.challenge_harvest import create, scan
 from berbench.cli.validate import validate
 from berbench.errors import EXIT_CHECK_FAILED, UserError
@@ -74,7 +74,7 @@ def list_challenges(as_json: bool) -> None:
 
 
 @cloup.command("edit")
-@click.argument("id")
+@click.argument("id", shell_complete=completion.challenges)
 @click.option(
     "--file",
     type=click.Choice(["prompt", "challenge", "tests", "gold"]),
@@ -124,7 +124,7 @@ def _open_in_editor(path: str) -> None:
 
 
 @cloup.command("lint")
-@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=completion.challenges)
 @click.option(
     "--fix",
     is_flag=True,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import click
 import cloup
 
+from berbench.cli import completion
 from berbench.cli.report import challenge_option, load_report, open_store, screen
 from berbench.config.project import Project
 from berbench.errors import EXIT_CHECK_FAILED
@@ -12,7 +13,7 @@ from berbench.report import head_to_head
 
 
 @cloup.command(epilog="Example: berbench compare nightly new-prompt old-prompt --fail-if-worse")
-@click.argument("name")
+@click.argument("name", shell_complete=completion.experiments)
 @click.argument("first", metavar="CONFIG-A")
 @click.argument("second", metavar="CONFIG-B")
 @challenge_option

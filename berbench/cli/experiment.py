@@ -3,7 +3,7 @@
 import click
 import cloup
 
-from berbench.cli import output
+from berbench.cli import completion, output
 from berbench.errors import UserError
 from berbench.text import plural
 
@@ -36,7 +36,7 @@ def create(name: str, specs: tuple[str, ...], attempts: int | None) -> None:
 
 
 @experiment.command(epilog="Example: berbench experiment validate smoke --verbose")
-@cloup.argument("name")
+@cloup.argument("name", shell_complete=completion.experiments)
 @cloup.option("--verbose", "-v", is_flag=True, help="List each config as it resolves.")
 def validate(name: str, verbose: bool) -> None:
     """Check an experiment's file, and count its cells."""

@@ -15,7 +15,7 @@ import click
 import cloup
 from cloup.constraints import mutually_exclusive
 
-from berbench.cli import output
+from berbench.cli import completion, output
 from berbench.config.experiment import experiment_paths
 from berbench.config.pricing import load_rates
 from berbench.config.project import Project
@@ -35,12 +35,13 @@ challenge_option = cloup.option(
     "only",
     multiple=True,
     metavar="ID",
+    shell_complete=completion.challenges,
     help="Use this challenge alone. Repeat it for more.",
 )
 
 
 @cloup.command(epilog="Example: berbench report smoke --html")
-@click.argument("name")
+@click.argument("name", shell_complete=completion.experiments)
 @click.argument("key", required=False)
 @challenge_option
 @cloup.option_group(

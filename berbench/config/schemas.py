@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +30,17 @@ def schema_text(schema: dict[str, Any]) -> str:
     return json.dumps(dialect | schema, indent=1) + "\n"
 
 
+@cache
+def file_schema(kind: str) -> str:
+    return schema_text(FILE_MODELS[kind].model_json_schema())
+
+
 def editor_line(project: Project, kind: str, path: Path) -> str:
     """The comment that gives the file at `path` completion and checks in an editor.
 
     It names a schema in the repository, written here, so that it works without a network.
     """
     schema = project.folder / "schemas" / f"{kind}.schema.json"
-    write_atomically(schema, schema_text(FILE_MODELS[kind].model_json_schema()))
+    if not schema.is_file() or schema.read_text(errors="replace") != file_schema(kind):
+        write_atomically(schema, file_schema(kind))
     return f"# yaml-language-server: $schema={os.path.relpath(schema, path.parent)}\n"

@@ -12,6 +12,7 @@ from berbench.config.challenge_file import ChallengeFile
 from berbench.config.files import shown
 from berbench.config.model import API_VERSION
 from berbench.config.project import Project
+from berbench.config.schemas import editor_line
 from berbench.errors import UserError
 from berbench.harvest import prompt as prompts
 from berbench.harvest.forge.keywords import GITLAB, closed_by
@@ -142,13 +143,13 @@ def _create(harvester: Harvester, id: str, landing: Landing, pull: PullRequest |
         names = ("challenge.yaml", "issue.md", "gold.patch")
         notes |= {"prompt_source": prompt.source, "fix_commit": landing.fix}
         document = _first_spelling(source, notes, material)
+    folder = project.challenge_folders[project.second_spelling] / id
     contents = (
-        to_yaml(document).encode(),
+        (editor_line(project, "challenge", folder / names[0]) + to_yaml(document)).encode(),
         text.encode(errors="replace"),
         material.patches.reference,
     )
     files = dict(zip(names, contents, strict=True)) | {"tests.patch": material.patches.tests}
-    folder = project.challenge_folders[project.second_spelling] / id
     _write_whole(folder, files)
     return Challenge(id, ChallengeFile.read(folder / names[0]), project.root)
 

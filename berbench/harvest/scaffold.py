@@ -7,6 +7,7 @@ from pathlib import Path
 from berbench.config.files import yaml_files
 from berbench.config.model import API_VERSION
 from berbench.config.project import Project
+from berbench.config.schemas import editor_line
 from berbench.errors import UserError, suggest
 from berbench.harvest.create import to_yaml
 from berbench.harvest.forge.site import Site, shareable
@@ -37,7 +38,8 @@ def starting_files(project: Project, sandbox: str | None, remote: str | None) ->
     if project.project_file or not sandbox:
         sandbox = project.settings.sandbox
     config = yaml_files(project.folder).get("config", project.folder / "config.yaml")
-    found = {config: _config(project, sandbox, url), project.folder / ".gitattributes": _ATTRIBUTES}
+    text = editor_line(project, "config", config) + _config(project, sandbox, url)
+    found = {config: text, project.folder / ".gitattributes": _ATTRIBUTES}
     if sandbox == "docker":
         found[project.root / project.settings.dockerfile] = _dockerfile(project.root)
     return found

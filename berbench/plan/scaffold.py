@@ -13,6 +13,7 @@ from berbench.config.experiment import experiment_paths
 from berbench.config.files import shown, write_atomically
 from berbench.config.model import API_VERSION
 from berbench.config.project import Project
+from berbench.config.schemas import editor_line
 from berbench.errors import UserError
 
 _GUIDE = """\
@@ -59,7 +60,8 @@ def create_experiment(
     header = [f"apiVersion: {API_VERSION}", "kind: Evaluation"] if second else []
     header += [f"attempts: {attempts or project.settings.defaults.attempts}", "tools:"]
     path = project.experiment_folders[second] / f"{name}.yaml"
-    write_atomically(path, _GUIDE.format(name=name) + "\n".join([*header, *lines, ""]))
+    comments = editor_line(project, "experiment", path) + _GUIDE.format(name=name)
+    write_atomically(path, comments + "\n".join([*header, *lines, ""]))
     return path
 
 

@@ -17,7 +17,7 @@ from berbench.report.advice import recommend
 from berbench.report.effects import effects_of
 from berbench.report.model import CellResult, Kind, MissingCell, Report, SpendKind
 from berbench.report.notes import notes_of
-from berbench.report.results import Prices, cost_of_take, spend_of, steps_of
+from berbench.report.results import Prices, cost_of_take, known_cost, spend_of, steps_of
 from berbench.report.sample import Sample, by_config, total
 from berbench.store import Store
 from berbench.store.store import counting_take
@@ -128,6 +128,7 @@ class _Ledger:
                 verdict=summary.verdict,
                 timed_out=take.timed_out,
                 cost_usd=cost,
+                cost_at_least_usd=known_cost(take, self.rates) if cost is None else cost,
                 tokens=None if tokens is None else int(tokens),
                 lines_changed=take.lines_changed,
                 seconds=take.seconds,
@@ -140,6 +141,7 @@ class _Ledger:
                 isolated=take.isolated,
                 extra_hosts=take.extra_hosts,
                 denied_hosts=take.denied_hosts,
+                refused_requests=take.refused_requests,
                 notes=tuple({note: None for step in take.steps for note in step.notes}),
             )
         )

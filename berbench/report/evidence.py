@@ -117,10 +117,15 @@ def references_of(report: Report, project: Project, store: Store) -> dict[str, b
     return found
 
 
+_LIMITS = {"max_turns": "max_turns", "max_cost": "max_cost", "context": "context window"}
+
+
 def remarks(take: Take, grade: Grade | None) -> list[str]:
     """All that is unusual about a take and its grade."""
     found = [take.fault.message if take.fault else "", take.guard_violation]
     found += ["The agent ran out of time. What it had written counts."] * take.timed_out
+    endings = (step.ending for step in take.steps)
+    found += [f"The agent reached its {_LIMITS[end]}." for end in endings if end in _LIMITS]
     found += ["Not isolated: the agent could read this machine."] * (not take.isolated)
     found += [note for step in take.steps for note in step.notes]
     lists = {

@@ -27,9 +27,13 @@ class StepResult:
     model: str
     ending: Ending
     cost_usd: float | None
+    cost_source: Literal["tool", "user", "builtin"] | None
+    """The tool's own figure, the user's prices, or the built-in ones."""
     tokens: int | None
     lines_changed: int
     seconds: float
+    route: Literal["gateway", "tunnel", "none"]
+    """How it reached its model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +47,8 @@ class CellResult:
     verdict: Verdict
     timed_out: bool
     cost_usd: float | None
+    cost_at_least_usd: float
+    """The part of the cost that is known."""
     tokens: int | None
     lines_changed: int
     seconds: float
@@ -58,6 +64,8 @@ class CellResult:
     isolated: bool
     extra_hosts: tuple[str, ...]
     denied_hosts: tuple[str, ...]
+    refused_requests: tuple[str, ...]
+    """What the gateway would not forward."""
     notes: tuple[str, ...]
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from berbench.report.model import CellResult, Note, Report
-from berbench.report.wording import listing, one_line
+from berbench.report.wording import dollars, listing, one_line
 from berbench.text import plural
 
 
@@ -32,6 +32,14 @@ def _on_takes(cells: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
     if some := [cell for cell in cells if cell.denied_hosts]:
         hosts = _distinct(host for cell in some for host in cell.denied_hosts)
         yield "denied_hosts", f"Connections were denied in {results(some)}: {hosts}."
+    if some := [cell for cell in cells if cell.refused_requests]:
+        requests = _distinct(request for cell in some for request in cell.refused_requests)
+        yield "refused_requests", f"The gateway refused requests in {results(some)}: {requests}."
+    if some := [cell for cell in cells if any(step.route == "tunnel" for step in cell.steps)]:
+        risk = "the agent held its credentials, and its cost is its own word"
+        yield "not_sealed", f"Not sealed by the gateway, so {risk}: {results(some)}."
+    if some := [cell for cell in cells if any(step.ending == "max_cost" for step in cell.steps)]:
+        yield "max_cost", f"Stopped at max_cost, and graded as they stood: {results(some)}."
     if some := [cell for cell in cells if cell.weak]:
         challenges = _distinct(cell.challenge for cell in some)
         yield "weak_grading", f"Weaker grading, by exit code and not test by test: {challenges}."
@@ -53,7 +61,9 @@ def _on_takes(cells: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
         )
     if some := [cell for cell in cells if cell.cost_usd is None]:
         hint = "Prices go in pricing.yaml; a script writes its usage to $BERBENCH_USAGE."
-        yield "unknown_cost", f"The cost is unknown for {results(some)}. {hint}"
+        known = sum(cell.cost_at_least_usd for cell in some)
+        bound = f", and is at least {dollars(known)} in all" if known else ""
+        yield "unknown_cost", f"The cost is unknown for {results(some)}{bound}. {hint}"
 
 
 def _on_coverage(report: Report) -> Iterator[tuple[str, str]]:

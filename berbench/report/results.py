@@ -25,10 +25,12 @@ def steps_of(take: Take, rates: Prices) -> tuple[StepResult, ...]:
             step.tool,
             step.model,
             step.ending,
-            cost_of(step.usage, rates).usd,
+            (cost := cost_of(step.usage, rates)).usd,
+            cost.source,
             _tokens(step.usage),
             step.lines_changed,
             step.seconds,
+            step.route,
         )
         for step in take.steps
     )

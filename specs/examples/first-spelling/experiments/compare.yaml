@@ -1,0 +1,5 @@
+attempts: 3
+tools:
+  - {tool: claude-code, model: [opus-5, sonnet-5], effort: [medium, high]}
+  - {tool: my-agent, model: small}
+  - {tool: [gold, noop]}

@@ -1,0 +1,6 @@
+tool: my-agent
+type: script
+run: my-agent --model "$BERBENCH_MODEL"
+models: {small: {id: small-1}}
+auth: {env: [MY_API_KEY]}
+network: {allow: [api.example.com]}
