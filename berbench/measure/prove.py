@@ -76,7 +76,10 @@ class _Prover:
     def _repeat(self) -> None:
         """Each run has a sandbox of its own. They stop once no repeat could give a proof."""
         for number in range(1, self.repeats + 1):
-            self.golds.append(gold := self._try(f"reference-{number}", self.exam.reference_patch))
+            # Other seeds expose a test that holds the reference to an accidental order. The base
+            # keeps the seed of grading, where a patch that leaves the bug in must fail as it does.
+            gold = self._try(f"reference-{number}", self.exam.reference_patch, seed=number)
+            self.golds.append(gold)
             if not (self.bases and self.bases[0].timed_out):
                 self.bases.append(self._try(f"base-{number}", b""))
             reporting = [ran.number for ran in gold.commands]
@@ -86,12 +89,12 @@ class _Prover:
             if not _has_failure(base) and base.tests(reporting) == gold.tests(reporting):
                 return
 
-    def _try(self, name: str, patch: bytes) -> Verified:
+    def _try(self, name: str, patch: bytes, seed: int = 1) -> Verified:
         with self.lab.workspace(self.exam.environment, self.exam.grader.allow_hosts) as workspace:
             if first := not self.golds:
                 self.answers = answers_of(workspace, self.exam)
                 self.warnings += second_copies(workspace, self.answers)
-            trial = try_patch(workspace, self.exam, b"", patch, self.folder / f"{name}.log")
+            trial = try_patch(workspace, self.exam, b"", patch, self.folder / f"{name}.log", seed)
         self.dropped = trial.overlay.restored if first else self.dropped
         assert trial.verified  # no link of the reference's is a violation
         return trial.verified

@@ -20,7 +20,9 @@ class Trial:
     verified: Verified | None  # None when the patch broke a rule, and no test ran
 
 
-def try_patch(workspace: Workspace, exam: Exam, pre_patch: bytes, patch: bytes, log: Path) -> Trial:
+def try_patch(
+    workspace: Workspace, exam: Exam, pre_patch: bytes, patch: bytes, log: Path, seed: int = 1
+) -> Trial:
     answers, trees, start = answers_of(workspace, exam), workspace.trees, workspace.current.tree
     baseline = trees.apply(start, pre_patch)
     changes = edits(trees, baseline, trees.apply(baseline, patch))
@@ -29,7 +31,7 @@ def try_patch(workspace: Workspace, exam: Exam, pre_patch: bytes, patch: bytes, 
         return Trial(laid, None)
     write(workspace, laid.edits)
     with Log(log) as output:
-        return Trial(laid, verify(workspace, exam.grader, answers.paths, output.write))
+        return Trial(laid, verify(workspace, exam.grader, answers.paths, output.write, seed))
 
 
 def shortfall(exam: Exam, proof: Proof, verified: Verified) -> str:

@@ -20,7 +20,11 @@ MAX_REPORT_BYTES = 128 * 1024**2  # of all commands together
 MAX_REPORTS = 20_000
 _TAIL_BYTES = 64 * 1024
 _SCRIPT = "berbench-verify.sh"
-_LAUNCH = 'command -v bash >/dev/null && exec bash "$1"; exec sh "$1"'
+_LAUNCH = """
+export PYTHONHASHSEED=${PYTHONHASHSEED:-$2}
+command -v bash >/dev/null && exec bash "$1"
+exec sh "$1"
+"""
 
 
 @dataclass(frozen=True)
@@ -56,8 +60,13 @@ class Verified:
         return None
 
 
-def verify(workspace: Workspace, grader: Grader, paths: Collection[str], log: Sink) -> Verified:
-    """`paths` are the files of the validated tree, which tell the runners to expect."""
+def verify(
+    workspace: Workspace, grader: Grader, paths: Collection[str], log: Sink, seed: int = 1
+) -> Verified:
+    """`paths` are the files of the validated tree, which tell the runners to expect.
+
+    `seed` fixes the order of Python's sets, so that one patch always gets one verdict.
+    """
     sandbox, runners = workspace.sandbox, runners_for(paths)
     ours, reports = f"{sandbox.fixed}/runners", f"{sandbox.scratch}/{os.urandom(8).hex()}"
     texts = {path: text for runner in runners for path, text in runner.files.items()}
@@ -72,7 +81,7 @@ def verify(workspace: Workspace, grader: Grader, paths: Collection[str], log: Si
 
     exit = sandbox.run(
         Command(
-            ["sh", "-c", _LAUNCH, "sh", f"{ours}/{_SCRIPT}"],
+            ["sh", "-c", _LAUNCH, "sh", f"{ours}/{_SCRIPT}", str(seed)],
             grader.timeout_seconds,
             output,
             lambda data: progress.extend(data[: _TAIL_BYTES - len(progress)]),

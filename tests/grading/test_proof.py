@@ -80,6 +80,23 @@ def test_no_stable_failure_is_no_proof(bench, counter):
     assert "No stable test fails at the base. Flaky: fixed" in bench.validate(repeat=2, code=1).err
 
 
+def test_the_order_of_sets_is_never_left_to_chance(bench):
+    bench.commit("Start", {"app.py": "ORDER = list(set('abcdef'))\n"})
+    as_graded = "PYTHONHASHSEED=1 python -c 'print(*set(\"abcdef\"))'"
+    order = "$(python -c 'import app; print(*app.ORDER)')"
+    tests = run_sh(
+        ordered=f'[ "{order}" = "a b c d e f" ]',
+        accidental=f'[ "$({as_graded})" = "$({as_graded.partition(" ")[2]})" ]',
+    )
+    quick(bench, tests=tests, fix={"app.py": "ORDER = 'abcdef'\n"})
+
+    bench.validate(repeat=2)
+
+    assert (bench.proof()["fail_to_pass"], bench.proof()["flaky"]) == (["ordered"], ["accidental"])
+    grades = bench.grades({"same-bug": "echo >> app.py"})
+    assert grades["same-bug"]["tests"] == {"ordered": "failed", "accidental": "passed"}
+
+
 def test_a_failure_is_tolerated_only_if_it_came_before(bench):
     bench.commit("Start", {"app.txt": "broken\n", **run_sh(old="false", kept="true")})
     quick(bench, "1", run_sh(fixed=IS_FIXED, old="false", kept="true"))
