@@ -49,7 +49,10 @@ def open_backend(url: str, timeout_seconds: float) -> Backend:
         return FolderBackend(Path(rest if is_url else url))
     if scheme in _CLOUDS and public_url(url) != url:
         raise BadUrl("credentials and options belong in the environment, not in the URL")
-    return _opener(scheme)(url, timeout_seconds)
+    try:
+        return _opener(scheme)(url, timeout_seconds)
+    except Exception as error:  # another package's message may repeat the URL
+        raise BadUrl(without_secrets(str(error), url)) from None
 
 
 def _opener(scheme: str) -> Callable[[str, float], Backend]:

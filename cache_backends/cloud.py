@@ -78,7 +78,8 @@ class CloudBackend:
 
     def create(self, name: str, data: bytes) -> bool:
         with _translated(), suppress(exceptions.AlreadyExistsError):
-            obstore.put(self._for(len(data)), name, data, mode="create")
+            # A server may take seconds to decide between rivals.
+            obstore.put(self._for(len(data) + _BYTES_PER_TIMEOUT), name, data, mode="create")
             return True
         return False
 

@@ -4,6 +4,7 @@ manifests/<name>.json           each file's path, size and SHA-256
 files/<name>/<upload>/<path>    <upload> comes from the content, so rivals never mix files
 """
 
+import errno
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -19,6 +20,7 @@ MAX_FILES = 5_000
 MAX_FILE_BYTES = 256 * 1024**2
 MAX_FOLDER_BYTES = 1024**3
 _MAX_MANIFEST_BYTES = 1024**2 - 1
+_BAD_NAME = (errno.ENAMETOOLONG, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.EILSEQ)
 _PLAIN_PATH = re.compile(r"[A-Za-z0-9_./-]{1,200}")
 
 
@@ -120,8 +122,13 @@ class Mirror:
         manifest = self.manifest(name)
         for path in manifest.files:
             data, target = self.read(manifest, path), folder / path
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_bytes(data)
+            try:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.write_bytes(data)
+            except OSError as error:
+                if error.errno in _BAD_NAME:
+                    raise Damaged(f"{path[:80]!r} cannot be a file's name here") from None
+                raise
 
     def remove(self, name: str) -> None:
         self.backend.delete(f"manifests/{name}.json")

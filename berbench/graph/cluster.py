@@ -14,6 +14,7 @@ from dataclasses import replace
 from importlib import metadata
 from typing import Any, Self
 
+from berbench.config.pricing import load_rates
 from berbench.config.project import Project
 from berbench.config.settings import CacheSettings, Settings
 from berbench.errors import BerbenchError, InfrastructureError, Interrupted, UserError
@@ -26,7 +27,7 @@ from berbench.graph.worker import Job, Permit, always_permit, result_of, verdict
 from berbench.measure.prove import Validation
 from berbench.plan.cells import Cell
 from berbench.plan.exam import Exam
-from berbench.records.base import new_id
+from berbench.records.base import canonical, new_id
 from berbench.sandbox.source import Source
 from berbench.store import Store, folders
 from berbench.store.address import cache_address, seconds_from
@@ -56,7 +57,12 @@ class Cluster:
             yield
         except BerbenchError:
             raise
-        except (Exception, FutureCancelledError) as error:
+        except FutureCancelledError:
+            raise InfrastructureError(
+                f"The scheduler at {self.address} is gone, or dropped the job.",
+                "Start the cluster again: the next run collects what its workers finished.",
+            ) from None
+        except Exception as error:
             raise InfrastructureError(
                 f"The cluster at {self.address} failed: {type(error).__name__}: {error}",
                 "See the logs of the scheduler and the workers. All need this berbench.",
@@ -90,7 +96,8 @@ def connect(address: str, progress: Progress) -> Iterator[Cluster]:
         from distributed import Client
     except ImportError:
         raise UserError("--scheduler needs Dask.", "pip install 'berbench[dask]'") from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs tracebacks
+    for name in ("distributed", "distributed.client"):  # they log tracebacks of what we report
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", "Sending large graph")
     patience = seconds_from("BERBENCH_CLUSTER_TIMEOUT", 30)
     open_client: Any = Client
@@ -123,8 +130,11 @@ def _setting(project: Project, follow: bool) -> Setting:
         agent=settings.agent,
         cache=cache,
     )
-    lock = project.lock_path.read_bytes() if project.lock_path.exists() else b""
-    return Setting(new_id(), sent, project.own_hosts, lock, follow)
+    rates = {name: own.model_dump(exclude_unset=True) for name, own in load_rates(project).items()}
+    files = {"pricing.yaml": canonical({"models": rates}).encode()}
+    if project.lock_path.exists():
+        files[project.lock_path.name] = project.lock_path.read_bytes()
+    return Setting(new_id(), sent, project.own_hosts, files, follow)
 
 
 class ClusterSession(Session):
@@ -162,7 +172,8 @@ class ClusterSession(Session):
     def check(self, cells: Sequence[Cell]) -> None:
         """Also collects what the workers finished for a client that had gone."""
         examples = list({cell.config: cell for cell in cells}.values())
-        request = self._request(Check(examples), list({cell.subjects[0] for cell in cells}))
+        work = Check(examples, bool(cells and self.cache and not self.cache.read_only))
+        request = self._request(work, list({cell.subjects[0] for cell in cells}))
         with self._cluster.errors():
             arguments = self._cluster.version, pickle.dumps(request)
             replies = self._cluster.client.run(remote.serve_aside, *arguments)

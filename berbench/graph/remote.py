@@ -7,6 +7,7 @@ import pickle
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -22,13 +23,15 @@ from berbench.measure.prove import Validation
 from berbench.paths import cache_dir, data_dir
 from berbench.plan.cells import Cell
 from berbench.plan.exam import Exam
-from berbench.records.base import digest
+from berbench.records.base import digest, new_id
 from berbench.sandbox.source import Source
 from berbench.store import Store, disk, folders
 from berbench.store.address import open_cache
 from berbench.store.cache import Cache
 from berbench.store.store import Claimed
 from cache_backends.memory import MemoryBackend
+
+_NO_CACHE = "It has no cache, and so takes no claims. Set BERBENCH_CACHE for it."
 
 _stops: dict[str, threading.Event] = defaultdict(threading.Event)  # by run
 
@@ -40,13 +43,14 @@ class Setting:
     run: str
     settings: Settings
     own_hosts: frozenset[str]
-    tools_lock: bytes
+    files: Mapping[str, bytes]  # by name in .ber/bench: the pinned CLIs, and the prices
     follow: bool
 
 
 @dataclass(frozen=True)
 class Check:
     cells: Sequence[Cell]  # one of each config that is to run
+    wants_claims: bool
 
 
 @dataclass(frozen=True)
@@ -126,10 +130,11 @@ def _work(request: Request, store: Store, progress: Progress) -> Validation | Ou
     if isinstance(work, Check):
         session.check(work.cells)
         session.host.provider.check()
-        if cache:
-            cache.look(f"cells/{request.setting.run}")  # to see whether it answers
-            if cache.why_no_claims and work.cells:
-                progress.warn(cache.why_no_claims)
+        if work.wants_claims:
+            with cache.claimed(f"trials/{new_id()}") if cache else nullcontext():
+                pass
+            if why := cache.why_no_claims if cache else _NO_CACHE:
+                progress.warn(why)
         return None
     with session:
         if isinstance(work, Proving):
@@ -169,9 +174,10 @@ class _Absent(Project):
 
 def _project(setting: Setting) -> Project:
     """The client's settings, but for those of the worker's user that describe its machine."""
-    own = Project.load(cache_dir() / "projects" / digest(setting.tools_lock))
-    if setting.tools_lock and not own.lock_path.exists():
-        disk.replace_file(own.lock_path, setting.tools_lock)
+    own = Project.load(cache_dir() / "projects" / digest(repr(setting.files)))
+    for name, content in setting.files.items():
+        if not (own.folder / name).exists():
+            disk.replace_file(own.folder / name, content)
     local, sent = own.settings, setting.settings
     agent = {"ca_bundle": local.agent.ca_bundle or sent.agent.ca_bundle}
     changes = {

@@ -186,8 +186,7 @@ class Worker:
         with permit(cell) as charge:
             if self.lab.stop.is_set():
                 raise Interrupted
-            self.store.require_room()
-            with self.store.staging() as folder, self.progress.activity(str(cell)):
+            with self.store.staging_a_take() as folder, self.progress.activity(str(cell)):
                 order = Order(cell, job.generation, steps, job.extra_hosts)
                 take = make_take(
                     self.lab, order, folder, on_event if self.progress.follow else None

@@ -23,6 +23,7 @@ from cache_backends import Backend, BadUrl, Claim, Claims, Damaged, Denied, Mirr
 T = TypeVar("T")
 
 _THREADS = 16
+_OUTAGE_TRIES = 6
 _FIRST_REST_SECONDS, _LONGEST_REST_SECONDS = 15.0, 300.0
 
 
@@ -192,6 +193,8 @@ class Cache:
 
         The caller holds the store's lock on it. Raises Claimed while another machine has it.
         """
+        if self.absent(subject):  # it has what is about to be paid for, so it is worth a try
+            self._resting_until = 0
         claim = self.attempt(lambda: self._take(subject), writing=True)
         try:
             self.look(subject)
@@ -223,7 +226,13 @@ class Cache:
                 claim.release()
 
     def wait(self, subject: str, stop: threading.Event) -> None:
-        self.attempt(lambda: self._claims.wait(subject, stop))
+        """Somebody is known to be paying, so an outage ends the wait only once it has lasted."""
+        for _ in range(_OUTAGE_TRIES):
+            with suppress(Damaged, Unavailable):
+                self._claims.wait(subject, stop)
+                self._resting_until = 0
+                return
+            stop.wait(self._lease_seconds / _OUTAGE_TRIES)
 
 
 def _holder(store: Store) -> str:

@@ -4,7 +4,7 @@ import os
 import shutil
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from berbench.errors import Interrupted
@@ -90,6 +90,27 @@ def staging(parent: Path) -> Iterator[Path]:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
             lock.unlink(missing_ok=True)
+
+
+@contextmanager
+def reserving(parent: Path, size: int) -> Iterator[None]:
+    """Holds `size` bytes of the disk, and gives them back as soon as the rest runs low."""
+    done = threading.Event()
+
+    def watch(reserve: Path) -> None:
+        with suppress(OSError):
+            while not done.wait(0.1) and shutil.disk_usage(parent).free >= size:
+                pass
+            reserve.unlink()
+
+    with staging(parent) as folder:
+        with suppress(OSError, AttributeError), (folder / "reserve").open("wb") as file:
+            os.posix_fallocate(file.fileno(), 0, size)  # macOS and some file systems cannot
+        threading.Thread(target=watch, args=[folder / "reserve"], daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
 
 
 def sweep(parent: Path) -> None:

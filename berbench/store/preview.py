@@ -5,6 +5,7 @@ from functools import cache, cached_property, partial
 from typing import TypeVar
 
 from berbench.records.recipe import Grader, Recipe
+from berbench.records.summary import Summary
 from berbench.records.take import Take
 from berbench.store import folders
 from berbench.store.cache import Cache, in_parallel
@@ -61,6 +62,9 @@ class Preview(Store):
     def takes(self, key: str) -> list[Take]:
         both = [*super().takes(key), *(take for take, _ in self._cells.get(key, ()))]
         return sorted({take.id: take for take in both}.values(), key=lambda take: take.id)
+
+    def summary(self, key: str, grader: str) -> Summary | None:
+        return self._cache.store.summary(key, grader)  # a verdict file tells of the store alone
 
     def graders_of(self, take: Take) -> list[str]:
         start = f"cells/{take.key}/grades/{take.id}-"

@@ -4,7 +4,7 @@ import json
 import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,6 +22,7 @@ from berbench.units import format_size
 R = TypeVar("R", bound=Record)
 
 MIN_FREE_BYTES = 64 * 1024**2
+_RESERVE_BYTES = 16 * 1024**2
 
 
 class Claimed(Exception):
@@ -76,6 +77,13 @@ class Store:
                 f"The disk of {self.paths.root} is nearly full: {format_size(free)} are free.",
                 f"Free at least {format_size(MIN_FREE_BYTES)}, and run the same command again.",
             )
+
+    @contextmanager
+    def staging_a_take(self) -> Iterator[Path]:
+        """With room set aside, in case that something else fills the disk while an agent works."""
+        self.require_room()
+        with disk.reserving(self.paths.staging, _RESERVE_BYTES), self.staging() as folder:
+            yield folder
 
     # Takes
 

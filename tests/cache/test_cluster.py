@@ -9,6 +9,9 @@ from contextlib import suppress
 
 import pytest
 
+from tests.agents.bench import CLAUDE, Bench
+from tests.support.agent_clis import use_real_clis
+from tests.support.mock_model_api import ANTHROPIC_KEY, MockModelApi
 from tests.support.s3 import free_ports
 from tests.support.shop import wait_for
 
@@ -125,6 +128,23 @@ def test_without_a_cache_ctrl_c_stops_agents_and_a_killed_client_loses_no_take(t
         wait_for(lambda: len(team.bell.rings) == 3)
         cluster.workers["one"].kill()
         assert run.wait(60) == 1 and "no worker left" in run.output(), run.output()
+
+
+def test_a_worker_runs_a_real_cli_with_its_own_key_and_the_clients_prices(cluster, tmp_path, home):
+    use_real_clis()
+    bench = Bench(tmp_path / "repo")
+    with MockModelApi(tmp_path) as bench.api:
+        bench.prepare()
+        rates = dict.fromkeys(("input", "cache_read", "cache_write", "output"), 1.0)
+        bench.write({".ber/bench/pricing.yaml": {"models": {"own-model": rates}}})
+        bench.overlay("claude-code", models={"own": {"id": "own-model", "effort": ["high"]}})
+        cluster.join("one", **bench.api.env, XDG_CACHE_HOME=str(home / ".cache"))
+        bench.add_experiment("e", CLAUDE | {"model": "own", "max_cost": 5})
+        bench.ber(
+            "run", "e", "--include-unvalidated", "--scheduler", cluster.address, env=cluster.tls
+        )
+        assert bench.api.answered("anthropic")[0].headers["x-api-key"] == ANTHROPIC_KEY
+    assert list(bench.verdicts("e").values()) == ["passed"]
 
 
 def test_a_cluster_that_cannot_do_the_work_is_refused(team, cluster, tmp_path):

@@ -1,0 +1,66 @@
+"""Kills and full disks. benchmarks/crashes.py makes many more kills."""
+
+import subprocess
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from tests.cache.crashes import crash, processes_of
+from tests.support.repo import BERBENCH
+from tests.support.sandboxes import require_docker
+from tests.support.services import require
+from tests.support.shop import wait_for
+
+
+@pytest.mark.parametrize(("sandbox", "kills"), [("local", 4), ("docker", 2)])
+def test_a_killed_run_loses_and_repeats_no_finished_take(team, sandbox, kills):
+    if sandbox == "docker":
+        require_docker()
+    assert crash(team, sandbox, kills, seed=1).cells >= 4
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """The id of a process in whose mount namespace `disk` is a small tmpfs."""
+    (tmp_path / "disk").mkdir()
+    script = "mount -t tmpfs -o size=72m tmpfs disk && echo mounted && exec cat"
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script]
+    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    with subprocess.Popen(command, cwd=tmp_path, **pipes) as holder:
+        require(holder.stdout.readline(), "user namespaces that may mount a tmpfs")
+        yield holder.pid
+
+
+def fill(path):
+    with suppress(OSError), path.open("ab", buffering=0) as file:
+        while True:
+            file.write(b"x" * 2**20)
+
+
+def test_a_disk_that_fills_under_an_agent_keeps_its_take_and_starts_no_other(team, small_disk):
+    team.url = "off"
+    team.start("1", "2")
+    team.bell.held = {"1-1"}
+    machine = team.machine("m", BERBENCH_RESULTS=str(team.folder / "disk" / "results"))
+    disk = Path(f"/proc/{small_disk}/root{team.folder}/disk")
+    enter = ["nsenter", f"--target={small_disk}", "--user", "--mount", "--preserve-credentials"]
+    command = [*enter, "env", f"--chdir={team.shop.path}", *BERBENCH]
+    started = partial(team.shop.started, "run", "e", command=command, env=machine.env)
+    with started() as run:
+        wait_for(lambda: team.bell.rings or run.poll() is not None)
+        assert processes_of(machine, "a word of no command"), run.output()
+        fill(disk / "ballast")
+        wait_for(lambda: not list(disk.glob("results/tmp/*/reserve")))
+        team.bell.let_go.set()
+        assert run.wait(90) == 1 and "is nearly full" in run.output(), run.output()
+
+    fill(disk / "ballast")
+    with started() as run:
+        assert run.wait(90) == 1 and "No space left" in run.output(), run.output()
+    assert team.bell.starts == {"1-1": 1}
+    (disk / "ballast").unlink()
+    with started() as run:
+        assert run.wait(90) == 0 and "1 reused, 1 to run" in run.output(), run.output()
+    assert team.bell.starts == {"1-1": 1, "2-1": 1}
