@@ -34,6 +34,11 @@ def task_lint() -> Task:
     return _commands("ruff check .", "ruff format --check .", "mypy", "lint-imports")
 
 
+def task_bench() -> Task:
+    """Measure speed and memory beside the peers. Some rows only: ./dev bench -- help scan"""
+    return _commands("python -m benchmarks")
+
+
 def task_schemas() -> Task:
     """Write the JSON Schemas in specs/ from the models."""
     return _commands("python -m berbench.specs specs")
