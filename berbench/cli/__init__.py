@@ -27,6 +27,7 @@ _SECTIONS = {
     "Maintain": {
         "tools": "List, install and update the agent CLIs.",
         "cache": "Share results through a cache, check it, and clear up.",
+        "export": "Write challenges and patches for Harbor or SWE-bench.",
         "doit": "Run the same graph through doit's own commands.",
     },
 }

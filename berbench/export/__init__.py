@@ -1,0 +1,1 @@
+"""Challenges and patches in the formats of other benchmarks."""
