@@ -1,17 +1,28 @@
 """Kills and full disks. benchmarks/crashes.py makes many more kills."""
 
 import subprocess
+import sys
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import pytest
 
+from berbench.sandbox import provider
 from tests.cache.crashes import crash, processes_of
 from tests.support.repo import BERBENCH
 from tests.support.sandboxes import require_docker
 from tests.support.services import require
 from tests.support.shop import wait_for
+
+HALF_A_BUILD = """
+import subprocess
+from berbench.sandbox.docker.engine import own_tag
+
+command = ["docker", "build", "-qt", own_tag("berbench:unfinished"), "-"]
+print(subprocess.check_output(command, stdin=open("Dockerfile.berbench")), flush=True)
+input()
+"""
 
 
 @pytest.mark.parametrize(("sandbox", "kills"), [("local", 4), ("docker", 2)])
@@ -19,6 +30,21 @@ def test_a_killed_run_loses_and_repeats_no_finished_take(team, sandbox, kills):
     if sandbox == "docker":
         require_docker()
     assert crash(team, sandbox, kills, seed=1).cells >= 4
+
+
+def test_the_image_of_a_run_that_died_in_mid_build_is_swept(team):
+    require_docker()
+    team.use_docker()
+    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    with subprocess.Popen(
+        [sys.executable, "-c", HALF_A_BUILD], cwd=team.shop.path, **pipes
+    ) as builder:
+        builder.stdout.readline()
+        provider("docker").sweep()
+        assert team.docker("images", "-q")
+        builder.kill()
+    provider("docker").sweep()
+    assert not team.docker("images", "-q")
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import threading
 from collections.abc import Iterator, Mapping
@@ -125,6 +126,12 @@ class Engine:
             machine, _, pid = container["Labels"][OWNER].partition("/")
             if machine == _machine() and not _lives(int(pid)):
                 self._remove(container["Id"])
+        for image in self.api.images(filters={"reference": f"berbench:*-{_machine()}-*"}):
+            for tag in image["RepoTags"] or ():
+                owner = re.fullmatch(rf"berbench:\w+-{_machine()}-([0-9]+)", tag)
+                if owner and not _lives(int(owner[1])):
+                    with suppress(*ENGINE_ERRORS):
+                        self.api.remove_image(tag, noprune=True)
 
     def _remove(self, container: str) -> None:
         with suppress(*ENGINE_ERRORS):  # it is removing itself, or is left for a later sweep
@@ -186,6 +193,11 @@ def _unreachable(endpoint: str, error: BaseException) -> UserError:
         f"No Docker engine answers at {endpoint}: {getattr(error, 'strerror', None) or error}",
         f"{hint} To do without, set `sandbox: local` in .ber/bench/config.yaml.",
     )
+
+
+def own_tag(tag: str) -> str:
+    """For an image in the making. `sweep` removes it if this process dies."""
+    return f"{tag}-{_machine()}-{os.getpid()}"
 
 
 @cache

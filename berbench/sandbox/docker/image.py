@@ -3,10 +3,8 @@
 import json
 import queue
 import re
-import secrets
 import signal
 import subprocess
-import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -24,10 +22,11 @@ from berbench.records.base import digest
 from berbench.records.recipe import Environment
 from berbench.sandbox.common import OURS, POLL_SECONDS, signal_group
 from berbench.sandbox.docker.archive import packed
-from berbench.sandbox.docker.engine import LABEL, OWNER, Engine
+from berbench.sandbox.docker.engine import LABEL, OWNER, Engine, own_tag
 from berbench.sandbox.docker.shell import open_shell
 from berbench.sandbox.protocol import File, Sink
 from berbench.sandbox.source import Source
+from berbench.store import disk
 from berbench.text import last_lines
 
 LAYER_REVISION = 1  # raise it when layer.sh, or a fact that it prints, changes
@@ -73,11 +72,11 @@ def find_or_build(
         if found := engine.find_image(tag):
             return found, False
         # A name of its own, since another user of the engine may be building the same.
-        unfinished = f"{tag}-{secrets.token_hex(4)}"
-        with tempfile.TemporaryDirectory(prefix="berbench-build-") as folder:
-            source.checkout(Path(folder))
-            _build(engine, environment, Path(folder), unfinished, log, stop)
-            _finish(engine, Path(folder), unfinished, tag)
+        unfinished = own_tag(tag)
+        with disk.staging(cache_dir() / "work") as folder:
+            source.checkout(folder)
+            _build(engine, environment, folder, unfinished, log, stop)
+            _finish(engine, folder, unfinished, tag)
         return engine.api.inspect_image(tag), True
 
 
