@@ -66,8 +66,9 @@ def _sealed(step: Step, found: Credentials, url: str, key: str) -> Credentials:
 
 
 def _with_variables(step: Step, login: Credentials, also: str | None = None) -> Credentials:
-    names = filter(None, [*step.tool.file.auth.env, also])
-    wanted = dict.fromkeys(names, "") | dict(step.require_env)
+    wanted = dict.fromkeys(step.tool.file.auth.env, "") | dict(step.require_env)
+    if also:
+        wanted.setdefault(also, "")
     if missing := [name for name in wanted if not _variable(name)]:
         raise UserError(
             f"{step.tool.name} needs {' and '.join(missing)} in the environment.",

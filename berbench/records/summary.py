@@ -21,5 +21,5 @@ class Summary(Record):
             take_ids=take_ids,
             verdict=grade.verdict,
             weak=grade.weak,
-            restored=bool(grade.restored),
+            restored=bool(grade.hooks),
         )

@@ -27,6 +27,13 @@ def report_of_plan(plan: Plan, store: Store, rates: Prices, only: Sequence[str] 
     """`only` is what the plan was narrowed to, which keeps its files apart from the whole's."""
     matrix = plan.matrix
     ledger = _Ledger(matrix.name, store, rates)
+
+    @cache
+    def grading_errors() -> dict[str, tuple[str, str]]:
+        """A grading that fails stores no grade, so only the run's record has its error."""
+        run = next((run for run in store.runs() if run.experiment == matrix.name), None)
+        return {cell.key: (cell.error, cell.message) for cell in (run.cells if run else ())}
+
     for planned in plan.cells:
         cell, summary = planned.cell, planned.summary
         place = cell.key, cell.exam.id, cell.config.name, cell.attempt
@@ -39,6 +46,8 @@ def report_of_plan(plan: Plan, store: Store, rates: Prices, only: Sequence[str] 
         waiting = counting_take(takes) if planned.status == "regrade" else None
         fault = takes[-1].fault if takes and not waiting else None
         error = (fault.verdict, fault.message) if fault else ("", "")
+        if waiting and not store.graders_of(waiting):
+            error = grading_errors().get(waiting.key, error)
         ledger.unmeasured(*place, takes, waiting, *error, _predates(planned))
     report = ledger.report(
         [(config.label, config.solver) for config in matrix.configs],

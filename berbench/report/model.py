@@ -60,7 +60,7 @@ class CellResult:
     weak: bool
     """Graded by exit code alone."""
     restored: bool
-    """The patch touched protected files, which were put back before grading."""
+    """The patch changed the test runner's hooks or settings, which were put back before grading."""
     isolated: bool
     extra_hosts: tuple[str, ...]
     denied_hosts: tuple[str, ...]

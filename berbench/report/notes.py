@@ -46,7 +46,7 @@ def _on_takes(cells: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
     if some := [cell for cell in cells if cell.restored]:
         yield (
             "restored",
-            f"Changes to protected files were undone before grading in {results(some)}.",
+            f"Changes to the test runner's hooks or settings were undone before grading in {results(some)}.",
         )
     remarks = Counter(note for cell in cells for note in cell.notes)
     for remark, _ in remarks.most_common(5):

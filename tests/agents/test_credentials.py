@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from berbench.agents.credentials import builtin_hosts, find_credentials
+from berbench.agents.credentials import find_credentials, model_hosts
+from berbench.agents.protocol import ApiAccess
 from berbench.config.settings import Settings
 from berbench.errors import UserError
 from tests.agents.bench import step_of
@@ -42,9 +43,10 @@ def test_a_step_gets_one_route_and_never_shows_it(find):
         "OPENAI_API_KEY": "o",
     }
     found = find("claude-code", **env)
-    assert (found.env, found.secrets) == ({"ANTHROPIC_API_KEY": "key-1"}, {"key-1"})
+    assert (found.env, found.hosts, found.secrets) == ({}, (), {"key-1"})
+    assert found.api == ApiAccess("https://api.anthropic.com", "key-1", ("ANTHROPIC_API_KEY",))
     assert "key-1" not in repr(found)
-    assert find("codex", **env).env == {"CODEX_API_KEY": "o"}
+    assert find("codex", **env).api == ApiAccess("https://api.openai.com", "o", ("CODEX_API_KEY",))
 
 
 def test_the_users_choice_wins_and_has_no_fallback(find, tmp_path):
@@ -53,7 +55,7 @@ def test_the_users_choice_wins_and_has_no_fallback(find, tmp_path):
     assert found.env == {"CLAUDE_CODE_OAUTH_TOKEN": "oauth"}
     with pytest.raises(UserError, match="change 'credentials'"):
         find("claude-code", oauth, ANTHROPIC_API_KEY="key")
-    assert find("codex", {"env": "TEAM_KEY"}, TEAM_KEY="team").env == {"CODEX_API_KEY": "team"}
+    assert find("codex", {"env": "TEAM_KEY"}, TEAM_KEY="team").api.key == "team"
     (tmp_path / "login.json").write_text(json.dumps(CHATGPT))
     found = find("codex", {"file": str(tmp_path / "login.json")}, OPENAI_API_KEY="key")
     assert (found.env, [file.path for file in found.files]) == ({}, [".codex/auth.json"])
@@ -61,7 +63,7 @@ def test_the_users_choice_wins_and_has_no_fallback(find, tmp_path):
 
 def test_hosts_follow_the_route_and_need_no_credentials(find, tmp_path):
     def hosts(tool, **options):
-        return find(tool, function=builtin_hosts, **options)
+        return find(tool, function=model_hosts, **options)
 
     (tmp_path / "auth.json").write_text(json.dumps(CHATGPT))
     assert hosts("codex") == ("api.openai.com",)
@@ -84,7 +86,7 @@ def test_an_expired_login_is_refused(find, tmp_path):
     (tmp_path / ".credentials.json").write_text(json.dumps(login))
     with pytest.raises(UserError, match="has expired"):
         find("claude-code", CLAUDE_CONFIG_DIR=tmp_path)
-    assert find("claude-code", function=builtin_hosts, CLAUDE_CONFIG_DIR=tmp_path)
+    assert find("claude-code", function=model_hosts, CLAUDE_CONFIG_DIR=tmp_path)
 
 
 def test_a_script_needs_all_that_it_names(find, bench):
@@ -98,6 +100,24 @@ def test_a_script_needs_all_that_it_names(find, bench):
 
 def test_a_models_own_key_replaces_the_tools(find, bench):
     bench.overlay("codex", models={"m": {"key_env": "MY_KEY"}})
-    assert find("codex", model="m", MY_KEY="my", OPENAI_API_KEY="o").env == {"CODEX_API_KEY": "my"}
+    assert find("codex", model="m", MY_KEY="my", OPENAI_API_KEY="o").api.key == "my"
     with pytest.raises(UserError, match="MY_KEY"):
         find("codex", model="m", OPENAI_API_KEY="o")
+
+
+def test_the_providers_key_goes_to_no_other_server(find, bench):
+    bench.overlay("codex", models={"m": {"endpoint": "http://localhost:8000"}})
+    found = find("codex", model="m", OPENAI_API_KEY="o")
+    assert (found.env, found.api.url, found.api.key) == ({}, "http://localhost:8000", "")
+
+
+def test_a_scripts_key_is_a_placeholder_under_every_name(find, bench):
+    bench.add_script("mine", "true", gateway="openai", auth={"env": ["SAME", "OTHER"]})
+    found = find("mine", OPENAI_API_KEY="key", SAME="key", OTHER="other")
+    assert found.env == {"OTHER": "other"} and {"SAME", "OPENAI_API_KEY"} <= {*found.api.variables}
+
+
+def test_an_overlay_cannot_lead_a_cli_past_the_gateway(find, bench):
+    bench.overlay("claude-code", env={"ANTHROPIC_BASE_URL": "https://llm.example"})
+    with pytest.raises(UserError, match="endpoint"):
+        find("claude-code", ANTHROPIC_API_KEY="key")

@@ -67,7 +67,7 @@ def test_claude_plans_and_codex_builds_in_one_sandbox(bench, api, sandbox):
     assert take.file("steps/0-plan/handover/plan.md") == f"{FIX}\n"
     assert "plan.md" not in take.file("agent.patch")
     assert [take.file(f"steps/{n}-*/handover/keys") for n in (0, 1)] == ["0\n", "0\n"]
-    assert "[REDACTED]" in take.file("steps/0-plan/stdout.log")
+    assert "berbench-placeholder-" in take.file("steps/0-plan/stdout.log")
     assert ANTHROPIC_KEY.encode() not in bench.stored_bytes()
 
 
@@ -98,7 +98,8 @@ def test_a_bad_key_stops_its_tool_and_no_other(bench, api):
     assert len(report["missing"]) == 3
 
 
-def test_a_timeout_is_measured_unless_the_time_went_on_retries(bench, api):
+@pytest.mark.parametrize("gateway", [True, False])
+def test_a_timeout_is_measured_unless_the_time_went_on_retries(bench, api, gateway):
     stalled = ("claude-sonnet-5", "gpt-5.6-terra")
 
     def error(request):
@@ -107,17 +108,24 @@ def test_a_timeout_is_measured_unless_the_time_went_on_retries(bench, api):
         return None
 
     api.error = error
-    bench.prepare(timeout="10s").overlay("claude-code", env={"CLAUDE_CODE_MAX_RETRIES": "10"})
+    agent = {"ca_bundle": str(api.ca), "gateway": gateway}
+    bench.prepare(timeout="10s", settings={"agent": agent})
+    bench.overlay("claude-code", env={"CLAUDE_CODE_MAX_RETRIES": "10"})
     others = CLAUDE | {"model": "opus-5"}, CODEX | {"model": "gpt-5.6-sol"}
-    takes = bench.run(CLAUDE, CODEX, *others, concurrency=4, code=1)
+    takes = bench.run(
+        CLAUDE, CODEX, *others, concurrency=4, code=1, env={"BERBENCH_DRAIN_SECONDS": "0.1"}
+    )
 
     assert {take.tokens for take in takes} == {TOKENS_PER_REPLY}
     for take in takes:
         if take.step["model"] not in stalled:
-            assert take["fault"]["kind"] == "outage" and "retrying" in take["fault"]["message"]
+            assert take["fault"]["kind"] == "outage"
+            assert ("HTTP 500" if gateway else "retrying") in take["fault"]["message"]
     cells = bench.report("e")["cells"]
     assert [(cell["verdict"], cell["timed_out"]) for cell in cells] == [("passed", True)] * 2
-    assert sorted(cell["cost_usd"] for cell in cells) == pytest.approx([0.0014, 0.0015])
+    assert sorted(cell["cost_at_least_usd"] for cell in cells) == pytest.approx([0.0014, 0.0015])
+    # Only the gateway knows that a request was left in flight.
+    assert [cell["cost_usd"] is None for cell in cells] == [gateway] * 2
 
 
 def test_an_agent_that_kills_its_cli_is_measured_with_its_tokens(bench, api):
