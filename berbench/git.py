@@ -38,7 +38,7 @@ class GitError(BerbenchError):
 def _program() -> str:
     if path := shutil.which("git"):
         return path
-    raise UserError("git was not found on PATH.", "Install git 2.30 or later.")
+    raise UserError("git was not found on PATH.", "Install git 2.32 or later.")
 
 
 @dataclass(frozen=True)
