@@ -68,6 +68,16 @@ def signal_group(leader: int, number: int) -> None:
         os.killpg(leader, number)
 
 
+def process_lives(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:  # another user's
+        pass
+    return True
+
+
 def path_parts(path: str) -> list[str]:
     """The names in a path that stays below its folder."""
     parts = path.split("/")

@@ -86,7 +86,7 @@ def crash(team, sandbox, kills, seed):
     assert {cell["verdict"] for cell in report["cells"]} == {"passed"} and not report["missing"]
     assert team.machine("reader", key="").run() == {"fetch": len(finished)}
     assert not list(machine.store.glob("tmp/*/")) and not (machine.store / "damaged").exists()
-    assert not processes_of(machine, nap)
+    assert not (left := processes_of(machine, nap)), left
     assert sandbox != "docker" or not team.docker("ps", "-aq")
     tally.cells, tally.cut_short = len(finished), len(team.bell.rings) - len(finished)
     return tally

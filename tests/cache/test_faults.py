@@ -1,5 +1,6 @@
 """Kills and full disks. benchmarks/crashes.py makes many more kills."""
 
+import os
 import subprocess
 import sys
 from contextlib import suppress
@@ -23,6 +24,24 @@ command = ["docker", "build", "-qt", own_tag("berbench:unfinished"), "-"]
 print(subprocess.check_output(command, stdin=open("Dockerfile.berbench")), flush=True)
 input()
 """
+KILLED_WHILE_STARTING = """
+import os, random, time
+from berbench.records.recipe import Resources
+from berbench.sandbox.local import bubblewrap
+from berbench.sandbox.local.view import View
+from berbench.sandbox.protocol import Command
+
+command = Command(["/bin/sh", "-c", f"/bin/sleep {input()} &"], 60, len, len)
+view, limits = View.of((), ()).arguments(), Resources(cpus=1, memory_bytes=2**30, pids=99)
+draw = random.Random(0)
+for _ in range(40):
+    if not (child := os.fork()):
+        while True:
+            bubblewrap.run(command, view, {}, {}, limits)
+    time.sleep(draw.uniform(0.02, 0.06))
+    os.kill(child, 9)
+    os.wait()
+"""
 
 
 @pytest.mark.parametrize(("sandbox", "kills"), [("local", 4), ("docker", 2)])
@@ -30,6 +49,13 @@ def test_a_killed_run_loses_and_repeats_no_finished_take(team, sandbox, kills):
     if sandbox == "docker":
         require_docker()
     assert crash(team, sandbox, kills, seed=1).cells >= 4
+
+
+def test_a_sandbox_whose_run_died_as_it_started_is_swept(team):
+    nap = f"8888.{os.getpid()}"
+    subprocess.run([sys.executable, "-c", KILLED_WHILE_STARTING], input=nap.encode(), check=True)
+    provider("local").sweep()
+    wait_for(lambda: not processes_of(team.machine("none"), nap), 10)
 
 
 def test_the_image_of_a_run_that_died_in_mid_build_is_swept(team):

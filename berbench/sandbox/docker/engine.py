@@ -20,6 +20,7 @@ from urllib3.exceptions import HTTPError
 
 from berbench.errors import InfrastructureError, UserError
 from berbench.records.base import digest
+from berbench.sandbox.common import process_lives
 from berbench.sandbox.docker.stream import Stream
 
 LABEL = "run.ber.bench"
@@ -124,12 +125,12 @@ class Engine:
     def sweep(self) -> None:
         for container in self.api.containers(all=True, filters={"label": OWNER}):
             machine, _, pid = container["Labels"][OWNER].partition("/")
-            if machine == _machine() and not _lives(int(pid)):
+            if machine == _machine() and not process_lives(int(pid)):
                 self._remove(container["Id"])
         for image in self.api.images(filters={"reference": f"berbench:*-{_machine()}-*"}):
             for tag in image["RepoTags"] or ():
                 owner = re.fullmatch(rf"berbench:\w+-{_machine()}-([0-9]+)", tag)
-                if owner and not _lives(int(owner[1])):
+                if owner and not process_lives(int(owner[1])):
                     with suppress(*ENGINE_ERRORS):
                         self.api.remove_image(tag, noprune=True)
 
@@ -208,13 +209,3 @@ def _machine() -> str:
         marks.append(os.readlink("/proc/self/ns/pid"))
         marks.append(Path("/etc/machine-id").read_text())
     return digest(" ".join(marks))
-
-
-def _lives(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    except PermissionError:  # another user's
-        pass
-    return True

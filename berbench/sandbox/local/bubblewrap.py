@@ -15,6 +15,7 @@ from pathlib import Path
 from berbench.errors import InfrastructureError
 from berbench.records.recipe import Resources
 from berbench.sandbox.common import EXEC, signal_group, supervise
+from berbench.sandbox.local import orphans
 from berbench.sandbox.local.process import Pipes, exit_code, spawn
 from berbench.sandbox.local.view import View, launcher_python
 from berbench.sandbox.protocol import Command, Exit, Service
@@ -52,7 +53,7 @@ def fault(*arguments: str, script: str = ":") -> str | None:
     """Why bubblewrap does not work here with these arguments; None if it does."""
     if not (program := shutil.which("bwrap")):
         return "bubblewrap is not installed"
-    argv = [program, *CONFINEMENT, *View.of((), ()).arguments(), *arguments]
+    argv = [program, *orphans.mark(), *CONFINEMENT, *View.of((), ()).arguments(), *arguments]
     try:
         done = subprocess.run(
             [*argv, "/bin/sh", "-c", script],
@@ -85,7 +86,7 @@ def run(
             numbers = ",".join(map(str, services))
             argv = [str(launcher_python()), "-IS", "-c", _LISTEN, str(fds[2]), numbers, *argv]
         program = shutil.which("bwrap") or "bwrap"
-        options = ["--args", str(fds[0]), "--json-status-fd", str(fds[1])]
+        options = [*orphans.mark(), "--args", str(fds[0]), "--json-status-fd", str(fds[1])]
         process = spawn([program, *options, *argv], {}, fds=fds)
         stack.enter_context(process)
         stack.callback(process.kill)

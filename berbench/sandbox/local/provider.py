@@ -15,7 +15,7 @@ from berbench.paths import cache_dir
 from berbench.records.base import digest
 from berbench.records.recipe import Environment
 from berbench.sandbox.common import WORKDIR, architecture, our_fault
-from berbench.sandbox.local import bubblewrap
+from berbench.sandbox.local import bubblewrap, orphans
 from berbench.sandbox.local.folder import Folder, remove
 from berbench.sandbox.local.sandbox import Confined, Setup, Unconfined
 from berbench.sandbox.local.view import View
@@ -69,6 +69,7 @@ class LocalProvider:
         return f"local, not isolated: {self._fault}. To run agents, {fix}"
 
     def sweep(self) -> None:
+        orphans.sweep()
         for marker in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/locked"):
             with suppress(OSError):
                 if marker.parent.lstat().st_uid == os.getuid():
