@@ -1,5 +1,6 @@
 """Timing whole programs side by side."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -41,6 +42,7 @@ class Bench:
     def medians(self, *trials: Trial, rounds: int, warm_up: bool = True) -> list[float]:
         """The trials take turns, so that a busy moment slows them all. A first round, which is
         not counted, fills the bytecode and file caches."""
+        os.sync()  # or the first trial to sync a file would pay for all that the set-up wrote
         for trial in trials if warm_up else ():
             trial()
         times = [[trial() for trial in trials] for _ in range(1 if self.quick else rounds)]
