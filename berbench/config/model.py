@@ -136,6 +136,8 @@ def _explain(document: Document, error: ErrorDetails) -> UserError:
     location = [part for part in error["loc"] if part != "[key]"]
     name = ".".join(part for part in location if isinstance(part, str))
     hint = "docs/reference.md describes every setting."
+    if document.data is None:
+        return UserError(f"{document.where()}: the file is empty, and needs '{name}'.", hint)
     if error["type"] == "berbench":
         problem, hint = context["message"], context["hint"]
         location += context["at"].split(".")

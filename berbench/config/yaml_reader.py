@@ -4,6 +4,7 @@ PyYAML's own loaders read `no` as False, `3.10` as 3.1 and `0123` as 83, and kee
 two equal keys. So the values are built here, from its parser's events.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +22,7 @@ Location = Sequence[str | int]
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
+_NO_BREAK_SPACE = re.compile(r"(?m)^[ -]*(?:[\w.-]+: ?)?\xa0")  # where YAML needs a real one
 _SMART_QUOTES = "\u201c\u201d\u201e\u2018\u2019"
 
 
@@ -39,6 +41,12 @@ class Document:
 
 def read_yaml(path: Path) -> Document:
     text = read_text(path)
+    if found := _NO_BREAK_SPACE.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise UserError(
+            f"{shown(path)}:{line}: has a no-break space (U+00A0), as text from a web page may.",
+            "Type an ordinary space in its place.",
+        )
     builder = _Builder(path, yaml.parse(text, Loader=_LOADER))
     try:
         return Document(path, builder.document(), builder.lines)
@@ -57,6 +65,8 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> UserErr
         return UserError(f"{where}: indented with a tab.", "YAML takes spaces only.")
     if any(quote in line for quote in _SMART_QUOTES):
         return UserError(f"{where}: has smart quotes.", "Use straight quotes (\" or ').")
+    if line.startswith("```"):
+        return UserError(f"{where}: is a Markdown code fence.", "Remove the lines with ```.")
     start = error.context_mark
     context = f" ({error.context} that starts on line {start.line + 1})" if start else ""
     return UserError(

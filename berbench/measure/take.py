@@ -58,8 +58,9 @@ def make_take(lab: Lab, order: Order, folder: Path, on_event: OnEvent | None = N
             maker.work(space)
     except Interrupted:
         maker.fail(Fault(kind="interrupted", message="The run was interrupted."))
-    except (BerbenchError, OSError) as error:
-        maker.fail(Fault(kind="infrastructure", message=str(error)))
+    except Exception as error:
+        expected = isinstance(error, BerbenchError | OSError)
+        maker.fail(Fault(kind="infrastructure", message=str(error) if expected else repr(error)))
     finally:
         for each in maker.metered.values():
             each.gateway.close(0)
@@ -149,7 +150,7 @@ class _TakeMaker:
         """Every step's `pre` runs now: what it writes is baseline, not patch."""
         sandbox, prompt, solver = (
             workspace.sandbox,
-            self.exam.problem.prompt,
+            self.exam.prompt,
             self.order.cell.solver,
         )
         hooks = [(runners[0], solver.pre), *((each, each.step.recipe.pre) for each in runners)]
@@ -186,9 +187,7 @@ class _TakeMaker:
                 seconds = min(seconds_left, recipe.timeout_seconds or seconds_left)
                 # If the sandbox fails under the agent, its spend is unknown rather than nothing.
                 self.results.append(runner.result(Reading("fault", Usage()), 0, None))
-                self.results[-1], fault = runner.run(
-                    self.exam.problem.prompt, seconds, self.on_event
-                )
+                self.results[-1], fault = runner.run(self.exam.prompt, seconds, self.on_event)
                 if fault:
                     self.fail(fault)
                 elif failure := runner.hooks("post", recipe.post):

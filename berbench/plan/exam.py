@@ -21,6 +21,7 @@ class Exam:
     grader: Grader
     tests_patch: bytes
     reference_patch: bytes
+    prompt: str  # as typed
 
     @property
     def environment(self) -> Environment:
@@ -40,7 +41,7 @@ def exam_of(project: Project, challenge: Challenge) -> Exam:
     )
     problem = Problem(
         environment=environment,
-        prompt=challenge.prompt,
+        prompt=challenge.prompt.rstrip() + "\n",  # editors add and drop blank lines at the end
         timeout_seconds=file.timeout or settings.defaults.cell_timeout,
     )
     hosts = file.verify.allow_hosts
@@ -54,7 +55,8 @@ def exam_of(project: Project, challenge: Challenge) -> Exam:
         protected=_in_order(file.verify.protected),
         allow_hosts=hosts and checked_hosts(project, hosts, file.where("verify", "allow_hosts")),
     )
-    return Exam(challenge.id, problem, grader, challenge.tests_patch, challenge.reference_patch)
+    patches = challenge.tests_patch, challenge.reference_patch
+    return Exam(challenge.id, problem, grader, *patches, challenge.prompt)
 
 
 def _in_order(patterns: tuple[str, ...]) -> tuple[str, ...]:

@@ -54,6 +54,8 @@ def test_anchors_and_merges(file):
         ),
         ("defaults:\n\tattempts: 2", "f.yaml:2: indented with a tab"),
         ("\ndockerfile: \u201cx\u201d", "f.yaml:2: \u201cx\u201d has smart quotes"),
+        ("\nsandbox:\xa0local", "f.yaml:2: has a no-break space"),
+        ("```yaml\nsandbox: local\n```", "f.yaml:1: is a Markdown code fence"),
         ("defaults: {cell_timeout: 20}", "'20' is not a duration; write it as 90s"),
         ("defaults:\n  attempts: 0", "f.yaml:2: defaults.attempts: must be greater"),
         ("defaults: {resources: {cpus: nan}}", "defaults.resources.cpus: must be a finite"),

@@ -15,7 +15,15 @@ from berbench.records.recipe import Recipe
 BASE = "0123456789012345678901234567890123456789"
 PATCH = "diff --git a/a b/a\n--- a/a\n+++ b/a\n@@ -1 +1 @@\n-a\n+{}\n"
 CHALLENGE, EXPERIMENT, TOOL = "challenges/1/challenge.yaml", "experiments/e.yaml", "tools/mine.yaml"
-GOLDEN = {}
+GOLDEN = {
+    "mine/small/low": "48b7bd655fc5ed591b4a755d91511730",
+    "gold": "22de19804ea6f1b780843ae8b694bdf6",
+    "noop": "d762250254261ae80cd1fdd20c64da10",
+    "flow": "667f653913348f2d8fa57c5a1a6dd728",
+    "claude-code/opus-5/high": "1ae1e1d5ae2cc334082dc8e689db282c",
+    "codex/gpt-5.6-terra/medium": "c02ab3de2fd47282c34cf677f210f27b",
+    "grader": "d2d38974ee91018c79e365315872ff07",
+}
 FILES = {
     "config.yaml": {"agent": {"allow_hosts": ["b.example", "a.example"]}},
     "../../Dockerfile.berbench": "FROM python\n",
@@ -142,6 +150,8 @@ def saved(name, content, rng):
         content = rng.choice(["", "# a comment\n", "---\n"]) + content + rng.choice(["", "...\n"])
     if name.endswith(".sh"):
         return content.encode()
+    if name.endswith(".md"):
+        content = content.rstrip() + rng.choice(["", "\n", "\n\n"])
     content = content.replace("\n", rng.choice(["\n", "\r\n"]))
     big_endian = codecs.BOM_UTF16_BE + content.encode("utf-16-be")
     return rng.choice([*map(content.encode, ["utf-8", "utf-8-sig", "utf-16"]), big_endian])
