@@ -13,40 +13,32 @@ from berbench.export.dockerfile import TREE_ARCHIVE, standalone
 from berbench.export.folder import write
 from berbench.export.tasks import Task
 from berbench.records.base import canonical, digest
-from berbench.sandbox.common import OURS, WORKDIR
+from berbench.sandbox.common import WORKDIR
 from berbench.sandbox.source import Source
 
 _FINISH = """
 # From here on, berbench's: the user `agent`, the tree as one commit, and the grader.
 USER root
-WORKDIR /
-ADD {archive} {ours}/tree/
-COPY berbench/ {own}/
+COPY . {own}/
 RUN {install}
-{more}WORKDIR {workdir}
+WORKDIR {workdir}
 ENTRYPOINT []
 CMD ["/bin/sh"]
 """
 
 
-def write_context(task: Task, folder: Path, last_step: Sequence[str], alias: str = "") -> str:
-    """Returns a digest of it. The grader's `last_step` ends the build; `alias` links the tree."""
-    build_args = task.challenge.file.environment.build_args
-    dockerfile = standalone(task.dockerfile, build_args) + _FINISH.format(
-        archive=TREE_ARCHIVE,
-        ours=OURS,
-        own=OWN,
-        install=json.dumps(["/bin/sh", f"{OWN}/install.sh", *last_step]),
-        more=f"RUN {json.dumps(['ln', '-sfT', WORKDIR, alias])}\n" if alias else "",
-        workdir=WORKDIR,
-    )
+def write_context(task: Task, folder: Path, last_step: Sequence[str]) -> str:
+    """Returns a digest of it. `last_step` is the grader's command that ends the build, if any."""
+    install = json.dumps(["/bin/sh", f"{OWN}/install.sh", *last_step])
+    dockerfile = standalone(task.dockerfile, task.challenge.file.environment.build_args)
+    dockerfile += _FINISH.format(own=OWN, install=install, workdir=WORKDIR)
     facts = {"tree": task.source.tree, "environment": {"setup": task.exam.environment.setup}}
     contents = {
         "Dockerfile": dockerfile.encode(),
-        "berbench/environment.json": json.dumps(facts).encode(),
-        "berbench/grader.pyz": grader_zip(),
-        "berbench/install.sh": (files("berbench.export.container") / "install.sh").read_bytes(),
-        "berbench/layer.sh": (files("berbench.sandbox.docker") / "layer.sh").read_bytes(),
+        "environment.json": json.dumps(facts).encode(),
+        "grader.pyz": grader_zip(),
+        "install.sh": (files("berbench.export.container") / "install.sh").read_bytes(),
+        "layer.sh": (files("berbench.sandbox.docker") / "layer.sh").read_bytes(),
     }
     for name, content in contents.items():
         write(folder / name, content)

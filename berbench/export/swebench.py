@@ -46,7 +46,7 @@ def write_instances(tasks: Sequence[Task], folder: Path, omissions: Omissions) -
         with omissions.of(f"challenge {task.exam.id}"):
             patch = _text(task.exam.reference_patch, "its reference patch")
             test_patch = _text(task.exam.tests_patch, "its tests patch")
-            version = write_context(task, folder / "images" / task.name, ["bake"], "/testbed")
+            version = write_context(task, folder / "images" / task.name, ["bake"])
             # Named by its content, so that the harness never takes an earlier export's image.
             image = f"berbench-swebench:{version}"
             lines.append(_instance(task, image) | {"patch": patch, "test_patch": test_patch})

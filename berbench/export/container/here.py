@@ -6,6 +6,7 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -74,8 +75,9 @@ class Here:
         for top in (WORKDIR, self.scratch, self.home):
             for parent, folders, files in os.walk(top):
                 for path in (os.path.join(parent, name) for name in (*folders, *files)):
-                    if os.lstat(path).st_uid != self._agent.pw_uid:
-                        os.lchown(path, self._agent.pw_uid, self._agent.pw_gid)
+                    with suppress(FileNotFoundError):  # a process of setup's may remove it
+                        if os.lstat(path).st_uid != self._agent.pw_uid:
+                            os.lchown(path, self._agent.pw_uid, self._agent.pw_gid)
 
     def scan(self, folder: str) -> dict[str, Stat]:
         place, parts = self._locate(folder)

@@ -6,7 +6,7 @@ find_python() {
     for python in /usr/bin/python3 /usr/local/bin/python3 /usr/bin/python3.1[1-9] \
         "$(PATH=$IMAGE_PATH; command -v python3)"; do
         case $python in /workspace/* | /home/*) continue ;; esac # a patch could replace it
-        "$python" -I -S -c 'import json, tomllib, zlib, pyexpat' 2>/dev/null && return
+        "$python" -I -S -c 'import json, pyexpat, tarfile, tomllib, zlib' 2>/dev/null && return
     done
     return 1
 }
@@ -34,7 +34,13 @@ if find_missing; then
 fi
 
 set -e
+cd /
 chmod 700 $own
+"$python" -I -S -X utf8 -c 'import sys, tarfile
+archive = tarfile.open(sys.argv[1])
+archive.extraction_filter = lambda entry, _: entry  # the links stay as the repository has them
+archive.extractall("/berbench/tree")' $own/tree.tar.gz
+rm $own/tree.tar.gz
 cp -R /berbench/tree/.git $own/base
 sh $own/layer.sh >/dev/null
 printf '#!/bin/sh\nexec "%s" -I -S -B -X utf8 %s "$@"\n' "$python" $own/grader.pyz >$own/run

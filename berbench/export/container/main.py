@@ -98,7 +98,9 @@ def prepare(here: Here) -> None:
 
 
 def bake(here: Here) -> None:
-    """Setup as a step of the build."""
+    """For SWE-bench, whose harness runs nothing before it applies a patch in /testbed."""
+    if os.path.realpath("/testbed") != here.workdir:
+        os.symlink(here.workdir, "/testbed")
     before = _processes()
     _workspace(here)
     if _processes() - before:
