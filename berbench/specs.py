@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from berbench.agents.lock import LockFile
-from berbench.config.schemas import FILE_MODELS, file_schema, schema_text
+from berbench.config.schemas import FILE_MODELS, file_schema, schema_of, schema_text
 from berbench.records.grade import Grade, Proof
 from berbench.records.recipe import Grader, Recipe
 from berbench.records.run import Run
@@ -31,7 +31,7 @@ _OTHER_MODELS: dict[str, type[BaseModel]] = {
 def schemas() -> dict[str, str]:
     """By file name."""
     texts = {kind: file_schema(kind) for kind in FILE_MODELS}
-    texts |= {name: schema_text(model.model_json_schema()) for name, model in _OTHER_MODELS.items()}
+    texts |= {name: schema_text(schema_of(model)) for name, model in _OTHER_MODELS.items()}
     texts["report"] = schema_text(json_schema())
     return {f"{name}.schema.json": text for name, text in texts.items()}
 

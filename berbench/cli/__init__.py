@@ -1,5 +1,7 @@
 """The `berbench` command. Its modules parse, call and print; `--help` imports none of them."""
 
+import atexit
+import gc
 import importlib
 import sys
 from typing import Any
@@ -101,4 +103,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
+    # A plan makes several objects for each cell and frees none, so looking for cycles every few
+    # hundred of them, and once more at exit, would take a third of a large run's time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     berbench.main(args, prog_name="berbench")

@@ -73,7 +73,6 @@ class Model(BaseModel):
         frozen=True,
         defer_build=True,
         allow_inf_nan=False,
-        use_attribute_docstrings=True,
         protected_namespaces=(),
     )
 

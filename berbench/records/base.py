@@ -11,9 +11,7 @@ from pydantic import BaseModel, ConfigDict
 class Record(BaseModel):
     """Unknown fields are ignored, so a store shared with a later release still opens."""
 
-    model_config = ConfigDict(
-        frozen=True, defer_build=True, use_attribute_docstrings=True, protected_namespaces=()
-    )
+    model_config = ConfigDict(frozen=True, defer_build=True, protected_namespaces=())
 
 
 def canonical(value: object) -> str:

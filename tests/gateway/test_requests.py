@@ -147,6 +147,8 @@ AT_THE_CLIENT = [
     part({"type": "tool_use", "input": {"url": URL, "tools": [{"type": "web_search"}]}}),
     part({"type": "text", "text": json.dumps(AT_THE_PROVIDER)}),
     part({"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}),
+    part({"type": "text", "text": "cut \ud83d"}) | {"seed": 2**70, "top_p": 0.1},
+    {"tools": [{"type": "shell", "environment": {"type": "local"}}], "seed": 2**70, "top_p": 0.1},
     {"background": False, "mcp_servers": []},
 ]
 

@@ -2,9 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal
-
-from berbench.loose_json import Json
+from typing import Any, Literal
 
 Dialect = Literal["messages", "responses", "chat"]
 
@@ -21,7 +19,7 @@ PROBES = ("/", "/api/hello", "/v1/models")  # asked by clients as they start, an
 
 # Tools that the client runs itself. Any other type, today's or tomorrow's, runs at the provider.
 _CLIENT_TOOL = re.compile(
-    r"|custom|function|namespace|local_shell|apply_patch|computer(_use_preview)?|tool_search"
+    r"|custom|function|namespace|(local_)?shell|apply_patch|computer(_use_preview)?|tool_search"
     r"|(bash|text_editor|computer|memory)_\d+|tool_search_tool_(regex|bm25)(_\d+)?"
 )
 _FIELDS = {
@@ -37,50 +35,47 @@ _FIELDS = {
 _SEARCHING_MODEL = re.compile(r"(^|[-/:])(search|deep-research|online|sonar)($|[-/:])", re.I)
 
 
-def objection(body: Json) -> str | None:
+def objection(body: dict[str, Any]) -> str | None:
     """What the request asks for that it may not have."""
     return next(_objections(body), None)
 
 
-def _fields(value: Json) -> Iterator[tuple[str, Json]]:
-    """Some servers match names in any case."""
-    return ((name.casefold(), each) for name, each in value.items())
+def _fields(value: Any) -> Iterator[tuple[str, Any]]:
+    """Of an object, or of each object in a list. Some servers match names in any case."""
+    for each in value if isinstance(value, list) else [value]:
+        if isinstance(each, dict):
+            yield from zip(map(str.casefold, each), each.values(), strict=True)
 
 
-def _objections(body: Json) -> Iterator[str]:
+def _objections(body: dict[str, Any]) -> Iterator[str]:
     for name, value in _fields(body):
-        if name in _FIELDS and (value or value.value == {}):
+        if name in _FIELDS and (value or value == {}):
             yield _FIELDS[name]
-        elif name == "model" and _SEARCHING_MODEL.search(value.text):
-            yield f"the model {value.text[:80]}, which searches the web"
+        elif name == "model" and _SEARCHING_MODEL.search(str(value)):
+            yield f"the model {value!a:.80}, which searches the web"
         elif name == "tools":
             yield from _tools(value)
         elif name in ("messages", "input", "system", "instructions"):
             yield from _content(value)
 
 
-def _tools(tools: Json) -> Iterator[str]:
-    for tool in tools:
-        for name, value in _fields(tool):
-            if name == "tools":
-                yield from _tools(value)
-            elif name == "type" and not _runs_at_the_client(value.text, tool):
-                yield f"the provider's tool {value.text[:80]}"
+def _tools(tools: Any) -> Iterator[str]:
+    for name, value in _fields(tools):
+        if name == "tools":
+            yield from _tools(value)
+        elif name == "type" and not _CLIENT_TOOL.fullmatch(str(value or "")):
+            yield f"the provider's tool {value!a:.80}"
+        elif name == "environment" and any(k == "type" and v != "local" for k, v in _fields(value)):
+            yield "a shell at the provider"
 
 
-def _runs_at_the_client(kind: str, tool: Json) -> bool:
-    if kind == "shell":
-        return tool["environment"]["type"].text in ("", "local")
-    return bool(_CLIENT_TOOL.fullmatch(kind))
-
-
-def _content(content: Json) -> Iterator[str]:
+def _content(content: Any) -> Iterator[str]:
     """Follows the parts of a conversation, and not a tool call's arguments, which are data."""
-    for part in [content] if isinstance(content.value, dict) else content:
-        for name, value in _fields(part):
-            if name == "tools":
-                yield from _tools(value)
-            elif name.endswith("url") and value.text and not value.text.startswith("data:"):
+    for name, value in _fields(content):
+        if isinstance(value, str):
+            if name.endswith("url") and value and not value.startswith("data:"):
                 yield "a URL for the provider to fetch"
-            elif name in ("content", "output", "source", "file") or name.endswith("url"):
-                yield from _content(value)
+        elif name == "tools":
+            yield from _tools(value)
+        elif name in ("content", "output", "source", "file") or name.endswith("url"):
+            yield from _content(value)

@@ -13,6 +13,7 @@ from http import HTTPStatus
 from http.client import HTTPException, HTTPResponse
 
 import h11
+from pydantic_core import from_json, to_json
 
 from berbench.egress.gateway import policy
 from berbench.egress.gateway.meter import Meter
@@ -139,10 +140,10 @@ class Gateway:
         if not any(hmac.compare_digest(key.encode(), self.placeholder.encode()) for key in offered):
             raise Refused(HTTPStatus.UNAUTHORIZED, f"{what} lacks this step's key")
 
-        body = Json.parse(_read_body(client, parser, headers))
+        body, encode = _decoded(_read_body(client, parser, headers))
         if not isinstance(body.value, dict):
             raise Refused(HTTPStatus.BAD_REQUEST, f"{what} is not an uncompressed JSON object")
-        if objection := policy.objection(body):
+        if objection := policy.objection(body.value):
             raise Refused(HTTPStatus.FORBIDDEN, f"{what} asks for {objection}")
         dialect = policy.ROUTES[route]
         if dialect == "chat" and body["stream"]:  # or the stream would not say what it used
@@ -151,7 +152,7 @@ class Gateway:
         kept = {k: v for k, v in headers.items() if k not in _NOT_SENT_ON and "override" not in k}
         kept |= {"Content-Type": "application/json", **self._upstream.headers(dialect)}
         # Written anew, so that the provider reads just what was checked.
-        data = json.dumps(body.value, separators=(",", ":")).encode()
+        data = encode(body.value)
         return _Call(route, mark + query, dialect, kept, body["model"].text[:200], data)
 
     def _forward(self, call: _Call, line: Line, reply: "_Reply") -> None:
@@ -234,6 +235,15 @@ def _read_body(client: socket.socket, parser: h11.Connection, headers: dict[str,
     except TimeoutError:
         raise Refused(HTTPStatus.REQUEST_TIMEOUT, "a request's body did not come in time") from None
     return bytes(body)
+
+
+def _decoded(data: bytes) -> tuple[Json, Callable[[object], bytes]]:
+    """With what encodes it again. pydantic's codec is several times quicker than Python's, but
+    refuses half of a surrogate pair, which a CLI sends when it cuts a text short."""
+    try:
+        return Json(from_json(data, allow_inf_nan=False)), to_json
+    except ValueError:
+        return Json.parse(data), lambda value: json.dumps(value).encode()
 
 
 class _Reply:
