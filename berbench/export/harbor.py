@@ -38,7 +38,7 @@ def write_task(task: Task, parent: Path, agent_hosts: Sequence[str]) -> None:
     folder, exam = parent / task.name, task.exam
     write_context(task, folder / "environment", () if exam.environment.setup else ["prepare"])
     write(folder / "task.toml", tomlkit.dumps(_settings(task, agent_hosts)))
-    write(folder / "instruction.md", _instruction(exam.problem.prompt))
+    write(folder / "instruction.md", _instruction(exam.prompt))
     write(folder / "tests" / "exam.json", task.sheet)
     write(folder / "tests" / "test.sh", _TEST, executable=True)
     write(folder / "solution" / "reference.patch", exam.reference_patch)

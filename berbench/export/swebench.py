@@ -64,7 +64,7 @@ def _instance(task: Task, image: str) -> dict[str, str]:
         "repo": task.repository,
         "base_commit": commit,
         "environment_setup_commit": commit,
-        "problem_statement": task.exam.problem.prompt,
+        "problem_statement": task.exam.prompt,
         "hints_text": "",
         "created_at": f"{proof.created_at:%Y-%m-%dT%H:%M:%SZ}",
         "version": task.exam.environment.key,

@@ -75,6 +75,7 @@ def _grade(workspace: Workspace, sheet: Mapping[str, Any], patch: bytes) -> _Res
     proof = Proof.model_validate(sheet["proof"])
     exam = Exam(
         id=sheet["id"],
+        prompt="",
         problem=Problem(environment=workspace.image.environment, prompt="", timeout_seconds=0),
         grader=Grader.model_validate(sheet["grader"]),
         tests_patch=sheet["tests_patch"].encode("latin-1"),
