@@ -21,12 +21,13 @@ from berbench.config.pricing import load_rates
 from berbench.config.project import Project
 from berbench.errors import UserError
 from berbench.plan.cells import load_matrix
-from berbench.plan.plan import make_plan
+from berbench.plan.plan import pulled_plan
 from berbench.records.run import Run
 from berbench.report import artifacts, terminal
 from berbench.report.build import report_of_plan, report_of_run
 from berbench.report.model import Report
 from berbench.store import Store
+from berbench.store.address import open_cache
 from berbench.units import format_duration
 
 challenge_option = cloup.option(
@@ -109,7 +110,8 @@ def load_report(project: Project, store: Store, name: str, only: Sequence[str] =
     if run := _find_run(project, store, name):
         return report_of_run(run, store, rates, only)
     matrix = load_matrix(project, name, only)
-    return report_of_plan(make_plan(matrix, store), store, rates, only)
+    plan = pulled_plan(matrix, store, open_cache(project, store))
+    return report_of_plan(plan, store, rates, only)
 
 
 def _find_run(project: Project, store: Store, name: str) -> Run | None:
