@@ -1,6 +1,9 @@
 """Durations and sizes, as users write them."""
 
+import os
 import re
+
+from berbench.errors import UserError
 
 _NUMBER = r"([0-9]{1,12}(?:\.[0-9]{1,9})?)"
 _DURATION = re.compile(rf"(?:{_NUMBER} ?h)? ?(?:{_NUMBER} ?m)? ?(?:{_NUMBER} ?s)?")
@@ -15,6 +18,13 @@ def parse_duration(text: str) -> float:
     if round(seconds, 3) <= 0:
         raise ValueError(f"'{text}' is not a duration; write it as 90s, 20m or 1h30m")
     return round(seconds, 3)
+
+
+def seconds_from(variable: str, default: float) -> float:
+    try:
+        return parse_duration(text) if (text := os.environ.get(variable)) else default
+    except ValueError as error:
+        raise UserError(f"{variable}: {error}.") from None
 
 
 def parse_size(text: str) -> int:

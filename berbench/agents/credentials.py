@@ -191,6 +191,3 @@ def _tokens(login: dict[str, Any]) -> Iterator[str]:
     for name, value in login.items():
         if name.lower().endswith("token") and isinstance(value, str) and value:
             yield value
-
-
-builtin_hosts = model_hosts

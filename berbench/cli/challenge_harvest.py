@@ -66,11 +66,6 @@ def scan(
     Example:
       berbench challenge scan --since '1 year ago' --max 20 --create
     """
-    import gc
-
-    if not create:
-        gc.disable()  # a long history is many small objects and no cycles
-
     from berbench.config.project import Project
     from berbench.harvest.create import folder_of, from_pull_request
     from berbench.harvest.harvester import Harvester

@@ -69,13 +69,13 @@ class PlanView:
 
     @cached_property
     def hosts(self) -> list[str]:
-        from berbench.agents.credentials import builtin_hosts
+        from berbench.agents.credentials import model_hosts
 
         hosts = set(self.extra_hosts)
         for config in self.plan.matrix.configs:
             hosts.update(config.solver.allow_hosts)
-            for step in (step for step in config.steps if step.tool.kind == "builtin"):
-                hosts.update(builtin_hosts(step, self.project.settings))
+            for step in config.steps:
+                hosts.update(model_hosts(step, self.project.settings))
         return sorted(hosts)
 
     def warnings(self) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """`berbench report`."""
 
-import gc
 import os
 import re
 import shlex
@@ -105,7 +104,6 @@ def open_store(project: Project) -> Store:
 
 def load_report(project: Project, store: Store, name: str, only: Sequence[str] = ()) -> Report:
     """Of an experiment, a run, or the latest run."""
-    gc.disable()  # a large store is many small objects and no cycles
     rates = load_rates(project)
     if run := _find_run(project, store, name):
         return report_of_run(run, store, rates, only)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 import cloup
 
-from berbench.cli import output
+from berbench.cli import completion, output
 from berbench.errors import BerbenchError, Interrupted
 from berbench.text import plural
 
@@ -29,9 +29,15 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
 
 
 @cloup.command(epilog="Example: berbench run smoke --challenge 123 --dry-run")
-@cloup.argument("name")
+@cloup.argument("name", shell_complete=completion.experiments)
 @cloup.option(
-    "--challenge", "--task", "only", multiple=True, metavar="ID", help="Only this one. Repeatable."
+    "--challenge",
+    "--task",
+    "only",
+    multiple=True,
+    metavar="ID",
+    shell_complete=completion.challenges,
+    help="Only this one. Repeatable.",
 )
 @cloup.option("--dry-run", is_flag=True, help="Print the plan, and start nothing.")
 @cloup.option("--json", "as_json", is_flag=True, help="Print the plan, or what was done, as JSON.")
@@ -48,7 +54,7 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
 )
 @cloup.option(
     "--budget",
-    type=click.FloatRange(0, 1e9),
+    type=click.FloatRange(0),
     metavar="USD",
     help="Start no cell that is expected to take this run's spend past USD.",
 )
@@ -154,8 +160,8 @@ def run(
 def _budget(usd: float, view: "PlanView", warn: Callable[[str], None]) -> "Budget":
     from berbench.graph.budget import Budget, require_prices
 
-    if math.isnan(usd):
-        raise click.BadParameter("nan is not an amount.", param_hint="--budget")
+    if not math.isfinite(usd):
+        raise click.BadParameter(f"{usd} is not an amount.", param_hint="--budget")
     require_prices(dict.fromkeys(cell.config for cell in view.plan.having("run")), view.rates)
     return Budget(usd, view.rates, lambda cell: view.estimator.expected(cell).cost_usd, warn)
 

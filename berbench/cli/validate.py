@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 import cloup
 
-from berbench.cli import output
+from berbench.cli import completion, output
 from berbench.errors import EXIT_CHECK_FAILED, BerbenchError, Interrupted, UserError
 from berbench.text import plural
 
@@ -16,7 +16,7 @@ _MAX_LISTED = 5
 
 
 @cloup.command(epilog="Example: berbench challenge validate 123 124")
-@cloup.argument("ids", nargs=-1, metavar="[ID]...")
+@cloup.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=completion.challenges)
 @cloup.option(
     "--repeat",
     type=click.IntRange(1, 1000),

@@ -9,7 +9,7 @@ from statistics import fmean
 
 from berbench.agents.prices import cost_of, require_price
 from berbench.config.pricing import Rates
-from berbench.graph.worker import Declined
+from berbench.graph.worker import Account, Declined
 from berbench.plan.cells import Cell
 from berbench.plan.configs import Config
 from berbench.records.take import Take
@@ -23,7 +23,7 @@ def require_prices(configs: Iterable[Config], rates: Mapping[str, Rates]) -> Non
 
 
 @dataclass(eq=False)
-class _Account:
+class _Share:
     """One running take's share. The gateway tells it of each request as it ends."""
 
     budget: "Budget"
@@ -39,7 +39,7 @@ class _Account:
     def empty(self) -> bool:
         return self.budget.spent >= self.budget.usd - _ROUNDING_USD
 
-    def __call__(self, take: Take) -> None:
+    def charge(self, take: Take) -> None:
         self.expected = 0.0
         self.spend(self.budget.learn(self.config, take) - self.spent)
 
@@ -57,7 +57,7 @@ class Budget:
         self.usd, self.spent = usd, 0.0
         self.changed = threading.Condition()
         self._rates, self._stored_cost, self._warn = rates, stored_cost, warn
-        self._running: set[_Account] = set()
+        self._running: set[_Share] = set()
         self._seen: dict[Config, list[float]] = defaultdict(list)
         self._wasted: dict[Config, list[float]] = defaultdict(list)
         self._uncounted: set[Config] = set()
@@ -77,9 +77,9 @@ class Budget:
         return expected <= left + _ROUNDING_USD
 
     @contextmanager
-    def permit(self, cell: Cell) -> Iterator[_Account]:
+    def permit(self, cell: Cell) -> Iterator[Account]:
         if not cell.config.paid:
-            yield _Account(self, cell.config, 0.0)
+            yield Account()
             return
         with self.changed:
             while not self._closed and not self._fits(self._expected(cell)):
@@ -89,12 +89,12 @@ class Budget:
                     self.changed.wait()
             if self._closed:
                 raise Declined("budget", f"The budget of ${self.usd:g} has no room for it.")
-            self._running.add(account := _Account(self, cell.config, self._expected(cell)))
+            self._running.add(share := _Share(self, cell.config, self._expected(cell)))
         try:
-            yield account
+            yield Account(share.charge, share)
         finally:
             with self.changed:
-                self._running.remove(account)
+                self._running.remove(share)
                 self.changed.notify_all()
 
     def learn(self, config: Config, take: Take) -> float:

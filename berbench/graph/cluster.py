@@ -30,10 +30,11 @@ from berbench.plan.exam import Exam
 from berbench.records.base import canonical, new_id
 from berbench.sandbox.source import Source
 from berbench.store import Store, folders
-from berbench.store.address import cache_address, seconds_from
+from berbench.store.address import cache_address
 from berbench.store.cache import Cache
 from berbench.store.store import counting_take
 from berbench.text import plural
+from berbench.units import seconds_from
 from cache_backends import public_url
 
 _STOP_SECONDS = 90  # for workers to end their agents and send what they have
@@ -195,11 +196,11 @@ class ClusterSession(Session):
                 take = counting_take(self.store.takes(cell.key))
                 spends = job.may_spend and not (take and take.generation >= job.generation)
                 self.store.require_room()
-                with (permit if spends else always_permit)(cell) as charge:
+                with (permit if spends else always_permit)(cell) as account:
                     outcome = self._call(replace(job, may_spend=spends), cell.exam, cell.subjects)
                     assert isinstance(outcome, Outcome)
                     for made in outcome.made:
-                        charge(made)
+                        account.charge(made)
                 if self.cache and outcome.made:  # in case that the worker could not
                     self.cache.look(cell.subjects[0])
                     self.cache.push(cell.subjects[:1])

@@ -19,11 +19,14 @@ from berbench.measure.step import ReadyStep
 from berbench.paths import cache_dir, data_dir, user_config_dir
 from berbench.plan.configs import Config
 from berbench.sandbox.protocol import Image, Provider
+from berbench.store.address import cache_address
 
 
 def provider_of(project: Project) -> Provider:
     settings = project.settings
     hidden = [project.root, project.results, data_dir(), cache_dir(), user_config_dir()]
+    if (cache := cache_address(project)) and "://" not in cache.url:
+        hidden.append(Path(cache.url))  # it holds the patches of `gold`
     return sandbox.provider(
         settings.sandbox, mounts=[Path(mount) for mount in settings.sandbox_mounts], hidden=hidden
     )

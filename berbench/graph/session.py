@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -14,15 +14,15 @@ from berbench.egress.hosts import Forges
 from berbench.graph.host import Host
 from berbench.graph.progress import Progress
 from berbench.graph.record import Outcome
-from berbench.graph.slots import Slots, backoff_seconds, provider_of_step
-from berbench.graph.worker import Declined, Executor, Job, Permit, Worker, always_permit
+from berbench.graph.slots import Slots, provider_of_step
+from berbench.graph.worker import Account, Declined, Executor, Job, Permit, Worker, always_permit
 from berbench.measure.lab import Lab
 from berbench.plan.cells import Cell
 from berbench.records.take import Take
 from berbench.sandbox.source import Source
 from berbench.store import Store
 from berbench.store.store import Claimed
-from berbench.units import format_duration
+from berbench.units import format_duration, seconds_from
 
 if TYPE_CHECKING:
     from berbench.store.cache import Cache
@@ -54,6 +54,7 @@ class Session:
         self.lab = Lab(self.host.provider, source_of, forges, self.stop, progress.build_output)
         self.worker: Executor = Worker(self.host, self.lab, store, progress, cache)
         self._halted: dict[tuple[str, str], str] = {}  # (provider, model or ""): why
+        self._backoff = seconds_from("BERBENCH_BACKOFF", 15)
         self._cleanup = ExitStack()
 
     def check(self, cells: Sequence[Cell]) -> None:
@@ -133,7 +134,7 @@ class Session:
             self._halted[scope] = fault.message
         if fault.kind != "rate_limit":
             return False
-        self.slots.slow(provider, seconds := backoff_seconds(min(retry, MAX_REQUEUES - 1)))
+        self.slots.slow(provider, seconds := self._backoff * 4 ** min(retry, MAX_REQUEUES - 1))
         if retry < MAX_REQUEUES:
             self.progress.say(f"{cell}: rate-limited, queued again in {format_duration(seconds)}")
         return True
@@ -143,12 +144,12 @@ class Session:
         return self._halted.get((provider, "")) or self._halted.get((provider, step.recipe.model))
 
     @contextmanager
-    def _permit(self, cell: Cell) -> Iterator[Callable[[Take], None]]:
+    def _permit(self, cell: Cell) -> Iterator[Account]:
         for step in cell.config.steps:
             if reason := self._halt_of(step):
                 raise Declined("adapter_error", f"Not started, as an earlier cell met: {reason}")
-        with self.budget(cell) as charge:
-            yield charge
+        with self.budget(cell) as account:
+            yield account
 
     def _announce(self, cell: Cell, outcome: Outcome) -> None:
         if summary := outcome.summary:

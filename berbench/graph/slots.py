@@ -1,6 +1,5 @@
 """Whose turn it is. Cells start in the plan's order, and one that must wait holds up no other."""
 
-import os
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -10,21 +9,11 @@ from dataclasses import dataclass, field
 from berbench.agents.step import Step
 from berbench.plan.cells import Cell
 
-_BACKOFF_SECONDS = 30.0
-
 
 def provider_of_step(step: Step) -> str:
     """Steps with the same value share a rate limit."""
-    bedrock = "anthropic." in step.recipe.model or step.options.get("provider") == "bedrock"
-    return step.recipe.endpoint or step.tool.name + (" on Bedrock" if bedrock else "")
-
-
-def backoff_seconds(retry: int) -> float:
-    try:
-        first = float(os.environ.get("BERBENCH_BACKOFF_SECONDS", _BACKOFF_SECONDS))
-    except ValueError:
-        first = _BACKOFF_SECONDS
-    return first * 4.0**retry
+    provider = step.recipe.options.get("provider")
+    return step.tool.name + (f" at {at}" if (at := step.recipe.endpoint or provider) else "")
 
 
 @dataclass

@@ -5,7 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -16,6 +16,7 @@ from berbench.graph.progress import Progress
 from berbench.graph.record import Outcome
 from berbench.measure.grade import grade
 from berbench.measure.lab import Lab
+from berbench.measure.metering import Purse
 from berbench.measure.prove import Validation, prove
 from berbench.measure.take import Order, make_take
 from berbench.measure.trees import PatchError
@@ -52,12 +53,20 @@ class Declined(BerbenchError):
         self.verdict = verdict
 
 
-Permit = Callable[[Cell], AbstractContextManager[Callable[[Take], None]]]
-"""Entered before spending, and may raise Declined. What it yields is told of the take."""
+@dataclass(frozen=True)
+class Account:
+    """Where a take's spend goes: the purse as it happens, and `charge` once the take has ended."""
+
+    charge: Callable[[Take], None] = field(default=lambda take: None)
+    purse: Purse | None = None
 
 
-def always_permit(cell: Cell) -> AbstractContextManager[Callable[[Take], None]]:
-    return nullcontext(lambda take: None)
+Permit = Callable[[Cell], AbstractContextManager[Account]]
+"""Entered before spending. It may raise Declined."""
+
+
+def always_permit(cell: Cell) -> AbstractContextManager[Account]:
+    return nullcontext(Account())
 
 
 class Executor(Protocol):
@@ -183,15 +192,15 @@ class Worker:
         def on_event(step: str, events: Sequence[Event]) -> None:
             self.progress.events(f"{cell} {step}" if len(steps) > 1 else str(cell), events)
 
-        with permit(cell) as charge:
+        with permit(cell) as account:
             if self.lab.stop.is_set():
                 raise Interrupted
             with self.store.staging_a_take() as folder, self.progress.activity(str(cell)):
-                order = Order(cell, job.generation, steps, job.extra_hosts)
+                order = Order(cell, job.generation, steps, job.extra_hosts, account.purse)
                 take = make_take(
                     self.lab, order, folder, on_event if self.progress.follow else None
                 )
-                charge(take)
+                account.charge(take)
                 self.store.add_take(cell.recipe_json, take, folder)
         return take
 

@@ -1,6 +1,5 @@
 """A step behind the gateway: what it spends, when it must stop, and what its requests show."""
 
-import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,9 +14,9 @@ from berbench.egress.gateway.server import Gateway
 from berbench.egress.gateway.upstream import Upstream
 from berbench.records.take import EgressEvent, Fault, ModelRequest
 from berbench.records.usage import Usage
+from berbench.units import seconds_from
 
 FIRST_PORT = 47840  # in the sandbox; each step has the next
-_DRAIN_SECONDS = 30.0
 _SAME_COST = 0.02
 
 
@@ -77,6 +76,7 @@ class Metered:
         self.gateway = Gateway(upstream, self._admit, self._record, log)
         self.stop = _StepStop(stop)
         self._run_stop, self._spending = stop, spending
+        self._drain_seconds = seconds_from("BERBENCH_DRAIN", 30)
         self._cap = ""
 
     @property
@@ -98,11 +98,7 @@ class Metered:
         return f"{self._cap} is reached" if self._cap else None
 
     def close(self) -> None:
-        try:
-            seconds = float(os.environ.get("BERBENCH_DRAIN_SECONDS", _DRAIN_SECONDS))
-        except ValueError:
-            seconds = _DRAIN_SECONDS
-        self.gateway.close(seconds, self._run_stop.is_set)
+        self.gateway.close(self._drain_seconds, self._run_stop.is_set)
 
     def judge(self, step: Step, told: Reading) -> tuple[Reading, Usage | None]:
         """What the tool told, corrected by what the gateway saw; and its figures if they differ."""

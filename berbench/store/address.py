@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from berbench.config.project import Project
 from berbench.errors import UserError
 from berbench.store.store import Store
-from berbench.units import parse_duration
 
 if TYPE_CHECKING:
     from berbench.store.cache import Cache
@@ -47,10 +46,3 @@ def open_cache(project: Project, store: Store) -> "Cache | None":
     from berbench.store.cache import Cache
 
     return Cache.at(address, store)
-
-
-def seconds_from(variable: str, default: float) -> float:
-    try:
-        return parse_duration(text) if (text := os.environ.get(variable)) else default
-    except ValueError as error:
-        raise UserError(f"{variable}: {error}.") from None

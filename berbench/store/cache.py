@@ -16,8 +16,9 @@ import cache_backends
 from berbench.errors import UserError
 from berbench.records.base import digest
 from berbench.store import folders
-from berbench.store.address import Address, seconds_from
+from berbench.store.address import Address
 from berbench.store.store import Claimed, Store
+from berbench.units import seconds_from
 from cache_backends import Backend, BadUrl, Claim, Claims, Damaged, Denied, Mirror, Unavailable
 
 T = TypeVar("T")

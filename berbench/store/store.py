@@ -169,7 +169,11 @@ class Store:
         summary = Summary.of(take, grade, tuple(t.id for t in takes)) if take and grade else None
         with suppress(OSError):  # it is derived, so a store that cannot be written still reports
             if summary:
-                disk.replace_file(Path(path), summary.model_dump_json().encode(), durable=False)
+                disk.replace_file(
+                    Path(path),
+                    summary.model_dump_json(exclude_defaults=True).encode(),
+                    durable=False,
+                )
             else:
                 Path(path).unlink(missing_ok=True)
         return summary

@@ -77,7 +77,7 @@ def test_a_spell_of_429s_ends_with_every_cell_measured_once(bench, api):
 
     api.error = limited
     no_retries(bench.prepare())
-    takes = bench.run(CLAUDE, CODEX, attempts=2, env={"BERBENCH_BACKOFF_SECONDS": "0.1"})
+    takes = bench.run(CLAUDE, CODEX, attempts=2, env={"BERBENCH_BACKOFF": "0.1s"})
 
     assert {take["fault"]["kind"] for take in takes if take["fault"]} == {"rate_limit"}
     measured = [take["key"] for take in takes if not take["fault"]]
@@ -112,9 +112,7 @@ def test_a_timeout_is_measured_unless_the_time_went_on_retries(bench, api, gatew
     bench.prepare(timeout="10s", settings={"agent": agent})
     bench.overlay("claude-code", env={"CLAUDE_CODE_MAX_RETRIES": "10"})
     others = CLAUDE | {"model": "opus-5"}, CODEX | {"model": "gpt-5.6-sol"}
-    takes = bench.run(
-        CLAUDE, CODEX, *others, concurrency=4, code=1, env={"BERBENCH_DRAIN_SECONDS": "0.1"}
-    )
+    takes = bench.run(CLAUDE, CODEX, *others, concurrency=4, code=1, env={"BERBENCH_DRAIN": "0.1s"})
 
     assert {take.tokens for take in takes} == {TOKENS_PER_REPLY}
     for take in takes:

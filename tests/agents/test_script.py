@@ -56,7 +56,7 @@ def test_whose_fault_an_exit_is(bench):
     bench.prepare()
     for name, run in scripts.items():
         bench.add_script(name, run)
-    bench.run(*scripts, code=1, env={"BERBENCH_BACKOFF_SECONDS": "0"})
+    bench.run(*scripts, code=1, env={"BERBENCH_BACKOFF": "0.01s"})
 
     report = bench.report("e")
     measured = {cell["config"]: (cell["verdict"], cell["cost_usd"]) for cell in report["cells"]}

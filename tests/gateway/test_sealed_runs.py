@@ -100,7 +100,7 @@ def test_metered_tokens_equal_the_providers_after_a_kill_in_mid_request(bench, a
 def test_a_request_that_never_ends_leaves_a_lower_bound(bench, api):
     api.error = lambda request: "hang" if api.requests else None
     add_script(bench.prepare(timeout="3s"), "mine", "ask(); ask()")
-    bench.run("mine", env={"BERBENCH_DRAIN_SECONDS": "0.2"})
+    bench.run("mine", env={"BERBENCH_DRAIN": "0.2s"})
     [cell] = bench.report("e")["cells"]
     assert (cell["timed_out"], cell["cost_usd"]) == (True, None)
     assert cell["cost_at_least_usd"] == pytest.approx(0.0014)
@@ -115,7 +115,7 @@ def test_a_script_is_judged_by_what_the_gateway_saw(bench, api):
         )
     modest = """echo '{"input": 1, "cost_usd": 0.00001}' > "$BERBENCH_USAGE" """
     add_script(bench, "modest", "ask(metadata='')", then=modest)
-    takes = bench.run(*errors, "modest", code=1, env={"BERBENCH_BACKOFF_SECONDS": "0"})
+    takes = bench.run(*errors, "modest", code=1, env={"BERBENCH_BACKOFF": "0.01s"})
     assert {t["config"]: t["fault"]["kind"] if t["fault"] else t.step["ending"] for t in takes} == {
         "limited/sonnet": "rate_limit",
         "broke/sonnet": "quota",

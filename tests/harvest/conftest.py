@@ -1,5 +1,3 @@
-import gc
-
 import pytest
 
 from tests.harvest.shop import Shop
@@ -11,5 +9,4 @@ def shop(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     shop = Shop(tmp_path / "shop")
     shop.commit("Start", {"shop/__init__.py": "", "pyproject.toml": "[project]\nname = 'shop'\n"})
-    yield shop
-    gc.enable()
+    return shop
