@@ -44,10 +44,7 @@ def _on_takes(cells: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
         challenges = _distinct(cell.challenge for cell in some)
         yield "weak_grading", f"Weaker grading, by exit code and not test by test: {challenges}."
     if some := [cell for cell in cells if cell.restored]:
-        yield (
-            "restored",
-            f"Changes to the test runner's hooks or settings were undone before grading in {results(some)}.",
-        )
+        yield "restored", f"Changes that steer the test runner were undone in {results(some)}."
     remarks = Counter(note for cell in cells for note in cell.notes)
     for remark, _ in remarks.most_common(5):
         yield (
