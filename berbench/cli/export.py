@@ -160,7 +160,7 @@ def _show(omissions: "Omissions") -> None:
 def _some(names: Sequence[str]) -> str:
     from berbench.measure.trial import listed
 
-    return listed(tuple(names), 5)
+    return listed(names, 5)
 
 
 def _finish(written: Sequence["Task"], omissions: "Omissions", limits: str, check: str) -> None:

@@ -27,6 +27,10 @@ SETUP_TIMEOUT_SECONDS = 1800
 _LOOPBACK = ("localhost", "127.0.0.1")
 
 
+class SetupError(InfrastructureError):
+    """One of the challenge's setup commands failed."""
+
+
 @dataclass
 class Workspace:
     """A fresh sandbox after setup. `current` is its tree as last seen or put."""
@@ -49,6 +53,11 @@ class Workspace:
             files = self.trees.files({path: blob for path, blob in changes.items() if blob})
             gone = [path for path, blob in changes.items() if not blob]
             self.sandbox.write(self.sandbox.workdir, files, gone)
+
+    def set_up(self) -> None:
+        for command in self.image.environment.setup:
+            if failure := self.prepare("setup", command, {}, lambda _: None, as_root=True):
+                raise SetupError(failure, "Setup has no network: install things in the Dockerfile.")
 
     def prepare(
         self, what: str, command: str, env: Mapping[str, str], log: Sink, as_root: bool = False
@@ -159,12 +168,8 @@ class Lab:
             trees = Trees(Git.create(Path(folder), objects))
             proxy_env = _proxy_env(hosts) if services else {}
             workspace = Workspace(sandbox, image, trees, snapshot, proxy_env, self.stop)
-            for command in environment.setup:
-                if failure := workspace.prepare("setup", command, {}, lambda _: None, as_root=True):
-                    raise InfrastructureError(
-                        failure, "Setup has no network: install things in the Dockerfile."
-                    )
             if environment.setup:
+                workspace.set_up()
                 workspace.snapshot()
             yield workspace
 

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from berbench.agents.install import host_architecture
 from berbench.measure.answers import Answers, answers_of
 from berbench.measure.causes import likely_cause, load_error
 from berbench.measure.copies import second_copies
-from berbench.measure.lab import Lab
+from berbench.measure.lab import Lab, SetupError
 from berbench.measure.log import Log
 from berbench.measure.overlay import write
 from berbench.measure.trees import PatchError
-from berbench.measure.trial import listed, shortfall, try_patch
+from berbench.measure.trial import listed, not_passed, shortfall, try_patch
 from berbench.measure.verify import Verified, verify
 from berbench.plan.exam import Exam
 from berbench.records.base import new_id, now
@@ -22,6 +23,7 @@ from berbench.text import last_lines, plural, printable
 
 _LOG_LINES = 15
 _DEFINITION = re.compile(rb"^\+.*\b(?:fn|def|func|class) +(\w+)", re.MULTILINE)
+_INLINE_TESTS = re.compile(rb"^\+\s*(?:#\[|>>> )", re.MULTILINE)  # Rust's, and doctests
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,8 @@ def prove(lab: Lab, exam: Exam, folder: Path, repeats: int, earliest: Proof | No
     prover = _Prover(lab, exam, folder, repeats)
     try:
         validation = prover.validate(earliest)
-    except PatchError as error:
+    except (PatchError, SetupError) as error:
+        (folder / "failure.log").write_text(printable(error.message) + "\n", encoding="utf-8")
         validation = Validation(False, False, None, printable(error.message), error.hint)
     return replace(validation, warnings=tuple(prover.warnings))
 
@@ -55,6 +58,7 @@ class _Prover:
         self.dropped: Sequence[str] = ()  # what grading takes out of the reference patch
 
     def validate(self, earliest: Proof | None) -> Validation:
+        self.warnings += _emulation(self.lab.image(self.exam.environment).architecture)
         self._repeat()
         proof = self._draft()
         if earliest:
@@ -63,8 +67,10 @@ class _Prover:
         else:
             proof = self._choose_tests(proof)
 
-        passing = [run for run in self.bases if not shortfall(self.exam, proof, run)]
+        passing = [run for run in self.bases if _meets_but_for_set_aside(proof, run)]
         for run in self.golds:
+            if passing and _meets_but_for_set_aside(proof, run):
+                continue  # the base is the fault to name
             if reason := shortfall(self.exam, proof, run):
                 base_fail = not passing or all(map(_has_failure, self.bases))
                 return self._gold_fails(base_fail, reason, run, confirming=bool(earliest))
@@ -128,11 +134,7 @@ class _Prover:
 
     def _choose_tests(self, draft: Proof) -> Proof:
         golds, bases = ([r.tests(draft.reporting) for r in rs] for rs in (self.golds, self.bases))
-        own, hidden = (
-            {name.decode() for name in _DEFINITION.findall(patch)}
-            for patch in (self.exam.reference_patch, self.exam.tests_patch)
-        )
-        own -= hidden
+        own = _tests_of_the_reference(self.exam)
         kinds = ("fail_to_pass", "pass_to_pass", "flaky", "tolerated", "reference_only")
         sets: dict[str, list[str]] = {kind: [] for kind in kinds}
         failing = []
@@ -165,7 +167,7 @@ class _Prover:
     ) -> Validation:
         cause, hint = likely_cause(run)
         if self.dropped:
-            cause = f"grading puts back {listed(tuple(self.dropped))}, which the reference changes"
+            cause = f"grading puts back {listed(self.dropped)}, which the reference changes"
             hint = "Keep the fix out of the protected paths and out of the tests patch's files."
         elif confirming and not hint:
             hint = "It held on an earlier image, or by chance. Pin what the Dockerfile installs."
@@ -199,6 +201,31 @@ class _Prover:
             count = plural(len(own), "test")
             self.warnings.append(f"Set aside {count} that the reference defines: {listed(own)}.")
         self.warnings += self.golds[0].faults
+
+
+def _emulation(image: str) -> list[str]:
+    if image == (host := host_architecture()):
+        return []
+    return [
+        f"The image is for {image}, and this machine is {host}. If the engine emulates it, tests "
+        f"and agents are slower and may time out: build the Dockerfile from an image for {host}."
+    ]
+
+
+def _tests_of_the_reference(exam: Exam) -> set[str]:
+    """The names that it defines and that can be tests. A hidden test may be named as any other."""
+    names = {
+        name
+        for file in exam.reference_patch.split(b"\n+++ ")
+        for inline in [_INLINE_TESTS.search(file)]
+        for name in _DEFINITION.findall(file)
+        if inline or name.lower().startswith(b"test")
+    }
+    return {name.decode() for name in names.difference(_DEFINITION.findall(exam.tests_patch))}
+
+
+def _meets_but_for_set_aside(proof: Proof, run: Verified) -> bool:
+    return not (run.timed_out or not_passed(proof, run) or run.broken(proof.reporting))
 
 
 def _has_failure(run: Verified) -> bool:

@@ -1,5 +1,6 @@
 """One patch put to the hidden tests in a fresh sandbox. Proofs and grades both come from here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,7 +44,8 @@ def shortfall(exam: Exam, proof: Proof, verified: Verified) -> str:
         named = listed([f"{name} ({tests.get(name, 'not run')})" for name in missed])
         count = f"{len(missed)} of {plural(len(proof.expected), 'expected test')}"
         return " ".join([f"{count} did not pass: {named}.", *verified.faults[:1]])
-    broken = verified.broken(proof.reporting)
+    # In a weak proof the exit code is all that tells of the fix, so no failed test excuses it.
+    broken = verified.broken(() if proof.weak else proof.reporting)
     return _ending(broken) if broken else ""
 
 
@@ -52,7 +54,7 @@ def not_passed(proof: Proof, verified: Verified) -> tuple[str, ...]:
     return tuple(name for name in proof.expected if tests.get(name) != "passed")
 
 
-def listed(names: list[str] | tuple[str, ...], most: int = 3) -> str:
+def listed(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 

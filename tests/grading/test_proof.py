@@ -8,6 +8,7 @@ import threading
 
 import pytest
 
+from berbench.measure.prove import _emulation
 from tests.grading.bench import FIX, IS_FIXED, expect, quick, shell_tests, stored
 
 
@@ -57,7 +58,9 @@ def test_flaky_tests_are_set_aside_one_by_one(bench, counter):
     assert (proof["repeats"], proof["fail_to_pass"]) == (3, ["fixed"])
     assert proof["flaky"] == ["flaky_at_base", "flaky_with_fix"]
     assert proof["pass_to_pass"] == ["fails_later", "no_leftovers"]
-    assert proof["image"] and proof["architecture"]
+    assert proof["image"] and not _emulation(proof["architecture"])
+    other = "x86_64" if proof["architecture"] == "aarch64" else "aarch64"
+    assert "emulates" in _emulation(other)[0]
 
     # A later proof confirms the same tests: it does not choose those that pass today.
     assert "fails_later (skipped)" in bench.validate(code=1).err
@@ -127,6 +130,7 @@ def test_each_refusal_names_its_cause(bench):
         "i": ({"script": "echo the end; exit 4"}, "true false", "exited with 4(?s:.*)  the end"),
         "j": ({"script": ["exit 0", "true"]}, "true false", "an earlier command ended the shell"),
         "k": ({"script": "sh tests/run.sh; false"}, "true false", "exited with 1"),
+        "l": ({"environment": {"setup": "echo oh; exit 3"}}, "false false", "setup .* 3.\noh"),
     }
     for id, (settings, _, _) in cases.items():
         quick(bench, id, **settings)
@@ -154,6 +158,30 @@ def test_an_import_error_at_the_base_is_a_failure_with_its_cause(bench):
     assert "cannot import name 'half'" in bench.validate().err
     assert bench.proof()["fail_to_pass"] == ["tests.test_new::test_half"]
     assert bench.proof()["tolerated"] == ["tests.test_old::test_old"]
+
+
+def test_a_hidden_test_may_share_its_name_with_what_the_reference_defines(bench):
+    bench.commit("Start", {"app.txt": "broken\n"})
+    tests = {"tests/run.sh": "grep -q half app.txt || exit 1\n" + shell_tests(half=IS_FIXED)}
+    quick(bench, tests=tests, fix={"app.txt": "def half(): fixed\n"})
+
+    bench.validate()
+
+    assert (bench.proof()["fail_to_pass"], bench.proof()["reference_only"]) == (["half"], [])
+
+
+def test_a_weak_proof_excuses_no_exit_code(bench):
+    bench.commit("Start", {"app.txt": "broken\n"})
+    own = "! grep -q mine app.txt || {\n" + shell_tests(kept="true", mine="false") + "}\n"
+    quick(
+        bench,
+        tests={"tests/run.sh": own + shell_tests(kept="true")},
+        script=f"sh tests/run.sh && {IS_FIXED}",
+    )
+
+    assert "weaker" in bench.validate().out
+    grades = bench.grades({"right": FIX, "own-failing-test": "echo mine >> app.txt"})
+    expect(grades, passed="right", failed="own-failing-test")
 
 
 def test_a_base_that_hangs_fails_and_is_tried_once(bench):

@@ -51,9 +51,7 @@ def _workspace(here: Here) -> Workspace:
         return Workspace(here, image, trees, baseline, {}, threading.Event())
     start = Snapshot(source.tree, trees.blobs(source.tree))
     workspace = Workspace(here, image, trees, start, {}, threading.Event())
-    for command in environment.setup:
-        if failure := workspace.prepare("setup", command, {}, lambda _: None, as_root=True):
-            raise BerbenchError(failure)
+    workspace.set_up()
     here.hand_over()
     seen = workspace.snapshot()
     # A time to the second could hide an edit, so what the tree holds is always read again.

@@ -2,8 +2,7 @@
 
 from collections import Counter
 
-from berbench.measure.runners.loose_json import events, text
-from berbench.measure.runners.protocol import Results, Runner, shim
+from berbench.measure.runners.protocol import Results, Runner, events, shim
 from berbench.records.grade import TestOutcome
 
 _OUTCOMES: dict[str, TestOutcome] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
@@ -30,7 +29,7 @@ def parse(report: bytes) -> Results:
     running: Counter[str] = Counter()
     tested = set()
     for event in events(report):
-        package, test, action = (text(event, name) for name in ("Package", "Test", "Action"))
+        package, test, action = (event[name].text for name in ("Package", "Test", "Action"))
         name = f"{package}::{test}"
         if test and action == "run":
             running[name] += 1

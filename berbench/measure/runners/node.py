@@ -2,8 +2,8 @@
 
 import json
 
-from berbench.measure.runners.loose_json import events, objects, text
-from berbench.measure.runners.protocol import Results, Runner, shim
+from berbench.loose_json import Json
+from berbench.measure.runners.protocol import Results, Runner, events, shim
 from berbench.records.grade import TestOutcome
 
 _OUTCOMES: dict[str, TestOutcome] = {"passed": "passed", "failed": "failed"}
@@ -90,19 +90,19 @@ export default async function* (events) {
 
 def parse_node(report: bytes) -> Results:
     for event in events(report):
-        name = f"{text(event, 'file')}::{text(event, 'name')}"
-        yield name, _OUTCOMES.get(text(event, "status"), "skipped")
+        name = f"{event['file'].text}::{event['name'].text}"
+        yield name, _OUTCOMES.get(event["status"].text, "skipped")
 
 
 def parse_jest(report: bytes) -> Results:
     """vitest's JSON has the same shape."""
-    for file in objects(json.loads(report), "testResults"):
-        tests = objects(file, "assertionResults")
+    for file in Json(json.loads(report))["testResults"]:
+        tests = file["assertionResults"]
         for test in tests:
-            name = f"{text(file, 'name')}::{text(test, 'fullName').strip() or text(test, 'title')}"
-            yield name, _OUTCOMES.get(text(test, "status"), "skipped")
-        if not tests and text(file, "status") == "failed":  # it did not load
-            yield text(file, "name"), "failed"
+            name = f"{file['name'].text}::{test['fullName'].text.strip() or test['title'].text}"
+            yield name, _OUTCOMES.get(test["status"].text, "skipped")
+        if not tests and file["status"].text == "failed":  # it did not load
+            yield file["name"].text, "failed"
 
 
 RUNNER = Runner(

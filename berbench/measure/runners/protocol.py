@@ -1,8 +1,9 @@
 """What berbench needs to know of a test runner to get named results from it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from berbench.loose_json import Json
 from berbench.records.grade import TestOutcome
 
 Results = Iterable[tuple[str, TestOutcome]]
@@ -25,6 +26,12 @@ class Runner:
     """These two run around each command, in its shell."""
     finish: str = ""
     """Runs for each command once all have ended, and ends what `prepare` started."""
+
+
+def events(report: bytes) -> Iterator[Json]:
+    """One object a line. Any other line is a build's output, or the cut-off end of a crash."""
+    lines = report.decode(errors="replace").split("\n")
+    return filter(None, (Json.parse(line) for line in lines if line.startswith("{")))
 
 
 def shim(program: str, body: str) -> dict[str, str]:
