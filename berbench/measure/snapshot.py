@@ -55,7 +55,7 @@ def take_snapshot(
     touched = [path for path, stat in stats.items() if last.stats.get(path) != stat]
     gone = [path for path in last.blobs if path not in stats]
     if not touched and not gone:
-        return replace(last, ignored=())
+        return replace(last, ignored=(), redacted=False)
 
     rules = _rules(sandbox, last, stats, touched)
     wanted, ignored = [path for path in touched if path in last.blobs], set()

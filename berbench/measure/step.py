@@ -13,6 +13,7 @@ from berbench.agents.install import Installed
 from berbench.agents.protocol import USAGE_FILE, Credentials, Event, Output, Places, Reading
 from berbench.agents.step import Step
 from berbench.config.pricing import Rates
+from berbench.measure.collect import collect
 from berbench.measure.lab import Workspace
 from berbench.measure.log import Log
 from berbench.measure.metering import Metered
@@ -23,8 +24,6 @@ from berbench.sandbox.protocol import Command, File, Stat
 from berbench.store import layout
 from berbench.units import format_size
 
-MAX_COLLECTED_BYTES = 64 * 1024**2
-MAX_COLLECTED_FILES = 1_000
 CA_BUNDLE = "ca.pem"
 
 OnEvent = Callable[[str, Sequence[Event]], None]
@@ -158,11 +157,7 @@ class StepRunner:
             )
         elapsed = time.monotonic() - started
 
-        stats = self.sandbox.scan(self.places.home)
-        matching = [p for p in stats if any(fnmatch.fnmatchcase(p, a) for a in adapter.artifacts)]
-        files, notes = self.collect(self.places.home, stats, matching, layout.ARTIFACTS)
-        if left := [*matching, *(file.path for file in private)]:
-            self.sandbox.write(self.places.home, (), left)  # the next step gets only its own
+        files, notes = self._clear_home(adapter.artifacts, private)
         if dropped := stdout.dropped + stderr.dropped:
             notes.append(f"Its output was truncated: {format_size(dropped)} were left out.")
         reading = adapter.read(step, Output(exit, stdout.path, stderr.path, files, elapsed))
@@ -177,6 +172,28 @@ class StepRunner:
             reading, reported = self.metered.judge(step, reading)
         result = self.result(reading, elapsed, exit.code, notes)
         return result.model_copy(update={"reported": reported}), reading.fault
+
+    def _clear_home(
+        self, artifacts: Sequence[str], private: Sequence[File]
+    ) -> tuple[list[File], list[str]]:
+        """Stores the tool's artifacts, and leaves neither them nor its login to the next step."""
+        home, into = self.places.home, self.folder / layout.ARTIFACTS
+        stats = {
+            path: stat
+            for path, stat in self.sandbox.scan(home).items()
+            if any(fnmatch.fnmatchcase(path, pattern) for pattern in artifacts)
+        }
+        collected = collect(self.sandbox, home, stats, into, self.redactor)
+        if left := [*stats, *(file.path for file in private)]:
+            self.sandbox.write(home, (), left)
+        return collected
+
+    def store_handover(self, seen: Mapping[str, Stat]) -> tuple[dict[str, Stat], list[str]]:
+        """Stores what is new since `seen`. Returns what is there now, and any note."""
+        folder, into = self.places.handover, self.folder / layout.HANDOVER
+        stats = self.sandbox.scan(folder)
+        new = {path: stat for path, stat in stats.items() if seen.get(path) != stat}
+        return stats, collect(self.sandbox, folder, new, into, self.redactor)[1]
 
     def result(
         self, reading: Reading, seconds: float, exit_code: int | None, notes: Sequence[str] = ()
@@ -200,38 +217,3 @@ class StepRunner:
             workspace = self.workspace
             workspace.put(workspace.trees.apply(workspace.current.tree, reference_patch))
         return self.result(Reading("finished", Usage(models=())), time.monotonic() - started, 0)
-
-    def collect(
-        self, folder: str, stats: Mapping[str, Stat], paths: Sequence[str], into: str
-    ) -> tuple[list[File], list[str]]:
-        """Stores plain files from the sandbox with the step. Returns them, and any note."""
-        room, wanted = MAX_COLLECTED_BYTES, []
-        plain = sorted(
-            (p for p in paths if stats[p].kind != "symlink"), key=lambda p: stats[p].size
-        )
-        for path in plain[:MAX_COLLECTED_FILES]:
-            if (room := room - stats[path].size) >= 0:
-                wanted.append(path)
-        files = [
-            File(self.redactor.text(file.path), self.redactor.bytes(file.content))
-            for file in (self.sandbox.read(folder, wanted) if wanted else ())
-        ]
-        stored = sum(_store(self.folder / into / _portable(f.path), f.content) for f in files)
-        missed = len(plain) - stored
-        return files, [
-            f"{missed} {into} files were over the limits, and not kept."
-        ] if missed else []
-
-
-def _portable(path: str) -> str:
-    """A name that any file system and cache backend takes."""
-    return re.sub(r"[^\w./@+= ,-]|(?<![^/])\.\.(?![^/])", "_", path)
-
-
-def _store(path: Path, content: bytes) -> bool:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-    except OSError:  # a name too long for the host must not cost a take that is paid for
-        return False
-    return True

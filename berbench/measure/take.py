@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,11 @@ from berbench import __version__
 from berbench.agents.protocol import Reading
 from berbench.egress.gateway.upstream import Upstream
 from berbench.errors import BerbenchError, Interrupted
+from berbench.measure.change import Change
 from berbench.measure.lab import Lab, Workspace
 from berbench.measure.metering import Metered, Purse, Spending
 from berbench.measure.redact import Redactor
-from berbench.measure.snapshot import MAX_PATCH_BYTES, Guard, TooLarge
+from berbench.measure.snapshot import Guard
 from berbench.measure.step import OnEvent, ReadyStep, StepRunner
 from berbench.measure.trees import Patch
 from berbench.plan.cells import Cell
@@ -105,6 +105,7 @@ class _TakeMaker:
             for index, ready in enumerate(order.steps)
             if (api := ready.credentials.api)
         }
+        self._handover: dict[str, Stat] = {}
         self._captured = False
         self._lock = threading.Lock()
 
@@ -144,15 +145,13 @@ class _TakeMaker:
             for index, ready in enumerate(self.order.steps)
         ]
         if self._prepare(workspace, runners):
-            self._run_steps(workspace, runners)
+            change = Change(workspace, self.redactor, self.exam.reference_patch)
+            self._run_steps(runners, change)
+            self._capture(change)
 
     def _prepare(self, workspace: Workspace, runners: Sequence[StepRunner]) -> bool:
         """Every step's `pre` runs now: what it writes is baseline, not patch."""
-        sandbox, prompt, solver = (
-            workspace.sandbox,
-            self.exam.prompt,
-            self.order.cell.solver,
-        )
+        sandbox, prompt, solver = workspace.sandbox, self.exam.prompt, self.order.cell.solver
         hooks = [(runners[0], solver.pre), *((each, each.step.recipe.pre) for each in runners)]
         has_hooks = any(commands for _, commands in hooks)
         if self.order.cell.config.paid or has_hooks:
@@ -170,62 +169,49 @@ class _TakeMaker:
             self.findings["pre_patch_digest"] = self._store(layout.PRE_PATCH, patch)
         return True
 
-    def _run_steps(self, workspace: Workspace, runners: Sequence[StepRunner]) -> None:
-        baseline, trees = workspace.current, workspace.trees
-        # A fix may need a file that the repository ignores, as the reference did.
-        needed = cache(lambda: trees.paths(self.exam.reference_patch))
-        guard = Guard(baseline, self.redactor, keep=lambda path: path in needed())
+    def _run_steps(self, runners: Sequence[StepRunner], change: Change) -> None:
         seconds_left = self.exam.problem.timeout_seconds
-        handover: dict[str, Stat] = {}
-        ignored: set[str] = set()
-        patch, violation = Patch(), ""
         for runner in runners:
-            recipe, notes = runner.step.recipe, list[str]()
+            recipe = runner.step.recipe
             if runner.step.tool.kind == "control":
                 self.results.append(runner.control(self.exam.reference_patch))
             else:
-                seconds = min(seconds_left, recipe.timeout_seconds or seconds_left)
-                # If the sandbox fails under the agent, its spend is unknown rather than nothing.
-                self.results.append(runner.result(Reading("fault", Usage()), 0, None))
-                self.results[-1], fault = runner.run(self.exam.prompt, seconds, self.on_event)
-                if fault:
-                    self.fail(fault)
-                elif failure := runner.hooks("post", recipe.post):
-                    notes.append(failure)
-                seen, handover = handover, workspace.sandbox.scan(runner.places.handover)
-                new = [path for path, stat in handover.items() if seen.get(path) != stat]
-                notes += runner.collect(runner.places.handover, handover, new, layout.HANDOVER)[1]
-
-            before = workspace.current
-            try:
-                after, violation = workspace.snapshot(guard), ""
-            except TooLarge as error:
-                after, violation = before, str(error)
-            ignored.update(after.ignored if after is not before else ())
-            patch = trees.diff(before.tree, after.tree)
+                self._run_agent(runner, min(seconds_left, recipe.timeout_seconds or seconds_left))
+            patch, notes = change.after_step()
             (runner.folder / layout.STEP_PATCH).write_bytes(patch.data)
-            if after is not before and after.redacted:
-                notes.append("A secret was redacted from the patch.")
-            result = self.results[-1]
-            notes = [self._storable(note) for note in (*result.notes, *notes)]
-            update = {"lines_changed": patch.lines_changed, "notes": tuple(notes)}
-            self.results[-1] = result.model_copy(update=update)
+            self._amend(notes, lines_changed=patch.lines_changed)
 
+            result = self.results[-1]
             seconds_left -= result.seconds
             go_on = result.ending == "timeout" and recipe.on_timeout == "continue"
             if not (result.ending == "finished" or go_on) or seconds_left <= 0:
                 break
 
-        if len(self.results) > 1:
-            patch = trees.diff(baseline.tree, workspace.current.tree)
-        if len(patch.data) > 2 * MAX_PATCH_BYTES:
-            violation = violation or str(TooLarge({layout.PATCH: len(patch.data)}))
-        patch = Patch() if violation else patch
+    def _run_agent(self, runner: StepRunner, seconds: float) -> None:
+        # If the sandbox fails under the agent, its spend is unknown rather than nothing.
+        self.results.append(runner.result(Reading("fault", Usage()), 0, None))
+        self.results[-1], fault = runner.run(self.exam.prompt, seconds, self.on_event)
+        self._amend([])  # now, since the take is stored even if what follows raises
+        if fault:
+            self.fail(fault)
+        elif failure := runner.hooks("post", runner.step.recipe.post):
+            self._amend([failure])
+        self._handover, notes = runner.store_handover(self._handover)
+        self._amend(notes)
+
+    def _amend(self, notes: Sequence[str], **fields: int) -> None:
+        """Adds to the last step's result, and makes all of its notes fit to store."""
+        result = self.results[-1]
+        storable = tuple(map(self._storable, (*result.notes, *notes)))
+        self.results[-1] = result.model_copy(update={"notes": storable, **fields})
+
+    def _capture(self, change: Change) -> None:
+        patch, violation = change.whole()
         self.findings |= {
             "guard_violation": self._storable(violation),
             "patch_digest": self._store(layout.PATCH, patch),
             "lines_changed": patch.lines_changed,
-            "ignored_files": tuple(map(self._storable, sorted(ignored)[:MAX_LISTED])),
+            "ignored_files": tuple(map(self._storable, sorted(change.ignored)[:MAX_LISTED])),
         }
         self._captured = True
 
