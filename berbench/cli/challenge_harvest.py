@@ -106,9 +106,8 @@ def _print_scan(
     if as_json:
         result = {"candidates": [each._asdict() for each in candidates]}
         result |= {"left_out": [each._asdict() for each in left_out]} if verbose else {}
-        click.echo(
-            json.dumps(result)
-        )  # indented, a long history takes longer to print than to scan
+        # Not indented: for a long history, that takes longer than the scan.
+        click.echo(json.dumps(result))
     elif candidates:
         width = max(2, *(len(each.id) for each in candidates))
         output.say(f"{'ID':{width}}  SOURCE  TESTS  TITLE", bold=True)

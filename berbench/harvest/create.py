@@ -34,12 +34,6 @@ class Prompt:
     issues: tuple[str, ...] = ()
 
 
-def create_challenge(project: Project, pull_request: int | str) -> Challenge:
-    """From local history alone, in silence."""
-    with Harvester(project, use_api=False) as harvester:
-        return from_pull_request(harvester, str(pull_request))
-
-
 def from_pull_request(harvester: Harvester, name: str) -> Challenge:
     """`name` is 123, #123, !123 or the URL."""
     number = _number(harvester, name)

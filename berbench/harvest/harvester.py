@@ -19,9 +19,7 @@ T = TypeVar("T")
 class Harvester:
     """A context manager. `warn` is told each thing once."""
 
-    def __init__(
-        self, project: Project, use_api: bool = True, warn: Callable[[str], None] | None = None
-    ) -> None:
+    def __init__(self, project: Project, use_api: bool, warn: Callable[[str], None]) -> None:
         if not (project.root / ".git").exists():
             raise UserError(
                 f"{project.root} is not a git repository.",
@@ -45,7 +43,7 @@ class Harvester:
         self._exits.close()
 
     def warn(self, text: str) -> None:
-        if self._warn and text not in self._warned:
+        if text not in self._warned:
             self._warned.add(text)
             self._warn(text)
 

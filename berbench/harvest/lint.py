@@ -56,7 +56,7 @@ def lint(project: Project, challenge: Challenge, fix: bool = False) -> Linted:
             base = stack.enter_context(scratch_tree(project.git, full))
             try:
                 solved = _applied(base, challenge.reference_patch, shown(challenge.reference_path))
-                tested = _applied(base, challenge.tests_patch, shown(challenge.tests_path), solved)
+                tested = _applied(base, challenge.tests_patch, shown(challenge.tests_path))
             except UserError as error:
                 findings.append(Finding(error.message, error.hint))
             else:
@@ -91,12 +91,10 @@ def _identifiers(project: Project, challenge: Challenge) -> Identifiers:
     )
 
 
-def _applied(base: Tree, patch: bytes, where: str, otherwise: Tree | None = None) -> Tree:
+def _applied(base: Tree, patch: bytes, where: str) -> Tree:
     try:
         return base.with_patch(patch)
     except GitError as error:
-        if otherwise:  # tests that were written on top of the reference
-            return _applied(otherwise, patch, where)
         reason = error.message.splitlines()[-1].rpartition("error: ")[2]
         raise UserError(where, f"does not apply to the base commit: {reason}") from None
 

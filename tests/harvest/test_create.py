@@ -7,8 +7,9 @@ import pytest
 import yaml
 from pathspec import GitIgnoreSpec
 
+from berbench.config.challenge import load_challenges
 from berbench.config.project import Project
-from berbench.harvest.create import create_challenge, to_yaml
+from berbench.harvest.create import to_yaml
 from tests.harvest.shop import Shop, change
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
@@ -84,7 +85,8 @@ def test_a_commit_or_a_range(shop):
 def test_the_second_spelling_is_kept(shop):
     shop.configure(apiVersion="bench.ber.run/v1alpha1", kind="Project")
     fix = shop.commit("Fix (#7)", change("cart"))
-    challenge = create_challenge(Project.load(shop.path), 7)
+    shop.create(7)
+    [challenge] = load_challenges(Project.load(shop.path))
     folder = shop.bench / "tasks" / "7"
     assert set(os.listdir(folder)) == {"task.yaml", "prompt.md", "reference.patch", "tests.patch"}
     file = yaml.safe_load((folder / "task.yaml").read_text())

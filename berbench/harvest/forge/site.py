@@ -158,10 +158,9 @@ def _locate(remote_url: str, host_setting: str) -> tuple[str, str]:
         ssh_host = _SSH_HOSTS.get(remote.host, remote.host)
         web = f"{parts.scheme}://{parts.netloc}" if parts else f"https://{ssh_host}"
     if host_setting and host_setting not in (host_of(web), web.partition("://")[2]):
-        bare = "http://" if _is_loopback(host_of(host_setting)) else "https://"
-        web = without_credentials(("" if "://" in host_setting else bare) + host_setting).rstrip(
-            "/"
-        )
+        scheme = "http://" if _is_loopback(host_of(host_setting)) else "https://"
+        address = host_setting if "://" in host_setting else scheme + host_setting
+        web = without_credentials(address).rstrip("/")
         if (instance := Remote.parse(web)) and instance.path:
             path = path.removeprefix(f"{instance.path}/")
     return web, path
