@@ -124,7 +124,7 @@ def _print_scan(
     for reason, count in Counter(each.reason.split(":")[0] for each in left_out).most_common():
         output.note(f"{count:>7} left out: {reason}")
     if not candidates and not left_out:
-        output.note("No commit names a pull request. Rebased ones are found only through the API.")
+        output.note("No commit in range names a pull request. Rebased ones need the forge's API.")
 
 
 @cloup.command("create")

@@ -10,6 +10,7 @@ from berbench.git import Git
 from berbench.harvest.messages import LONG_LIVED_BRANCH, Mention, mention
 
 DEEPEN = "This is a shallow clone. Fetch the rest of its history with: git fetch --unshallow"
+_GIT_INT_MAX = 2**31 - 1
 
 
 class Commit(NamedTuple):
@@ -75,7 +76,7 @@ class History:
     @cached_property
     def commits(self) -> dict[str, Commit]:
         bounds = [] if self.since is None else [f"--max-age={self.since}"]
-        bounds += [] if self.limit is None else [f"--max-count={self.limit}"]
+        bounds += [] if self.limit is None else [f"--max-count={min(self.limit, _GIT_INT_MAX)}"]
         return read_commits(self.git, *bounds, *self.tips)
 
     @cached_property

@@ -36,6 +36,7 @@ class Linted:
 
 def lint(project: Project, challenge: Challenge, fix: bool = False) -> Linted:
     prompt = original = read_text(challenge.prompt_path)
+    reference, tests = challenge.reference_patch, challenge.tests_patch
     identifiers, fixed = _identifiers(project, challenge), []
     if fix and (found := identifiers.find(prompt)):
         prompt = identifiers.remove(prompt)
@@ -47,7 +48,7 @@ def lint(project: Project, challenge: Challenge, fix: bool = False) -> Linted:
     ]
     if not prompt.strip():
         findings.append(Finding(where, "the prompt is empty"))
-    if not challenge.reference_patch:
+    if not reference:
         findings.append(Finding(shown(challenge.reference_path), "the reference patch is empty"))
     with ExitStack() as stack:
         base, solved, needs = None, None, Needs((), ())
@@ -55,8 +56,8 @@ def lint(project: Project, challenge: Challenge, fix: bool = False) -> Linted:
         if (project.root / ".git").exists() and (full := project.git.commit_id(commit)):
             base = stack.enter_context(scratch_tree(project.git, full))
             try:
-                solved = _applied(base, challenge.reference_patch, shown(challenge.reference_path))
-                tested = _applied(base, challenge.tests_patch, shown(challenge.tests_path))
+                solved = _applied(base, reference, shown(challenge.reference_path))
+                tested = _applied(base, tests, shown(challenge.tests_path))
             except UserError as error:
                 findings.append(Finding(error.message, error.hint))
             else:
@@ -65,7 +66,7 @@ def lint(project: Project, challenge: Challenge, fix: bool = False) -> Linted:
         else:
             absent = f"{commit[:12]} is not here, so fairness was not checked; run git fetch"
             findings.append(Finding(challenge.file.where("source", "base_commit"), absent, False))
-        for leak in leaks(prompt, challenge.reference_patch, base, solved):
+        for leak in leaks(prompt, reference, base, solved):
             message = f"a line of the reference patch leaks the fix: {leak.code}"
             findings.append(Finding(f"{where}:{leak.line}", message, not leak.may_be_a_requirement))
     if fix and needs and prompt.strip():

@@ -57,7 +57,8 @@ class Workspace:
     def set_up(self) -> None:
         for command in self.image.environment.setup:
             if failure := self.prepare("setup", command, {}, lambda _: None, as_root=True):
-                raise SetupError(failure, "Setup has no network: install things in the Dockerfile.")
+                hint = "Correct environment.setup. It has no network, so install in the Dockerfile."
+                raise SetupError(failure, hint)
 
     def prepare(
         self, what: str, command: str, env: Mapping[str, str], log: Sink, as_root: bool = False

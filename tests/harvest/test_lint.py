@@ -176,6 +176,8 @@ def test_broken_files_are_errors(cart):
     gold = cart.file(7, "gold.patch")
     gold.write_text(gold.read_text().replace("-def total", "-def other"))
     assert "gold.patch: error: does not apply" in lint(cart, FAIR, code=1).out
+    cart.file(7, "tests.patch").unlink()
+    assert "tests.patch: no such file" in lint(cart, FAIR, code=2).err
 
 
 def test_without_history_it_checks_what_it_can(cart):

@@ -118,6 +118,7 @@ def test_bounds(shop):
     assert list(shop.scan("--no-api", "--since", "2022-01-01")[0]) == ["3", "2"]
     assert list(shop.scan("--no-api", "--since", "90 years ago")[0]) == ["3", "2", "1"]
     assert list(shop.scan("--no-api", "--limit", 2)[0]) == ["3"]
+    assert shop.scan("--no-api", "--limit", 2**40) == shop.scan("--no-api")
     assert list(shop.scan("--no-api", "--max", 2)[0]) == ["3", "2"]
     assert "2026-01-31" in shop.ber("challenge", "scan", "--since", "soon", code=2).err
 
