@@ -48,6 +48,11 @@ def find_credentials(step: Step, settings: Settings) -> Credentials:
 
 def _sealed(step: Step, found: Credentials, url: str, key: str) -> Credentials:
     """The key stays with the gateway, and the provider's host is not tunnelled."""
+    if not (key.isascii() and key.isprintable()):  # the error of sending it would quote it
+        raise UserError(
+            f"The key for {step.tool.name} has a line break or another odd character.",
+            f"Check {found.description}: a key is one line of ASCII.",
+        )
     if step.tool.builtin:
         usual = [step.tool.builtin.key_variable]
         if redirect := re.search(

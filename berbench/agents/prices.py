@@ -39,7 +39,7 @@ def cost_of(usage: Usage, rates: Mapping[str, Rates]) -> Cost:
         return Cost(usage.tool_cost_usd, "tool", usage.tool_cost_usd)
     total, known, by_user = 0.0, usage.models is not None and usage.complete, False
     for used in usage.models or ():
-        own = rates.get(used.model)
+        own = _own_rates(used, rates)
         unpriced = own is not None and _all_zeros(own)
         for bucket in BUCKETS:
             if not (count := getattr(used.tokens, bucket)):
@@ -54,6 +54,14 @@ def cost_of(usage: Usage, rates: Mapping[str, Rates]) -> Cost:
     return (
         Cost(total, "user" if by_user else "builtin", total) if known else Cost(None, None, total)
     )
+
+
+def _own_rates(used: ModelUsage, rates: Mapping[str, Rates]) -> Rates | None:
+    """LiteLLM asks the gateway for `qwen` when the model's id, and its price, is `openai/qwen`."""
+    if used.model in rates or used.builtin_usd is not None:
+        return rates.get(used.model)
+    prefixed = [own for name, own in rates.items() if name.endswith(f"/{used.model}")]
+    return prefixed[0] if len(prefixed) == 1 else None
 
 
 def has_price(model_id: str, rates: Mapping[str, Rates]) -> bool:

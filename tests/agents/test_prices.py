@@ -71,3 +71,13 @@ def test_what_a_plan_imports_is_light():
     script = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"genai_prices", "httpx", "berbench.agents.session"} & set(loaded)
+
+
+def test_a_rate_under_a_prefixed_id_prices_only_a_model_that_has_no_other():
+    def usd(model, *ids):
+        used = price_requests([Request(model, Tokens(output=1_000_000))])
+        return cost_of(Usage(models=used), dict.fromkeys(ids, Rates(input=1, output=7))).usd
+
+    assert usd("in-house", "openai/in-house") == 7
+    assert usd("in-house", "openai/in-house", "other/in-house") is None
+    assert usd("claude-sonnet-5", "router/claude-sonnet-5") == 10

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from berbench.egress.gateway import server
+from berbench.egress.gateway import policy, server
 from berbench.egress.gateway.meter import Meter
 from berbench.egress.gateway.upstream import Upstream
 from berbench.records.usage import Tokens
@@ -38,6 +38,8 @@ class Provider(BaseHTTPRequestHandler):
         self.end_headers()
         if "status" in body:
             self.wfile.write(json.dumps({"error": {"message": f"Bad key {KEY}"}}).encode())
+        elif "reply" in body:
+            self.wfile.write(body["reply"].encode())
         elif body.get("stream"):
             self.wfile.write(sse({"choices": [{"delta": {"content": "first"}}], "usage": None}))
             self.server.go_on.wait(30)
@@ -94,7 +96,7 @@ def test_a_reply_streams_as_it_comes_and_is_read_on_when_the_client_dies(rig):
     rig.provider.go_on.set()
     rig.gateway.close(30)
     [request], [(_, headers, body)] = rig.requests, rig.provider.seen
-    assert (request.model, request.status, request.complete) == ("m-1", 200, True)
+    assert (request.model, request.status, request.complete) == ("m", 200, True)
     assert request.tokens == Tokens(input=300, cache_read=600, output=40)
     assert body["stream_options"] == {"include_usage": True}
     assert headers["Authorization"] == f"Bearer {KEY}" and "placeholder" not in str(headers)
@@ -117,6 +119,35 @@ def test_a_provider_that_is_down_is_an_outage_that_cost_nothing(rig):
     rig.provider.server_close()
     assert rig.send({}).status == 502
     assert [(request.complete, request.fault) for request in rig.requests] == [(True, "outage")]
+
+
+def test_a_reply_that_is_cut_short_is_an_outage_and_one_without_usage_is_not(rig):
+    start = sse({"choices": [{"finish_reason": None}]}).decode()
+    for reply, stream in ((start, True), ("", True), ('{"id": "', False), ("<html>", False)):
+        with pytest.raises(http.client.IncompleteRead):
+            rig.send({"reply": reply, "stream": stream}).read()
+        assert (rig.requests[-1].complete, rig.requests[-1].fault) == (False, "outage")
+    done = start + "data: [DONE]"
+    for reply, stream in ((done, True), (done, False), ("{}", False)):
+        assert rig.send({"reply": reply, "stream": stream}).read().decode() == reply
+        assert (rig.requests[-1].complete, rig.requests[-1].fault) == (False, None)
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "message", "fault"),
+    [
+        (429, "rate_limit_exceeded", "Raise it at https://a.example/billing", "rate_limit"),
+        (429, "insufficient_quota", "Check your plan.", "quota"),
+        (400, "billing_hard_limit_reached", "", "quota"),
+        (400, "", "input length and max_tokens exceed context limit", None),
+    ],
+)
+def test_whose_fault_an_error_is(status, code, message, fault):
+    meter = Meter("chat", "m")
+    meter.start(status, "application/json")
+    meter.feed(json.dumps({"error": {"code": code, "message": message}}).encode())
+    meter.end()
+    assert (meter.fault, meter.overflow) == (fault, fault is None)
 
 
 def part(block):
@@ -162,6 +193,10 @@ def test_only_what_the_client_runs_itself_is_forwarded(rig):
         assert rig.send(body).status == 200, body
     rig.send('{"tools": [{"type": "web_search"}], "tools": []}').read()
     assert [body for *_, body in rig.provider.seen] == [*AT_THE_CLIENT, {"tools": []}]
+    deep = {}
+    for _ in range(2000):
+        deep = {"content": deep}
+    assert "too deeply" in policy.objection(part(deep))
 
 
 def test_other_routes_keys_and_encodings_are_refused(rig):

@@ -146,6 +146,12 @@ def test_max_cost_needs_the_gateway(bench, api):
     assert "does not use the gateway" in bench.result.err
 
 
+def test_a_key_that_no_header_can_hold_is_refused_and_not_quoted(bench, api):
+    add_script(bench.prepare(), "mine", "ask()")
+    assert not bench.run("mine", env={"ANTHROPIC_API_KEY": "first-half\nsecond-half"}, code=2)
+    assert "Check ANTHROPIC_API_KEY" in bench.result.err and "-half" not in bench.result.text
+
+
 def test_an_endpoint_gets_its_own_key_and_never_the_providers(bench, api):
     bench.prepare()
     own = {"id": "qwen", "effort": ["low"]}

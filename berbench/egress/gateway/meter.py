@@ -13,11 +13,15 @@ _MAX_EVENT_BYTES = 32 * 1024**2
 _MAX_MESSAGE = 300
 
 _OVERFLOW = re.compile(
-    r"context_length_exceeded|prompt is too long|context (length|window|size)|request_too_large",
-    re.I,
+    r"context[ _](length|window|size|limit)|prompt is too long|request_too_large", re.I
+)
+# How a stream ends on a server that reports no usage.
+_LAST_EVENT = re.compile(
+    rb'\[DONE\]|"message_stop"|"response\.(completed|incomplete)"|"finish_reason": ?"'
 )
 _FAULTS: tuple[tuple[FaultKind, str], ...] = (
-    ("quota", r"insufficient_quota|billing|credit balance|usage limit|spend limit"),
+    # Not "billing" alone: a rate limit's message may link to that page.
+    ("quota", r"insufficient_quota|billing_|credit balance|usage limit|spend limit"),
     ("credentials", r"authentication_error|invalid_api_key"),
     ("rate_limit", r"rate_limit"),
     ("unknown_model", r"model_not_found"),
@@ -32,6 +36,7 @@ _ANTHROPIC_BUCKETS = {
 
 class Meter:
     def __init__(self, dialect: Dialect, model: str) -> None:
+        # Prices are kept under the name asked for; a reply may give a dated one, or a file's.
         self.model = model
         self.tokens = Tokens()
         self.cache_write_1h = 0
@@ -43,6 +48,7 @@ class Meter:
         self._status = 0
         self._streamed = False
         self._buffer = bytearray()
+        self._last = bytearray()
 
     def start(self, status: int, content_type: str) -> None:
         self._status, self._streamed = status, "event-stream" in content_type
@@ -52,18 +58,28 @@ class Meter:
             self._buffer += data
         if self._streamed and b"\n" in data:
             *lines, self._buffer = self._buffer.split(b"\n")
-            for line in lines:
+            for line in (line for line in lines if line.startswith(b"data:")):
+                self._last = line
                 # Most events are a few words of text, and not worth parsing.
-                if line.startswith(b"data:") and (b'"usage"' in line or b'"error"' in line):
+                if b'"usage"' in line or b'"error"' in line:
                     self._event(Json.parse(bytes(line[5:])))
 
     def end(self) -> None:
+        """Raises ValueError for a reply that is cut short, or is no model's at all."""
+        text = self._buffer[:_MAX_MESSAGE].decode(errors="replace")
+        self._streamed |= text.startswith(("data:", "event:"))  # whatever its content type
         if self._streamed:
             self.feed(b"\n")
+            whole = bool(_LAST_EVENT.search(self._last))
         else:
-            self._event(Json.parse(bytes(self._buffer)))
+            self._event(reply := Json.parse(bytes(self._buffer)))
+            whole = isinstance(reply.value, dict)
         if self._status >= 300 and not self.error:
-            self._failed(Json(self._buffer[:_MAX_MESSAGE].decode(errors="replace")))
+            self._failed(Json(text))
+        if not (whole or self.final):
+            raise ValueError(
+                "its stream ended early" if self._streamed else "its reply is not JSON"
+            )
 
     def broke(self, reason: str) -> None:
         """The connection to the provider failed."""
@@ -89,9 +105,9 @@ class Meter:
         kind = event["type"].text
         reply = event["message"] if kind == "message_start" else event["response"] or event
         if usage := reply["usage"]:
-            self.model = reply["model"].text[:200] or self.model
+            self.model = self.model or reply["model"].text[:200]
             (self._anthropic if self._dialect == "messages" else self._openai)(usage)
-            self.final = kind != "message_start"
+            self.final = kind not in ("message_start", "response.created", "response.in_progress")
         if error := reply["error"] or (event if kind == "error" else None):
             self._failed(error)
 

@@ -37,7 +37,10 @@ _SEARCHING_MODEL = re.compile(r"(^|[-/:])(search|deep-research|online|sonar)($|[
 
 def objection(body: dict[str, Any]) -> str | None:
     """What the request asks for that it may not have."""
-    return next(_objections(body), None)
+    try:
+        return next(_objections(body), None)
+    except RecursionError:  # from Python 3.12, its JSON parser goes deeper than a function can
+        return "content that is nested too deeply to check"
 
 
 def _fields(value: Any) -> Iterator[tuple[str, Any]]:

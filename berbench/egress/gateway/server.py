@@ -172,7 +172,8 @@ class Gateway:
         except (OSError, HTTPException, ValueError) as error:
             line.close()
             if not self._cut:
-                meter.broke(self._masked(f"{self._upstream.host}: {error or type(error).__name__}"))
+                cause = str(error) or type(error).__name__
+                meter.broke(self._masked(f"{self._upstream.host}: {cause}"))
             if not status:
                 raise _Declined(HTTPStatus.BAD_GATEWAY, meter.error) from None
             raise ConnectionAbortedError from None
