@@ -11,6 +11,7 @@ from berbench.report.wording import dollars, labelled, listing, outwards, percen
 from berbench.text import plural
 
 _SMALLEST_GAP_WORTH_CHASING = 0.10
+_LARGE_GAP = 0.30  # to plan by, while the sample is too small to suggest one
 # A small sample ties almost anything with the leader. A config that measured this much lower
 # is more likely worse than not, and being cheap does not make it the best bet.
 _LARGEST_GAP_WORTH_RISKING = 0.20
@@ -54,7 +55,8 @@ def _among(rivals: Sequence[Row], samples: Mapping[str, Sample]) -> Recommendati
 
     comparisons = stats.pairs_among(len(rivals))
     paired = differences(samples[leader.config].outcomes, samples[tied[0].config].outcomes)
-    gap = max(stats.mean(paired), _SMALLEST_GAP_WORTH_CHASING)
+    missing = stats.fewest_challenges(comparisons) - count
+    gap = _LARGE_GAP if missing > 0 else max(stats.mean(paired), _SMALLEST_GAP_WORTH_CHASING)
     more = _roughly(max(1, stats.challenges_needed(paired, gap, comparisons) - count))
     purpose = f"to show a gap of {round(100 * gap)} points between the leader and {tied[0].config}"
     level = ", on a tie-break," if leader.pass_rate == rivals[1].pass_rate else ""
@@ -62,16 +64,18 @@ def _among(rivals: Sequence[Row], samples: Mapping[str, Sample]) -> Recommendati
     if not leader.pass_rate:
         leads = "No config solved any challenge. Look in the transcripts for a common cause."
     advice = Recommendation("tied", "", leader=leader.config, tied=tuple(r.config for r in tied))
-    if count < stats.fewest_challenges(comparisons):
+    if missing > 0:
+        needed = f"about {missing} more {'are' if missing > 1 else 'is'} needed"
         return replace(
             advice,
             outcome="too_few",
-            headline=f"Too few challenges: about {more} more {'are' if more > 1 else 'is'} needed.",
+            headline=f"Too few challenges: {needed} before a lead can count.",
             reasons=(
                 leads,
-                f"On {challenges}, any lead could be chance. It takes about {more} more {purpose}.",
+                f"On {challenges}, any lead could be chance. On {count + missing}, a config must "
+                f"do better on every one. It takes about {more} more {purpose}.",
             ),
-            more_challenges=more,
+            more_challenges=missing,
         )
     if not leader.pass_rate:
         return replace(advice, headline="No recommendation.", reasons=(leads,))

@@ -57,7 +57,7 @@ def _on_takes(cells: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
             f"report.json has {plural(len(remarks) - 5, 'more remark')} on single cells.",
         )
     if some := [cell for cell in cells if cell.cost_usd is None]:
-        hint = "Prices go in pricing.yaml; a script writes its usage to $BERBENCH_USAGE."
+        hint = "Prices go in pricing.yaml; a script sets `gateway`, or writes $BERBENCH_USAGE."
         known = sum(cell.cost_at_least_usd for cell in some)
         bound = f", and is at least {dollars(known)} in all" if known else ""
         yield "unknown_cost", f"The cost is unknown for {results(some)}{bound}. {hint}"

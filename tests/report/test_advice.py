@@ -20,8 +20,10 @@ def test_three_challenges_are_too_few_however_many_attempts(repo):
     bench.fill("b", " ".join(["F" * 20] * 3))
     found = advice(repo)
     assert (found["outcome"], found["pick"]) == ("too_few", None)
-    assert found["more_challenges"] >= 3
-    assert f"Too few challenges: about {found['more_challenges']} more are needed" in found["text"]
+    assert found["more_challenges"] == 3
+    assert "Too few challenges: about 3 more are needed" in found["headline"]
+    assert "On 6, a config must do better on every one" in found["text"]
+    assert "about 20 more to show a gap of 30 points" in found["text"]
 
 
 def test_controls_are_shown_but_are_neither_picked_nor_rivals(repo):
