@@ -56,6 +56,13 @@ class Facts:
         return cls(**json.loads(image["Config"]["Labels"][_FACTS]))
 
 
+@dataclass(frozen=True)
+class _Job:
+    context: IO[bytes]
+    tag: str
+    args: Mapping[str, str]
+
+
 def image_tag(environment: Environment, source: Source) -> str:
     inputs = (environment.base_commit, source.tree, environment.dockerfile, environment.build_args)
     return f"berbench:{digest(json.dumps([LAYER_REVISION, *inputs], sort_keys=True))}"
@@ -119,9 +126,8 @@ def _build(
     # As an archive, the context is taken whole: only a client applies .dockerignore.
     with packed([File(_DOCKERFILE, environment.dockerfile.encode())], tree) as context:
         build = _with_buildx if buildx else _with_sdk
-        built = build(engine, environment, context, tag, record, stop)
-    if built:
-        return
+        if build(engine, _Job(context, tag, environment.build_args), record, stop):
+            return
     hint = "Fix the Dockerfile; --verbose-build shows the whole log."
     if not buildx and _NEEDS_BUILDKIT.search(environment.dockerfile):
         hint = "This Dockerfile needs BuildKit: install the docker CLI and its buildx plugin."
@@ -131,21 +137,14 @@ def _build(
     )
 
 
-def _with_buildx(
-    engine: Engine,
-    environment: Environment,
-    context: IO[bytes],
-    tag: str,
-    log: Sink,
-    stop: threading.Event,
-) -> bool:
-    argv = ["docker", "buildx", "build", "--load", "--progress=plain", f"--tag={tag}"]
+def _with_buildx(engine: Engine, job: _Job, log: Sink, stop: threading.Event) -> bool:
+    argv = ["docker", "buildx", "build", "--load", "--progress=plain", f"--tag={job.tag}"]
     argv += [f"--builder={engine.context}"]  # the engine's own, which sees its local images
     argv += [f"--file={_DOCKERFILE}", f"--label={LABEL}=image"]
-    argv += [f"--build-arg={name}={value}" for name, value in environment.build_args.items()]
+    argv += [f"--build-arg={name}={value}" for name, value in job.args.items()]
     with subprocess.Popen(
         [*argv, "-"],
-        stdin=context,
+        stdin=job.context,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         start_new_session=True,
@@ -160,21 +159,14 @@ def _with_buildx(
     return process.returncode == 0
 
 
-def _with_sdk(
-    engine: Engine,
-    environment: Environment,
-    context: IO[bytes],
-    tag: str,
-    log: Sink,
-    stop: threading.Event,
-) -> bool:
+def _with_sdk(engine: Engine, job: _Job, log: Sink, stop: threading.Event) -> bool:
     def start() -> Iterator[Any]:
         yield from engine.api.build(
-            fileobj=context,
+            fileobj=job.context,
             custom_context=True,
             dockerfile=_DOCKERFILE,
-            tag=tag,
-            buildargs=dict(environment.build_args),
+            tag=job.tag,
+            buildargs=dict(job.args),
             labels={LABEL: "image"},
             rm=True,
             forcerm=True,
