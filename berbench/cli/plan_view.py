@@ -113,7 +113,7 @@ class PlanView:
         """A row for each challenge and config, with what there is to do before what is done."""
         attempts = defaultdict(list)
         for planned in sorted(self.plan.cells, key=lambda each: each.status in _DONE):
-            cell, why = planned.cell, planned.reason or "; ".join(map(str, planned.changes))
+            cell, why = planned.cell, planned.why_in_full
             attempts[planned.status, cell.exam.id, cell.config.name, why].append(cell.attempt)
         rows = [
             (status, challenge, config, _numbers(numbers), why)

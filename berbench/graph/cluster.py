@@ -209,9 +209,7 @@ class ClusterSession(Session):
                     raise InfrastructureError("The worker's result did not arrive whole.")
                 return replace(outcome, summary=summary if outcome.summary else None)
         except (BerbenchError, OSError) as error:
-            return Outcome(
-                "run" if job.may_spend else "regrade", None, (), verdict_of(error), str(error)
-            )
+            return Outcome(job.status, None, (), verdict_of(error), str(error))
 
     def _request(self, work: Check | Proving | Job, subjects: Sequence[str]) -> Request:
         known = frozenset(name for each in subjects for name in folders.names_in(self.store, each))

@@ -19,7 +19,7 @@ from berbench.config.challenge import Challenge, load_challenges
 from berbench.config.experiment import experiment_paths
 from berbench.config.pricing import load_rates
 from berbench.config.project import Project
-from berbench.errors import BerbenchError, UserError
+from berbench.errors import EXIT_INTERRUPTED, EXIT_USAGE, BerbenchError, UserError
 from berbench.graph.progress import Progress
 from berbench.graph.record import Outcome, run_record
 from berbench.graph.session import STOP_SIGNALS, Session
@@ -46,9 +46,16 @@ _GROUPS = {
 }
 
 
-def load_tasks(start: Path | None = None) -> list[Any]:
+class _Stopped(SystemExit):
+    """doit makes a thread's exception anew from its text, which would lose the status."""
+
+    def __init__(self, *_: object) -> None:
+        super().__init__(EXIT_INTERRUPTED)
+
+
+def load_tasks() -> list[Any]:
     try:
-        tasks = doit_tasks(Graph(Project.find(start)).nodes())
+        tasks = doit_tasks(Graph(Project.find()).nodes())
     except BerbenchError as error:
         raise InvalidDodoFile(str(error)) from None
     groups = {name: Task(name, None, doc=doc, has_subtask=True) for name, doc in _GROUPS.items()}
@@ -141,8 +148,7 @@ class Graph:
         cell = planned.cell
         if planned.summary or (self._is_stored(cell) and not self._has_news(cell)):
             return ""
-        why = planned.reason or "; ".join(map(str, planned.changes))
-        return self._needed(f"{planned.status}: {why}")
+        return self._needed(f"{planned.status}: {planned.why_in_full}")
 
     def _is_stored(self, cell: Cell) -> bool:
         return bool(self.store.summary(cell.key, cell.exam.grader.key))
@@ -177,7 +183,8 @@ class Graph:
                 with self._lock:
                     self._working -= 1
                     if self._stop.is_set() and not self._working:
-                        raise SystemExit("Interrupted. Finished cells are saved.")
+                        self.progress.say("Interrupted. Finished cells are saved.")
+                        raise _Stopped
 
         return call
 
@@ -283,4 +290,4 @@ def main(args: list[str]) -> int:
     backends = {"BACKEND": {"none": "berbench.graph.embedded:NoDatabase"}}
     runner = doit_cmd.DoitMain(Loader(), config_filenames=(), extra_config=backends)
     runner.BIN_NAME = "berbench doit"
-    return int(runner.run(args) or 0)
+    return min(int(runner.run(args) or 0), EXIT_USAGE)  # doit has 3 for bad usage and files

@@ -3,12 +3,14 @@
 import signal
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
+from berbench.agents.lock import write_lock
 from berbench.agents.step import Step
+from berbench.config.files import shown
 from berbench.config.project import Project
 from berbench.egress.hosts import Forges
 from berbench.graph.host import Host
@@ -55,6 +57,7 @@ class Session:
         self.worker: Executor = Worker(self.host, self.lab, store, progress, cache)
         self._halted: dict[tuple[str, str], str] = {}  # (provider, model or ""): why
         self._backoff = seconds_from("BERBENCH_BACKOFF", 15)
+        self._pinning = threading.Lock()
         self._cleanup = ExitStack()
 
     def check(self, cells: Sequence[Cell]) -> None:
@@ -101,7 +104,7 @@ class Session:
             try:
                 with self.slots.turn(cell):
                     if self.stop.is_set():
-                        outcome = Outcome("run", error="interrupted", message="It did not start.")
+                        outcome = Outcome(job.status, None, (), "interrupted", "It did not start.")
                         break
                     outcome = self.worker.settle(job, self._permit)
                     made += outcome.made
@@ -149,7 +152,16 @@ class Session:
             if reason := self._halt_of(step):
                 raise Declined("adapter_error", f"Not started, as an earlier cell met: {reason}")
         with self.budget(cell) as account:
+            if any(step.tool.builtin for step in cell.config.steps):
+                self._pin_versions()
             yield account
+
+    def _pin_versions(self) -> None:
+        """With no lock, `latest` is this release's choice, and an upgrade would change the keys."""
+        project = self.host.project
+        with self._pinning, suppress(OSError):  # the checkout may be read-only
+            if write_lock(project):
+                self.progress.say(f"Wrote {shown(project.lock_path)}. Commit it to keep the keys.")
 
     def _announce(self, cell: Cell, outcome: Outcome) -> None:
         if summary := outcome.summary:

@@ -19,6 +19,7 @@ def provider_of_step(step: Step) -> str:
 @dataclass
 class _Ticket:
     providers: frozenset[str]
+    asked: bool = False
     granted: threading.Event = field(default_factory=threading.Event)
 
 
@@ -36,17 +37,16 @@ class Slots:
         """Fixes the order. Each of these cells has to ask for its turn."""
         with self._lock:
             self._queue |= {cell: _ticket(cell) for cell in cells}
-            self._grant()
 
     @contextmanager
     def turn(self, cell: Cell) -> Iterator[None]:
         """Also comes at once when the run is stopped."""
         with self._lock:
-            ticket = self._granted.get(cell) or self._queue.get(cell)
-            if not ticket:  # tried again, so it has waited longest
-                ticket = _ticket(cell)
-                self._queue = {cell: ticket} | self._queue
-                self._grant()
+            if cell not in self._queue:  # tried again, so it has waited longest
+                self._queue = {cell: _ticket(cell)} | self._queue
+            ticket = self._queue[cell]
+            ticket.asked = True
+            self._grant()
         while not self._stop.is_set() and not ticket.granted.wait(0.25):
             pass
         try:
@@ -80,7 +80,8 @@ class Slots:
     def _grant(self) -> None:
         while len(self._granted) < self._limit:
             cell = next((c for c, ticket in self._queue.items() if self._open(ticket)), None)
-            if not cell:
+            # A cell that has no thread yet may get none until those that wait have had the slot.
+            if not cell or not self._queue[cell].asked:
                 return
             self._granted[cell] = ticket = self._queue.pop(cell)
             self._running.update(ticket.providers)

@@ -44,6 +44,10 @@ class Job:
     extra_hosts: tuple[str, ...] = ()
     may_spend: bool = True
 
+    @property
+    def status(self) -> Status:
+        return "run" if self.may_spend else "regrade"
+
 
 class Declined(BerbenchError):
     """The cell needs a take, and may not have one now."""
@@ -149,8 +153,7 @@ class Worker:
 
     def settle(self, job: Job, permit: Permit = always_permit) -> Outcome:
         """Finds the take that counts or makes one, and grades it. May raise Claimed."""
-        cell, made = job.cell, list[Take]()
-        status: Status = "run" if job.may_spend else "regrade"
+        cell, status, made = job.cell, job.status, list[Take]()
 
         def on_wait() -> None:
             self.progress.say(f"{cell}: waiting for another run that is measuring it")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from berbench.config.challenge import load_challenges
+from berbench.config.challenge import Challenge, load_challenges
 from berbench.config.experiment import ExperimentFile, load_experiment
 from berbench.config.files import shown
 from berbench.config.project import Project
@@ -14,6 +14,7 @@ from berbench.plan.exam import Exam, exam_of
 from berbench.records.base import digest
 from berbench.records.recipe import Solver, recipe_json
 from berbench.records.run import Skipped
+from berbench.store.layout import Layout
 
 MAX_CELLS = 200_000
 
@@ -95,7 +96,7 @@ def load_matrix(
         if not (challenge.file.opted_in or include_unvalidated):
             skipped.append(Skipped(challenge=challenge.id, reason="not validated"))
             continue
-        exam = exam_of(project, challenge)
+        exam = _exam(project, challenge)
         # A copy shares every take with its original: counting both would inflate the sample.
         if (original := seen.setdefault(exam.problem.key + exam.grader.key, exam.id)) != exam.id:
             skipped.append(Skipped(challenge=exam.id, reason=f"a copy of {original}"))
@@ -114,6 +115,20 @@ def load_matrix(
     ]
     warnings = warnings_of(project, configs)
     return Matrix(experiment, configs, exams, attempts, cells, skipped, warnings)
+
+
+def _exam(project: Project, challenge: Challenge) -> Exam:
+    """Leaving out a challenge whose files are at fault would quietly change the ranking."""
+    try:
+        return exam_of(project, challenge)
+    except UserError as error:
+        if not Layout(project.results).runs.is_dir():
+            raise
+        raise UserError(
+            error.message,
+            f"{error.hint}\nResults are found by the content of these files, so put back what "
+            "was measured. A run's own report needs none of them: berbench report list".strip(),
+        ) from None
 
 
 def warnings_of(project: Project, configs: Sequence[Config]) -> list[str]:

@@ -30,6 +30,10 @@ class PlannedCell:
     def why(self) -> list[str]:
         return [self.reason] if self.reason else [change.brief for change in self.changes]
 
+    @property
+    def why_in_full(self) -> str:
+        return self.reason or "; ".join(map(str, self.changes))
+
 
 @dataclass(frozen=True)
 class Plan:

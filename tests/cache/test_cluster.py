@@ -145,6 +145,7 @@ def test_a_worker_runs_a_real_cli_with_its_own_key_and_the_clients_prices(cluste
         )
         assert bench.api.answered("anthropic")[0].headers["x-api-key"] == ANTHROPIC_KEY
     assert list(bench.verdicts("e").values()) == ["passed"]
+    assert "claude-code" in (bench.bench / "tools.lock").read_text()  # the first paid cell pins it
 
 
 def test_a_cluster_that_cannot_do_the_work_is_refused(team, cluster, tmp_path):

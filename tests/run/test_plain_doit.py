@@ -69,6 +69,15 @@ def test_tasks_are_listed_explained_and_selected(graph, doit):
     assert "prompt changed: 'quickly.' → 'slowly.'" in doit("info", "cell:e/1/right/1", code=1)
 
 
+def test_a_missing_file_is_bad_usage_and_says_where_the_results_are(graph):
+    graph.run("e", "--challenge", "1")
+    graph.write({".ber/bench/challenges/1/issue.md": None})
+    for command in (["doit"], ["report", "e"]):
+        error = graph.ber(*command, code=2).err
+        assert "1/issue.md: no such file" in error and "berbench report list" in error
+    assert graph.verdicts("latest") == {"right": "passed", "noop": "no_changes"}
+
+
 def test_a_task_of_the_users_own_depends_on_a_report(graph):
     assert ".  publish" in run(graph, [*DOIT, "publish"])
     assert "-- publish" in run(graph, [*DOIT, "publish"])
@@ -89,6 +98,6 @@ def test_a_signal_ends_the_agents_and_keeps_their_takes(graph, flags, home):
     with graph.started("run", *flags, "run:shares", command=DOIT) as process:
         wait_for(lambda: list(home.glob(".local/**/stdout.log")))
         os.killpg(process.pid, signal.SIGINT)
-        assert process.wait(30), process.output()
+        assert process.wait(30) == 130, process.output()
     assert "Traceback" not in process.output()
     assert {take["fault"]["kind"] for take in graph.takes()} == {"interrupted"}
