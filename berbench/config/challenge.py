@@ -18,7 +18,7 @@ from berbench.config.files import (
     yaml_files,
 )
 from berbench.config.project import Project
-from berbench.config.yaml_reader import read_yaml
+from berbench.config.yaml_reader import LOADER, read_yaml
 from berbench.errors import UserError, suggest
 from berbench.git import Git
 from berbench.records.base import now
@@ -127,7 +127,8 @@ class Challenge:
 
 
 def _with_entry(text: str, name: str, entry: str, rest: dict[str, object]) -> str:
-    mapping = next(node for node in yaml.compose_all(text) if isinstance(node, yaml.MappingNode))
+    documents = yaml.compose_all(text, Loader=LOADER)  # the loaders differ in what they accept
+    mapping = next(node for node in documents if isinstance(node, yaml.MappingNode))
     if mapping.flow_style or mapping.value[0][0].start_mark.column:
         return yaml.safe_dump(rest, sort_keys=False, allow_unicode=True) + entry
     start = end = mapping.end_mark.index

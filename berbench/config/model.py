@@ -147,6 +147,8 @@ def _explain(document: Document, error: ErrorDetails) -> UserError:
         hint = suggest(str(value), re.findall(r"'([^']*)'", context["expected"]))
     else:
         problem = _EXPECTED.get(error["type"]) or error["msg"].replace("Input should", "must")
-        problem += f", not '{value[:60]}'" if isinstance(value, str) and value and name else ""
+        # Text in place of a section is not repeated: under `credentials`, it may be a secret.
+        if isinstance(value, str) and value and error["type"] not in ("model_type", "dict_type"):
+            problem += f", not '{value[:60]}'"
     subject = f"{name}: " if name else ""
     return UserError(f"{document.where(*location)}: {subject}{problem}.", hint)

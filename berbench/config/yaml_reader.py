@@ -20,7 +20,7 @@ MAX_VALUES = 100_000  # with aliases expanded
 
 Location = Sequence[str | int]
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
 _NO_BREAK_SPACE = re.compile(r"(?m)^[ -]*(?:[\w.-]+: ?)?\xa0")  # where YAML needs a real one
 _SMART_QUOTES = "\u201c\u201d\u201e\u2018\u2019"
@@ -47,7 +47,7 @@ def read_yaml(path: Path) -> Document:
             f"{shown(path)}:{line}: has a no-break space (U+00A0), as text from a web page may.",
             "Type an ordinary space in its place.",
         )
-    builder = _Builder(path, yaml.parse(text, Loader=_LOADER))
+    builder = _Builder(path, yaml.parse(text, Loader=LOADER))
     try:
         return Document(path, builder.document(), builder.lines)
     except yaml.MarkedYAMLError as error:
@@ -130,8 +130,8 @@ class _Builder:
             raise self.fail(event, f"'{event.tag}' is read as a YAML tag.", "Quote the value.")
         if "\0" in text:
             raise self.fail(event, "holds a NUL character.", "Remove it.")
+        self.count += len(text) // 100  # an alias repeats long text too
         if event.style:
-            self.count += len(text) // 100  # an alias repeats long text too
             return text
         if len(text) > 1 and text[0] in _SMART_QUOTES and text[-1] in _SMART_QUOTES:
             raise self.fail(event, f"{text} has smart quotes.", "Use straight quotes (\" or ').")

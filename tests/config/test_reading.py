@@ -71,6 +71,7 @@ def test_anchors_and_merges(file):
         ("a: " + "[" * 50_000, "f.yaml:1: "),
         ("a: &a [*a]", "refers to no earlier anchor"),
         (BOMB, "more than 100,000 values"),
+        (f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 200}]", "more than 100,000 values"),
         ("#" * 2_000_000, "larger than the limit of 1MiB"),
     ],
     ids=lambda value: ascii(value)[:24],
@@ -81,9 +82,10 @@ def test_bad_input(file, text, message):
     assert message in str(error.value)
 
 
-def test_a_secret_pasted_in_place_of_a_name_is_not_repeated(file):
+@pytest.mark.parametrize("place", ["{codex: {env: KEY}}", "{codex: KEY}", "KEY"])
+def test_a_secret_pasted_in_place_of_a_name_is_not_repeated(file, place):
     with pytest.raises(UserError) as error:
-        Settings.read(file("credentials: {codex: {env: sk-made-up-key}}"))
+        Settings.read(file("credentials: " + place.replace("KEY", "sk-made-up-key")))
     assert "sk-made-up-key" not in str(error.value)
 
 
@@ -142,8 +144,9 @@ BODY = f"source: {{base_commit: {'a' * 40}}}  # kept\nverify: {{script: t}}"
         f"apiVersion: bench.ber.run/v1alpha1\n{BODY}\n",
         f"{BODY}\nvalidation:\n  base_failed: false\n# kept\ntimeout: 1m\n",
         f'{{"source": {{"base_commit": "{"a" * 40}"}}, "verify": {{"script": "t"}}}}',
+        f"# kept: é 日本 😀\ntimeout:\t1m\t\nvalidated:\n  base_fail: false\n{BODY}\n",
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_recording_a_validation_keeps_the_rest_of_the_file(file, text):
     path = file(text)
