@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from berbench.config.project import Project
@@ -30,7 +29,7 @@ def cache_address(project: Project) -> Address | None:
         raise UserError(f"BERBENCH_CACHE_MODE is '{mode}'.", "Set it to read-only or read-write.")
     where = "BERBENCH_CACHE" if override else project.where("cache", "url")
     if "://" not in url or url.startswith("file://"):
-        folder = (project.root / Path(url.removeprefix("file://")).expanduser()).resolve()
+        folder = (project.root / os.path.expanduser(url.removeprefix("file://"))).resolve()
         if folder.is_relative_to(project.results.resolve()):
             raise UserError(
                 f"{where}: the cache {folder} is in the results directory.",

@@ -1,6 +1,7 @@
 """Reading and adding records. A folder, once in place, is never changed."""
 
 import json
+import os
 import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -40,7 +41,7 @@ def _parse(kind: type[R], path: Path | str) -> R | None:
     try:
         with open(path, "rb", buffering=0) as file:
             return kind.model_validate_json(file.readall())
-    except (FileNotFoundError, ValueError):
+    except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
 
 
@@ -115,8 +116,7 @@ class Store:
         return None
 
     def add_take(self, recipe_json: str, take: Take, staged: Path) -> None:
-        if not self.recipe(take.key):
-            disk.replace_file(self.paths.recipe(take.key), recipe_json.encode())
+        disk.replace_file(self.paths.recipe(take.key), recipe_json.encode())
         self._add(take, layout.TAKE_RECORD, staged, self.paths.take(take.key, take.id))
 
     def patches(self, take: Take) -> tuple[bytes, bytes]:
@@ -138,10 +138,14 @@ class Store:
 
     def grade(self, key: str, take_id: str, grader: str) -> Grade | None:
         folder = self.paths.grade(key, take_id, grader)
+        if not folder.exists():  # asked first, or one that arrives meanwhile would look damaged
+            return None
         grade = _parse(Grade, folder / layout.GRADE_RECORD)
         if grade and (grade.take, grade.grader) == (take_id, grader):
             return grade
         self._set_aside(folder, "graded again")
+        with suppress(OSError):  # or the cell would still count as graded
+            os.unlink(self.paths.verdict(key, grader))
         return None
 
     def graders_of(self, take: Take) -> list[str]:
@@ -161,9 +165,10 @@ class Store:
         summary = _parse(Summary, path)
         if summary and summary.take_ids == take_ids and summary.take.key == key:
             return summary
-        takes = self.takes(key)
-        if not summary:
+        # Read again, since another run may have written it just now.
+        if not summary and os.path.exists(path) and not _parse(Summary, path):
             self._set_aside(Path(path), "rebuilt")
+        takes = self.takes(key)
         take = counting_take(takes)
         grade = self.grade(key, take.id, grader) if take else None
         summary = Summary.of(take, grade, tuple(t.id for t in takes)) if take and grade else None

@@ -60,6 +60,13 @@ def test_a_damaged_record_is_named_and_rebuilt_without_an_agent(measured, damage
     assert list((measured.store / "damaged").iterdir())
 
 
+def test_a_damaged_grade_that_a_report_finds_is_made_again(measured):
+    next(measured.store.glob("cells/*/grades/*/grade.json")).write_text("{")
+    assert "is damaged" in measured.ber("report", "latest").err
+    assert statuses(measured.run("e")) == {"regrade": 1}
+    assert measured.verdicts("latest") == {"right": "passed"}
+
+
 def test_a_damaged_patch_is_never_graded(measured):
     (take,) = measured.takes()
     (take["path"] / "agent.patch").write_bytes(b"")
@@ -80,8 +87,10 @@ def test_merged_stores_count_the_earliest_take_and_not_the_best(shop, tmp_path):
     assert shop.verdicts("e") == {"moody": "no_changes"}
 
 
-def test_a_field_from_a_later_release_does_no_harm(measured):
+def test_a_stray_file_or_a_field_from_a_later_release_does_no_harm(measured):
     for path in [*measured.store.glob("cells/*/*/*/*.json"), *measured.store.glob("runs/*/*.json")]:
         path.write_text(json.dumps(json.loads(path.read_text()) | {"later": 1}))
     next(measured.store.glob("cells/*/verdict-*.json")).unlink()
+    for folder in (next(measured.store.glob("cells/*/takes")), measured.store / "runs"):
+        (folder / "desktop.ini").touch()
     assert measured.verdicts("e") == measured.verdicts("latest") == {"right": "passed"}

@@ -1,0 +1,2 @@
+sandbox: local
+sandbox_mounts: []

@@ -1,0 +1,6 @@
+type: workflow
+steps:
+- name: plan
+  tool: planner
+- name: build
+  tool: builder
