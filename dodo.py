@@ -1,9 +1,12 @@
 """Development tasks (`./dev list`), beside the benchmark graph for this repository."""
 
 import subprocess
+import sys
 from collections.abc import Sequence
 
-from berbench.dodo import *  # noqa: F403
+# Development needs no graph, and goes on while berbench, the store or a user's config is broken.
+if not {"demo", "test", "lint", "bench", "schemas"} & set(sys.argv[1:2]):
+    from berbench.dodo import *  # noqa: F403
 
 Task = dict[str, object]
 

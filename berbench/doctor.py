@@ -11,7 +11,7 @@ from typing import Literal
 from berbench.agents.credentials import find_credentials
 from berbench.agents.install import host_architecture, is_installed
 from berbench.agents.prices import has_price
-from berbench.agents.registry import Registry, Tool
+from berbench.agents.registry import Registry, Tool, Workflow
 from berbench.agents.step import Choice, Step, resolve_step
 from berbench.config.challenge import load_challenges
 from berbench.config.experiment import ExperimentFile, experiment_paths
@@ -24,6 +24,7 @@ from berbench.paths import user_config_dir
 from berbench.plan.configs import configs_of
 from berbench.plan.exam import dockerfile_path, exam_of
 from berbench.plan.hosts import configured_hosts
+from berbench.plan.matrix import check_workflow
 from berbench.records.base import new_id
 from berbench.store import Store
 from berbench.store.address import cache_address, open_cache
@@ -95,11 +96,18 @@ def _challenges(project: Project) -> str:
 
 def _experiments(project: Project, used: list[Step], tools: list[Tool]) -> str:
     configured_hosts(project)
-    tools += Registry(project).tools()
+    registry = Registry(project)
+    tools += registry.tools()
     paths = experiment_paths(project)
     for path in paths.values():
         configs = configs_of(project, ExperimentFile.read(path))
         used += (step for config in configs for step in config.steps)
+    for tool in map(registry.get, registry.names):
+        try:
+            if isinstance(tool, Workflow):
+                check_workflow(registry, tool)
+        except UserError as error:
+            raise _Caution(f"{error.message} No experiment uses it.", error.hint) from None
     return ", ".join(paths) or "none yet"
 
 

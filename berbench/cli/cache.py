@@ -7,7 +7,7 @@ import click
 import cloup
 
 from berbench import upkeep
-from berbench.cli import output
+from berbench.cli import completion, output
 from berbench.config.project import Project
 from berbench.errors import BerbenchError, UserError
 from berbench.plan.cells import load_matrix
@@ -21,6 +21,9 @@ from cache_backends import CacheError
 _REPAIR = (
     "Delete them with: berbench cache gc --damaged\n"
     "Then put them back, from a machine that has them, with: berbench cache push"
+)
+_experiments = cloup.argument(
+    "names", nargs=-1, metavar="[EXPERIMENT]...", shell_complete=completion.experiments
 )
 
 
@@ -65,8 +68,8 @@ def _counted(names: Collection[str]) -> str:
     return f"{plural(takes, 'take')}, {plural(grades, 'grade')} and {plural(proofs, 'proof')}"
 
 
-@cache.command()
-@cloup.argument("names", nargs=-1, metavar="[EXPERIMENT]...")
+@cache.command(epilog="Example: berbench cache push smoke")
+@_experiments
 def push(names: tuple[str, ...]) -> None:
     """Upload the stored results that the cache lacks."""
     project, shared = _open(writing=True)
@@ -76,10 +79,11 @@ def push(names: tuple[str, ...]) -> None:
     upkeep.require_answers(shared)
     if shared.unfit or not whole:
         raise BerbenchError("Not everything was uploaded.", "The warnings above say why.")
+    output.next_step("berbench cache verify")
 
 
-@cache.command()
-@cloup.argument("names", nargs=-1, metavar="[EXPERIMENT]...")
+@cache.command(epilog="Example: berbench cache pull smoke")
+@_experiments
 def pull(names: tuple[str, ...]) -> None:
     """Download the cached results that the store lacks."""
     project, shared = _open()
@@ -87,15 +91,17 @@ def pull(names: tuple[str, ...]) -> None:
     output.say(f"Downloaded {_counted(shared.fetched)} from {shared.label}.")
     upkeep.require_answers(shared)
     _require_whole(shared)
+    output.next_step(output.command(["report", names[0] if names else "NAME"]))
 
 
-@cache.command()
+@cache.command(epilog="Example: berbench cache verify")
 def verify() -> None:
     """Check all of the cache against its manifests and keys."""
     _, shared = _open()
     total = upkeep.verify(shared)
     output.say(f"{total - len(shared.damaged)} of {total} folders in {shared.label} are whole.")
     _require_whole(shared)
+    output.next_step("berbench cache gc")
 
 
 def _require_whole(shared: Cache) -> None:
@@ -103,7 +109,7 @@ def _require_whole(shared: Cache) -> None:
         raise BerbenchError(f"Damaged in the cache: {_counted(shared.damaged)}.", _REPAIR)
 
 
-@cache.command()
+@cache.command(epilog="Example: berbench cache gc --damaged")
 @cloup.option("--damaged", is_flag=True, help="Also what is damaged, takes included.")
 @cloup.option(
     "--unused-takes",

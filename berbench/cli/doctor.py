@@ -19,11 +19,12 @@ def doctor(as_json: bool) -> None:
 
     It spends nothing and reaches no model. A tool that no experiment uses is only a warning.
     """
+    from berbench.config.experiment import experiment_paths
     from berbench.config.project import Project
     from berbench.doctor import examine
 
-    checks = []
-    for check in examine(Project.find()):
+    project, checks = Project.find(), []
+    for check in examine(project):
         checks.append(check)
         if not as_json:
             status = output.styled(check.status.ljust(8), fg=_COLOURS[check.status])
@@ -36,4 +37,5 @@ def doctor(as_json: bool) -> None:
     if not healthy:
         output.next_step("fix what failed, then: berbench doctor")
         raise click.exceptions.Exit(EXIT_CHECK_FAILED)
-    output.next_step("berbench challenge scan")
+    step = ["experiment", "list"] if experiment_paths(project) else ["challenge", "scan"]
+    output.next_step(output.command(step))

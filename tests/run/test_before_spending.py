@@ -39,7 +39,9 @@ def test_a_missing_dockerfile_or_engine(ready):
 
 
 def test_every_missing_credential_is_named_at_once(ready):
-    assert "warning claude-code credentials" in ready.ber("doctor").out
+    ready.write({".ber/bench/tools/unused.yaml": {"steps": [{"name": "a", "tool": "rihgt"}]}})
+    doctor = ready.ber("doctor").out
+    assert "warning claude-code credentials" in doctor and "no tool called 'rihgt'" in doctor
     ready.add_script("keyed", FIX, auth={"env": ["MY_KEY"]})
     ready.add_experiment("e", "right", "keyed", {"tool": "claude-code", "model": "opus-5"})
     refused(ready, "run", "e", says=["MY_KEY", "ANTHROPIC_API_KEY"])
