@@ -19,7 +19,7 @@ from berbench.config.challenge import Challenge, load_challenges
 from berbench.config.experiment import experiment_paths
 from berbench.config.pricing import load_rates
 from berbench.config.project import Project
-from berbench.errors import EXIT_INTERRUPTED, EXIT_USAGE, BerbenchError, UserError
+from berbench.errors import EXIT_INTERRUPTED, EXIT_USAGE, BerbenchError, UserError, suggest
 from berbench.graph.progress import Progress
 from berbench.graph.record import Outcome, run_record
 from berbench.graph.session import STOP_SIGNALS, Session
@@ -278,9 +278,19 @@ def main(args: list[str]) -> int:
         def load_doit_config(self) -> dict[str, Any]:
             return {**DOIT_CONFIG, "backend": "none"}
 
-        def load_tasks(self, cmd: object, pos_args: object) -> list[Any]:
-            return load_tasks()
+        def load_tasks(self, cmd: Any, pos_args: list[str]) -> list[Any]:
+            tasks = load_tasks()
+            names = [task.name for task in tasks if not task.name.startswith("_")]
+            for name in pos_args if cmd.name == "info" else ():  # doit would give a traceback
+                if name not in names:
+                    raise InvalidDodoFile(f"There is no task '{name}'. {suggest(name, names)}")
+            return tasks
 
+    if args[:1] in (["ignore"], ["dumpdb"]):
+        raise UserError(
+            f"`{args[0]}` needs doit's database, and `berbench doit` keeps none.",
+            "Use plain doit, with `from berbench.dodo import *` in a dodo.py.",
+        )
     for arg in args:
         if "=" in arg and not arg.startswith("-"):
             raise UserError(

@@ -88,8 +88,14 @@ def _workflow(
             f"{where('options', name)}: no step of {workflow.name} has an option called '{name}'.",
             suggest(name, known),
         )
+    unused = [
+        f"The block's {axis} changes nothing: every step of {workflow.name} has its own. "
+        "Sweep a step under `steps`."
+        for axis in ("model", "effort")
+        if getattr(fallback, axis) and all(getattr(step, axis) for step in workflow.file.steps)
+    ]
     for chosen in itertools.product(*variants):
-        yield tuple(step for step, _ in chosen), tuple(note for _, note in chosen if note)
+        yield tuple(step for step, _ in chosen), (*unused, *(note for _, note in chosen if note))
 
 
 def _variants(

@@ -110,8 +110,10 @@ def test_the_block_is_the_fallback_then_the_workflow_then_the_sweep(repo):
     steps = [{"name": "x", "tool": "s"}, *({"name": n, "tool": "s", "model": "b"} for n in "yz")]
     repo.write({".ber/bench/tools/w.yaml": {"steps": steps}})
     repo.add_experiment("e", {"tool": "w", "model": "a", "steps": {"z": {"model": "c"}}})
-    out = repo.ber("experiment", "validate", "e", "--verbose").out
-    assert "  x: s, a-1\n  y: s, b-1\n  z: s, c-1\n" in out
+    result = repo.ber("experiment", "validate", "e", "--verbose")
+    assert "  x: s, a-1\n  y: s, b-1\n  z: s, c-1\n" in result.out and "warning" not in result.err
+    repo.write({".ber/bench/tools/w.yaml": {"steps": steps[1:]}})
+    assert "block's model changes nothing" in repo.ber("experiment", "validate", "e").err
 
 
 def test_the_project_wins_over_the_user_whose_files_are_named(repo, home):

@@ -69,6 +69,11 @@ def test_tasks_are_listed_explained_and_selected(graph, doit):
     assert "prompt changed: 'quickly.' → 'slowly.'" in doit("info", "cell:e/1/right/1", code=1)
 
 
+def test_berbench_doit_refuses_what_it_cannot_do(graph):
+    assert "Did you mean 'run:e'?" in graph.ber("doit", "info", "run:f", code=2).err
+    assert "keeps none" in graph.ber("doit", "ignore", "cell", code=2).err  # it would not last
+
+
 def test_a_missing_file_is_bad_usage_and_says_where_the_results_are(graph):
     graph.run("e", "--challenge", "1")
     graph.write({".ber/bench/challenges/1/issue.md": None})
