@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from berbench.agents.adapters import adapter_for
 from berbench.agents.credentials import find_credentials
 from berbench.agents.install import host_architecture, is_installed
 from berbench.agents.prices import has_price
@@ -71,7 +72,7 @@ def examine(project: Project) -> Iterator[Check]:
     for tool in (tool for tool in tools if tool.kind != "control"):
         steps = [step for step in used if step.tool.name == tool.name]
         if tool.builtin:
-            yield _check(tool.name, partial(_installed, tool, steps))
+            yield _check(tool.name, partial(_installed, project, tool, steps))
         look = partial(_credentials, project, tool, steps)
         yield _check(f"{tool.name} credentials", look, needed=bool(steps))
     yield _check("prices", partial(_prices, project, used))
@@ -153,7 +154,9 @@ def _cache(project: Project) -> str:
     return f"{cache.label}, {mode}, {plural(cells, 'cell')}"
 
 
-def _installed(tool: Tool, steps: list[Step]) -> str:
+def _installed(project: Project, tool: Tool, steps: list[Step]) -> str:
+    for step in steps:
+        adapter_for(tool.name, tool.kind).check(step, project.settings.sandbox)
     versions = sorted({step.recipe.version for step in steps} or {tool.version})
     if absent := [v for v in versions if not is_installed(tool, v, host_architecture())]:
         raise _Caution(

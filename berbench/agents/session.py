@@ -11,7 +11,7 @@ from berbench.records.usage import Usage
 WEB_NOTE = "The agent called a web tool, so it may have seen the upstream fix."
 CUT_OFF_NOTE = "A request that the time limit cut off is not in the tokens or the cost."
 # A workflow's last step may be left with less than this. Silence then says nothing about the API.
-_FIRST_REPLY_SECONDS = 30
+FIRST_REPLY_SECONDS = 30
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Session:
         if not self.worked and self.ending != "context":
             if not exit.timed_out:
                 return fault("tool", f"{name} did no work: {last_words(output)}")
-            if output.seconds >= _FIRST_REPLY_SECONDS:
+            if output.seconds >= FIRST_REPLY_SECONDS:
                 return fault("outage", f"{name} got no reply from the model before the time limit.")
         if exit.timed_out and not self.ending:
             self.note(CUT_OFF_NOTE)

@@ -35,7 +35,7 @@ def _project_or_here() -> Project:
         return Project.load(here)
 
 
-@tools.command("list")
+@tools.command("list", epilog="Example: berbench tools list --json")
 @cloup.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def list_tools(as_json: bool) -> None:
     """Show every tool with its version, models, efforts and options."""
@@ -104,7 +104,7 @@ def _chosen(specs: tuple[str, ...]) -> list[tuple[str, str]]:
     return pairs
 
 
-@tools.command()
+@tools.command(epilog="Example: berbench tools install codex")
 @cloup.argument("specs", nargs=-1, metavar="[TOOL[@VERSION]]...")
 @cloup.option(
     "--arch",
@@ -122,7 +122,7 @@ def install(specs: tuple[str, ...], arch: Architecture | None) -> None:
         output.say(f"{name} {version}: {found.folder}")
 
 
-@tools.command()
+@tools.command(epilog="Example: berbench tools update claude-code@2.1.358")
 @cloup.argument("specs", nargs=-1, metavar="[TOOL[@VERSION]]...")
 def update(specs: tuple[str, ...]) -> None:
     """Move the pins in tools.lock to the newest versions, or to those given."""

@@ -14,6 +14,15 @@ def _commit_id(text: str) -> str:
     return text.lower()
 
 
+def _pattern(text: str) -> str:
+    if not text.lstrip("!").strip() or re.search(r"(?<!\\)(\\\\)*\\$", text):
+        raise fault(f"'{text}' is not a pattern", "Write it as in a .gitignore, such as tests/.")
+    return text
+
+
+Pattern = Annotated[Text, AfterValidator(_pattern)]
+
+
 class ChallengeSource(Model):
     base_commit: Annotated[Text, AfterValidator(_commit_id)]
     remote: Text = ""
@@ -38,7 +47,7 @@ class PromptFile(Model):
 
 
 class Guard(Model):
-    protect: Many[Text] = ()
+    protect: Many[Pattern] = ()
     apply_patch: Text = ""
 
 
@@ -48,7 +57,7 @@ class Verify(Model):
     allow_hosts: Many[Text] = ()
     timeout: Annotated[Seconds, Field(json_schema_extra={"default": "10m"})] = 600.0
     guard: Guard = Field(default_factory=Guard)
-    protected_paths: Many[Text] = ()
+    protected_paths: Many[Pattern] = ()
     tests_patch: Text = ""
     script: Many[Text] = ()
     setup: Many[Text] = ()

@@ -125,7 +125,11 @@ class Project:
         override = os.environ.get("BERBENCH_RESULTS")
         chosen = override or self.settings.results
         if not chosen:
-            return data_dir() / self._repository_id()
+            # A repository that gains its first remote keeps the results that it had before.
+            usual, earlier = (
+                data_dir() / self._repository_id(url) for url in (self.remote_url, "")
+            )
+            return earlier if earlier.is_dir() else usual
         path = Path(os.path.abspath(os.path.expanduser(chosen)))
         if path.resolve().is_relative_to(self.root):
             raise UserError(
@@ -135,12 +139,12 @@ class Project:
             )
         return path
 
-    def _repository_id(self) -> str:
-        remote = Remote.parse(self.remote_url)
+    def _repository_id(self, url: str) -> str:
+        remote = Remote.parse(url)
         if remote:
             name = identity = f"{remote.host}/{remote.path}".lower()
         else:
-            identity = str(self.root / self.remote_url).removesuffix(".git").rstrip("/")
+            identity = str(self.root / url).removesuffix(".git").rstrip("/")
             name = os.path.basename(identity)
         return f"{re.sub(r'[^A-Za-z0-9.]+', '-', name)[-80:]}-{digest(identity)[:8]}"
 

@@ -18,8 +18,12 @@ _ROUNDING_USD = 1e-9  # a budget may be reached exactly
 
 
 def require_prices(configs: Iterable[Config], rates: Mapping[str, Rates]) -> None:
-    for step in (step for config in configs for step in config.steps if step.tool.builtin):
-        require_price(step.recipe.model, rates, "--budget")
+    """A script that reports its own cost needs none."""
+    for step in (step for config in configs for step in config.steps):
+        if step.tool.builtin or (
+            step.recipe.model and (step.tool.file.gateway or step.model.endpoint)
+        ):
+            require_price(step.recipe.model, rates, "--budget")
 
 
 @dataclass(eq=False)

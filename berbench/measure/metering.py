@@ -7,7 +7,7 @@ from typing import Protocol
 
 from berbench.agents.prices import Request, cost_of, price_requests
 from berbench.agents.protocol import Reading
-from berbench.agents.session import CUT_OFF_NOTE
+from berbench.agents.session import CUT_OFF_NOTE, FIRST_REPLY_SECONDS
 from berbench.agents.step import Step
 from berbench.config.pricing import Rates
 from berbench.egress.gateway.server import Gateway
@@ -116,8 +116,11 @@ class Metered:
         # A CLI that says how it ended is believed: its last request may have been an aside.
         says_so = step.tool.builtin and reading.ending not in ("fault", "failed", "timeout")
         last = next((each for each in reversed(self.requests) if each.complete or each.error), None)
-        if says_so or not last or (reading.fault and reading.fault.kind == "interrupted"):
+        if says_so or (reading.fault and reading.fault.kind == "interrupted"):
             return reading
+        if not last:
+            silence = reading.fault or self._silence(step, reading)
+            return replace(reading, ending="fault", fault=silence) if silence else reading
         if last.overflow:
             return replace(reading, ending="context", fault=None)
         if not last.fault:
@@ -129,6 +132,15 @@ class Metered:
         if own_doing and any(each.tokens.total for each in self.requests):
             return reading
         return replace(reading, ending="fault", fault=Fault(kind=last.fault, message=last.error))
+
+    def _silence(self, step: Step, reading: Reading) -> Fault | None:
+        """A step that no model answered has measured no model, unless it had no time to."""
+        if not self.requests and reading.ending != "timeout":
+            return Fault(kind="tool", message=f"{step.tool.name} sent the gateway no request.")
+        waited = max((each.seconds for each in self.requests), default=0) - self._drain_seconds
+        if waited >= FIRST_REPLY_SECONDS and not any(each.status for each in self.requests):
+            return Fault(kind="outage", message="The model gave no reply before the time limit.")
+        return None
 
 
 def _usage(requests: Sequence[ModelRequest]) -> Usage:

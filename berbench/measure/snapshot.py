@@ -1,5 +1,6 @@
 """The tree in a sandbox as a git tree, taken from outside, whatever happened to its `.git`."""
 
+import os
 import posixpath
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from pathspec import GitIgnoreSpec
 from berbench.measure.ignore import Ignore, folders_of, is_rule_file, parse_rules
 from berbench.measure.redact import Redactor
 from berbench.measure.trees import Blob, Trees
-from berbench.sandbox.protocol import File, Sandbox, Stat
+from berbench.sandbox.protocol import MAX_PATH_BYTES, File, Sandbox, Stat
 from berbench.units import format_size
 
 MAX_PATCH_BYTES = 64 * 1024**2
@@ -66,7 +67,7 @@ def take_snapshot(
             cause = ignore.cause(path)
             if cause and guard and guard.keep(path):
                 cause = None
-            if cause or (stats[path].kind == "symlink" and path.lower().endswith(".gitmodules")):
+            if cause or not _storable(path, stats[path]):
                 ignored.add(cause or path)
             else:
                 wanted.append(path)
@@ -81,6 +82,11 @@ def take_snapshot(
         del blobs[path]
     tree = trees.edited(last.tree, clean, gone)
     return Snapshot(tree, blobs, stats, rules, tuple(sorted(ignored)), clean != files)
+
+
+def _storable(path: str, stat: Stat) -> bool:
+    refused_by_git = stat.kind == "symlink" and path.lower().endswith(".gitmodules")
+    return not refused_by_git and len(os.fsencode(path)) <= MAX_PATH_BYTES
 
 
 def _rules(

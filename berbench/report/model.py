@@ -162,7 +162,8 @@ class Recommendation:
     cheapest: str | None = None
     """Of the leader and those tied with it."""
     more_challenges: int | None = None
-    """About how many more would tell the leader from the next, if the gap is as it looks."""
+    """About how many more before any lead can count (`too_few`), or would tell the leader from
+    the next if the gap is as it looks (`tied`)."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from berbench.sandbox.source import Source
 Sink = Callable[[bytes], None]
 Service = Callable[[socket.socket], None]
 """Serves one connection from inside the sandbox, on a thread of its own, and closes it."""
+MAX_PATH_BYTES = 2048  # a scan may pass over longer paths, which could not be opened by name
 FileKind = Literal["file", "executable", "symlink"]
 
 

@@ -74,6 +74,17 @@ def test_it_is_refused_in_docker(bench, options):
         install(step, Project.load(bench.path), host_architecture(), "glibc", print)
 
 
+def test_the_refusal_is_told_before_any_run(bench):
+    bench.prepare("docker").add_experiment("e", CODEX | {"options": {"sandbox": "workspace-write"}})
+    for command, code in (
+        ("experiment validate e", 0),
+        ("run e --dry-run --include-unvalidated", 0),
+        ("doctor", 1),
+    ):
+        said = " ".join(bench.ber(*command.split(), code=code).text.split())
+        assert "cannot use its workspace-write sandbox in Docker" in said
+
+
 def test_in_the_local_sandbox_it_works_or_no_step_is_paid_for(bench, api):
     api.command = "echo fixed > hello.txt; echo x >> $BERBENCH_HANDOVER/note"
     build = {"name": "build", **CODEX, "options": {"sandbox": "workspace-write"}}

@@ -89,6 +89,12 @@ def test_a_secret_pasted_in_place_of_a_name_is_not_repeated(file, place):
     assert "sk-made-up-key" not in str(error.value)
 
 
+@pytest.mark.parametrize("pattern", ["!", " ", "tests\\"])
+def test_a_protected_path_must_be_a_pattern(file, pattern):
+    with pytest.raises(UserError, match=r"f.yaml:3: verify.protected_paths: .* is not a pattern"):
+        ChallengeFile.read(file(f"{BODY[:-2]} t,\n protected_paths: ['{pattern}']}}"))
+
+
 def test_damaged_yaml_is_an_error_and_never_a_crash(file):
     rng, good = random.Random(0), "tools:\n- {tool: [a, b], options: {o: &x 1}}\n- tool: *x\n"
     refused = 0

@@ -48,7 +48,7 @@ def test_the_key_is_nowhere_and_a_search_is_refused_and_flagged(bench, api, sand
     hunt = (
         "p='made-u[p]-0123456789\\|berbench-placeholde[r]'; "
         "(env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; "
-        "grep -rsaoh $p ~ /tmp /etc /workspace $BERBENCH_HANDOVER/.. $BERBENCH_PROMPT_FILE) "
+        "LC_ALL=C grep -rsaoh $p ~ /tmp /etc /workspace /berbench/scratch /berbench/fixed) "
         "2>/dev/null | grep -aoh $p | sort -u > $BERBENCH_HANDOVER/found"
     )
     search = """
@@ -71,7 +71,7 @@ print(post("https://api.openai.com/v1/alpha/search", {}, key))
         assert "/v1/alpha/search is not an inference route" in take.file("egress.jsonl")
     assert b"made-up-0123456789" not in bench.stored_bytes()
     assert "/v1/alpha/search" in notes(bench)
-    assert len(api.requests) == 4 and "web_search_2025" not in "".join(r.text for r in api.requests)
+    assert len(api.requests) == 4  # two for each CLI, and none of the searches
     assert api.answered("anthropic")[0].headers["x-api-key"] == ANTHROPIC_KEY
     assert api.answered("openai")[0].headers["authorization"] == f"Bearer {OPENAI_KEY}"
 
@@ -114,15 +114,17 @@ def test_a_script_is_judged_by_what_the_gateway_saw(bench, api):
             bench if bench.bench.exists() else bench.prepare(), name, f"ask(metadata='{name}')"
         )
     modest = """echo '{"input": 1, "cost_usd": 0.00001}' > "$BERBENCH_USAGE" """
+    add_script(bench, "idle", "pass")
     add_script(bench, "modest", "ask(metadata='')", then=modest)
-    takes = bench.run(*errors, "modest", code=1, env={"BERBENCH_BACKOFF": "0.01s"})
+    takes = bench.run(*errors, "idle", "modest", code=1, env={"BERBENCH_BACKOFF": "0.01s"})
     assert {t["config"]: t["fault"]["kind"] if t["fault"] else t.step["ending"] for t in takes} == {
         "limited/sonnet": "rate_limit",
         "broke/sonnet": "quota",
         "long/sonnet": "context",
+        "idle/sonnet": "tool",
         "modest/sonnet": "finished",
     }
-    assert len(takes) == 3 + 3  # only the rate limit is tried again, twice
+    assert len(takes) == 4 + 3  # only the rate limit is tried again, twice
     assert bench.report("e")["cells"][-1]["cost_usd"] == pytest.approx(0.0014)
     assert "The tool reported 1 tokens and $0.0000" in notes(bench)
 
@@ -144,6 +146,9 @@ def test_max_cost_needs_the_gateway(bench, api):
     bench.prepare().add_script("plain", FIX)
     assert not bench.run({"tool": "plain", "max_cost": 1}, code=2)
     assert "does not use the gateway" in bench.result.err
+    bench.add_script("unpriced", FIX, gateway="openai", models={"in-house-7": {}})
+    assert not bench.run("unpriced", args=["--budget", "1"], code=2)
+    assert "needs the price of in-house-7" in bench.result.err
 
 
 def test_a_key_that_no_header_can_hold_is_refused_and_not_quoted(bench, api):

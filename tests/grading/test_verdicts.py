@@ -107,6 +107,11 @@ def test_protected_paths_and_hidden_deletions(bench):
     assert grades["edits"]["restored"] == ["data/a.csv", "data/b.csv", "gone.txt"]
 
 
+# A path that is too long to be opened by its name.
+DEEP = """python -c "import os
+for _ in range(50): os.mkdir('d' * 99); os.chdir('d' * 99); open('f', 'w')" """
+
+
 def test_guards_and_limits(bench):
     bench.write({"app.sh": "echo broken\n", "sub/file": ""})
     (bench.path / "old").symlink_to("/tmp")
@@ -126,6 +131,7 @@ def test_guards_and_limits(bench):
             "chained": fix + "ln -s .. sub/up && ln -s sub/up/.. out",
             "through-old": fix + "ln -s old/file out",
             "inside": fix + "ln -s /workspace/sub in && ln -s loop loop && ln -s ../app.sh sub/app",
+            "deep": fix + DEEP,
             "huge": fix + "truncate -s 65M dump",
             "undone": "cp app.sh /tmp/app.sh; echo > app.sh; cp /tmp/app.sh app.sh",
             "times-out": fix + "sleep 60",
@@ -139,7 +145,7 @@ def test_guards_and_limits(bench):
 
     expect(
         grades,
-        passed="inside times-out",
+        passed="inside deep times-out",
         no_changes="undone",
         guard_violation="absolute relative chained through-old huge",
         failed="hangs eats-memory kills-the-shell huge-report",
@@ -265,7 +271,7 @@ def test_in_docker_nothing_leaks_and_tests_have_no_privileges(bench):
     look = "git cat-file --batch-all-objects --batch | tr -cd '[:print:]\\n'"
     look += "; git log --all; git tag; env"
     look += "; find /workspace /berbench ~ /tmp -type f 2>/dev/null || :"
-    grades = bench.grades({"looks": f"{look}\n{FIX}"}, "98765")
+    grades = bench.grades({"looks": f"{look}\n{FIX}\n{DEEP}"}, "98765")
 
     expect(grades, passed="looks")
     seen = said(grades["looks"])

@@ -166,7 +166,7 @@ def test_what_weakens_a_result_is_called_out(repo):
     bench.fill("a", "P F -", isolated=False, extra_hosts=["pypi.example"])
     bench.fill("a", "- - P", denied_hosts=["forge.example"], step={"notes": ["Searched the web."]})
     bench.fill("b", "P F -")
-    bench.fill("b", "- - F", grade={"weak": True, "restored": ["conftest.py"]})
+    bench.fill("b", "- - F", grade={"weak": True, "hooks": ["conftest.py"]})
     bench.fill("gold", "P P P")
     bench.fill("noop", "N N N")
     found = notes(repo.report("exp"))

@@ -34,6 +34,14 @@ def test_another_layout_is_refused_and_left_alone(shop, tmp_path, name, content,
     assert [each for each in (tmp_path / "results").rglob("*") if each.is_file()] == [path]
 
 
+def test_results_outlast_the_first_remote(shop):
+    shop.git("remote", "remove", "origin")
+    shop.start("1").add_experiment("e", "noop")
+    shop.run("e")
+    shop.git("remote", "add", "origin", "git@forge.example:team/shop.git")
+    assert statuses(shop.plan("e")) == {"reused": 1}
+
+
 def test_results_stay_outside_the_repository(shop):
     shop.start("1", results=str(shop.path / "results")).add_experiment("e", "gold")
     assert "inside the repository" in shop.ber("run", "e", code=2).err

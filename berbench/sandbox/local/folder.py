@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from berbench.sandbox.protocol import File, FileKind, Stat
+from berbench.sandbox.protocol import MAX_PATH_BYTES, File, FileKind, Stat
 
 _OPAQUE = "user.overlay.opaque"  # on a folder: hides the same folder of the layer below
 Listing = dict[str, Stat | bool]  # True for a folder, False for anything else that is no file
@@ -39,7 +39,8 @@ class Folder:
                 entries |= _list_unchanging(layer) if self._is_lower(layer) else _list(layer)
             for name, entry in entries.items():
                 if entry is True:
-                    pending.append((f"{prefix}{name}/", self._descend(layers, name)))
+                    if len(os.fsencode(prefix)) <= MAX_PATH_BYTES:
+                        pending.append((f"{prefix}{name}/", self._descend(layers, name)))
                 elif entry:
                     same = self._untouched and self._untouched.get(above + prefix + name) == entry
                     found[prefix + name] = Stat(entry.kind, entry.size, "base") if same else entry
