@@ -20,6 +20,7 @@ _MODES: dict[FileKind, str] = {"file": "100644", "executable": "100755", "symlin
 _KINDS = {mode: kind for kind, mode in _MODES.items()}
 # These trees are checked out only on Linux, where a name such as `git~1` is just a name.
 _SETTINGS = {"core.protectNTFS": "false", "core.protectHFS": "false", "fastimport.unpackLimit": "0"}
+_SETTINGS["core.fsync"] = "none"  # the repository is thrown away
 _ENV = {"GIT_CONFIG_COUNT": str(len(_SETTINGS))} | {
     f"GIT_CONFIG_{part}_{number}": text
     for number, setting in enumerate(_SETTINGS.items())

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from berbench.agents.adapters import adapter_for
 from berbench.config.challenge import Challenge, load_challenges
 from berbench.config.experiment import ExperimentFile, load_experiment
 from berbench.config.files import shown
@@ -134,7 +133,11 @@ def _exam(project: Project, challenge: Challenge) -> Exam:
 
 def warnings_of(project: Project, configs: Sequence[Config]) -> list[str]:
     warnings = [warning for config in configs for warning in config.warnings]
-    for step in (step for config in configs for step in config.steps if step.tool.builtin):
+    steps = (step for config in configs for step in config.steps if step.tool.builtin)
+    # A built-in as it comes works everywhere, so a usual plan loads no adapter.
+    for step in (step for step in steps if step.tool.layers or step.recipe.options):
+        from berbench.agents.adapters import adapter_for
+
         try:
             adapter_for(step.tool.name, step.tool.kind).check(step, project.settings.sandbox)
         except UserError as error:  # stored results can still be reused and reported

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from berbench.records.recipe import SandboxKind
-from berbench.sandbox.protocol import Provider
+
+if TYPE_CHECKING:
+    from berbench.sandbox.protocol import Provider
 
 _PROVIDERS = {
     "docker": "berbench.sandbox.docker.provider",
@@ -15,7 +18,7 @@ _PROVIDERS = {
 
 def provider(
     kind: SandboxKind, *, mounts: Sequence[Path] = (), hidden: Sequence[Path] = ()
-) -> Provider:
+) -> "Provider":
     """A kind that shows any of the host's folders adds `mounts` to them, and never `hidden`."""
     made: Provider = import_module(_PROVIDERS[kind]).create(mounts, hidden)
     return made

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from berbench.records.recipe import Environment
-from berbench.sandbox.source import Source
+
+if TYPE_CHECKING:  # a plan needs `File` alone
+    from berbench.sandbox.source import Source
 
 Sink = Callable[[bytes], None]
 Service = Callable[[socket.socket], None]
@@ -60,7 +62,7 @@ class Image:
     """A built environment. It holds the source at the workdir, as a repository of one commit."""
 
     environment: Environment
-    source: Source
+    source: "Source"
     digest: str  # changes whenever what is installed may have changed
     architecture: Literal["x86_64", "aarch64"]
     libc: Literal["glibc", "musl", "unknown"]
@@ -117,7 +119,7 @@ class Provider(Protocol):
         """Removes what dead berbench processes left behind, and nothing of living ones."""
 
     def build(
-        self, environment: Environment, source: Source, log: Sink, stop: threading.Event
+        self, environment: Environment, source: "Source", log: Sink, stop: threading.Event
     ) -> Image:
         """Finds or builds the image. Does not run `environment.setup`."""
 

@@ -30,8 +30,9 @@ def _sync(path: Path | str) -> None:
 def publish(staged: Path, target: Path) -> None:
     """Renames a finished folder into place. A folder that is there already stays as it is."""
     for folder, _, files in os.walk(staged):
-        for name in files:
-            _sync(os.path.join(folder, name))
+        for path in (os.path.join(folder, name) for name in files):
+            if os.path.getsize(path):  # an empty file is saved with its folder
+                _sync(path)
         _sync(folder)
     target.parent.mkdir(parents=True, exist_ok=True)
     try:

@@ -32,6 +32,7 @@ _FIELDS = {
     "prompt": "a stored prompt, which may bring tools of its own",
     "background": "a background response, which cannot be metered",
 }
+_PLAIN_FIELDS = {"type", "role", "text", "id", "name", "input", "tool_use_id"}
 _SEARCHING_MODEL = re.compile(r"(^|[-/:])(search|deep-research|online|sonar)($|[-/:])", re.I)
 
 
@@ -74,11 +75,17 @@ def _tools(tools: Any) -> Iterator[str]:
 
 def _content(content: Any) -> Iterator[str]:
     """Follows the parts of a conversation, and not a tool call's arguments, which are data."""
-    for name, value in _fields(content):
-        if isinstance(value, str):
-            if name.endswith("url") and value and not value.startswith("data:"):
-                yield "a URL for the provider to fetch"
-        elif name == "tools":
-            yield from _tools(value)
-        elif name in ("content", "output", "source", "file") or name.endswith("url"):
-            yield from _content(value)
+    pending = [content]  # a loop, since every request repeats all of the conversation so far
+    while pending:
+        if type(part := pending.pop()) is list:
+            pending += part
+        elif type(part) is dict:
+            for key in part.keys() - _PLAIN_FIELDS:
+                name, value = key.casefold(), part[key]
+                if type(value) is str:
+                    if name.endswith("url") and value and not value.startswith("data:"):
+                        yield "a URL for the provider to fetch"
+                elif name == "tools":
+                    yield from _tools(value)
+                elif name in ("content", "output", "source", "file") or name.endswith("url"):
+                    pending.append(value)

@@ -212,7 +212,7 @@ class Gateway:
         self._log(EgressEvent(at=now(), host=host, port=port, allowed=allowed, reason=reason))
 
 
-def _read_body(client: socket.socket, parser: h11.Connection, headers: dict[str, str]) -> bytes:
+def _read_body(client: socket.socket, parser: h11.Connection, headers: dict[str, str]) -> bytearray:
     too_large = Refused(
         HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"a request is over {format_size(MAX_BODY_BYTES)}"
     )
@@ -235,16 +235,16 @@ def _read_body(client: socket.socket, parser: h11.Connection, headers: dict[str,
         raise Refused(HTTPStatus.BAD_REQUEST, "a request's body is malformed") from None
     except TimeoutError:
         raise Refused(HTTPStatus.REQUEST_TIMEOUT, "a request's body did not come in time") from None
-    return bytes(body)
+    return body
 
 
-def _decoded(data: bytes) -> tuple[Json, Callable[[object], bytes]]:
+def _decoded(data: bytearray) -> tuple[Json, Callable[[object], bytes]]:
     """With what encodes it again. pydantic's codec is several times quicker than Python's, but
     refuses half of a surrogate pair, which a CLI sends when it cuts a text short."""
     try:
-        return Json(from_json(data, allow_inf_nan=False)), to_json
+        return Json(from_json(data, allow_inf_nan=False, cache_strings="keys")), to_json
     except ValueError:
-        return Json.parse(data), lambda value: json.dumps(value).encode()
+        return Json.parse(bytes(data)), lambda value: json.dumps(value).encode()
 
 
 class _Reply:

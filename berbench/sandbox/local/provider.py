@@ -8,7 +8,7 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from berbench.paths import cache_dir
@@ -33,7 +33,7 @@ _INSTALLED = ("bin", "lib", "lib/python*/*-packages", "lib/node_modules", "conda
 class LocalProvider:
     def __init__(self, mounts: Sequence[Path], hidden: Sequence[Path]) -> None:
         self._mounts = [Path(os.path.abspath(mount)) for mount in mounts]
-        self._hidden = list(hidden)
+        self._view = cache(partial(View.of, self._mounts, [*hidden, cache_dir()]))
 
     @cached_property
     def _fault(self) -> str | None:
@@ -58,7 +58,7 @@ class LocalProvider:
         return self._fault is None
 
     def check(self) -> str:
-        View.of(self._mounts, self._hidden)
+        self._view(False)
         if self.isolated:
             return "local, isolated by bubblewrap"
         fix = (
@@ -103,7 +103,7 @@ class LocalProvider:
                 tree = self._workspace(root / "workspace", _tree(image.source))
                 resources = image.environment.resources
                 setup = Setup(root, tree, self._mounts, mounts or {}, services or {}, resources)
-                view = View.of(self._mounts, [*self._hidden, cache_dir()], python=bool(services))
+                view = self._view(bool(services))
                 sandbox = Confined(setup, view) if self.isolated else Unconfined(setup)
             yield sandbox
 
