@@ -193,10 +193,10 @@ def test_only_what_the_client_runs_itself_is_forwarded(rig):
         assert rig.send(body).status == 200, body
     rig.send('{"tools": [{"type": "web_search"}], "tools": []}').read()
     assert [body for *_, body in rig.provider.seen] == [*AT_THE_CLIENT, {"tools": []}]
-    deep = {}
+    content, tools = {"url": URL}, {}
     for _ in range(2000):
-        deep = {"content": deep}
-    assert "too deeply" in policy.objection(part(deep))
+        content, tools = {"content": content}, {"tools": tools}
+    assert "a URL" in policy.objection(part(content)) and "too deeply" in policy.objection(tools)
 
 
 def test_other_routes_keys_and_encodings_are_refused(rig):
