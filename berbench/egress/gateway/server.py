@@ -13,7 +13,7 @@ from http import HTTPStatus
 from http.client import HTTPException, HTTPResponse
 
 import h11
-from pydantic_core import from_json, to_json
+import msgspec
 
 from berbench.egress.gateway import policy
 from berbench.egress.gateway.meter import Meter
@@ -140,20 +140,11 @@ class Gateway:
         if not any(hmac.compare_digest(key.encode(), self.placeholder.encode()) for key in offered):
             raise Refused(HTTPStatus.UNAUTHORIZED, f"{what} lacks this step's key")
 
-        body, encode = _decoded(_read_body(client, parser, headers))
-        if not isinstance(body.value, dict):
-            raise Refused(HTTPStatus.BAD_REQUEST, f"{what} is not an uncompressed JSON object")
-        if objection := policy.objection(body.value):
-            raise Refused(HTTPStatus.FORBIDDEN, f"{what} asks for {objection}")
         dialect = policy.ROUTES[route]
-        if dialect == "chat" and body["stream"]:  # or the stream would not say what it used
-            options = {name: value.value for name, value in body["stream_options"].items()}
-            body.value["stream_options"] = options | {"include_usage": True}
+        model, data = _vetted(_read_body(client, parser, headers), dialect, what)
         kept = {k: v for k, v in headers.items() if k not in _NOT_SENT_ON and "override" not in k}
         kept |= {"Content-Type": "application/json", **self._upstream.headers(dialect)}
-        # Written anew, so that the provider reads just what was checked.
-        data = encode(body.value)
-        return _Call(route, mark + query, dialect, kept, body["model"].text[:200], data)
+        return _Call(route, mark + query, dialect, kept, model, data)
 
     def _forward(self, call: _Call, line: Line, reply: "_Reply") -> None:
         with self._changed:
@@ -225,7 +216,7 @@ def _read_body(client: socket.socket, parser: h11.Connection, headers: dict[str,
         while not isinstance(event := parser.next_event(), h11.EndOfMessage):
             if isinstance(event, h11.Data):
                 body += event.data
-            elif data := client.recv(CHUNK):
+            elif data := client.recv(8 * CHUNK):
                 parser.receive_data(data)
             else:
                 raise ConnectionAbortedError
@@ -238,12 +229,25 @@ def _read_body(client: socket.socket, parser: h11.Connection, headers: dict[str,
     return body
 
 
+def _vetted(received: bytearray, dialect: policy.Dialect, what: str) -> tuple[str, bytes]:
+    """The model, and the body written anew, so that the provider reads just what was checked."""
+    body, encode = _decoded(received)
+    if not isinstance(body.value, dict):
+        raise Refused(HTTPStatus.BAD_REQUEST, f"{what} is not an uncompressed JSON object")
+    if objection := policy.objection(body.value):
+        raise Refused(HTTPStatus.FORBIDDEN, f"{what} asks for {objection}")
+    if dialect == "chat" and body["stream"]:  # or the stream would not say what it used
+        options = {name: value.value for name, value in body["stream_options"].items()}
+        body.value["stream_options"] = options | {"include_usage": True}
+    return body["model"].text[:200], encode(body.value)
+
+
 def _decoded(data: bytearray) -> tuple[Json, Callable[[object], bytes]]:
-    """With what encodes it again. pydantic's codec is several times quicker than Python's, but
+    """With what encodes it again. msgspec is several times quicker than Python's codec, but
     refuses half of a surrogate pair, which a CLI sends when it cuts a text short."""
     try:
-        return Json(from_json(data, allow_inf_nan=False, cache_strings="keys")), to_json
-    except ValueError:
+        return Json(msgspec.json.decode(data)), msgspec.json.encode
+    except (ValueError, msgspec.DecodeError, RecursionError):
         return Json.parse(bytes(data)), lambda value: json.dumps(value).encode()
 
 

@@ -7,6 +7,7 @@ import socket
 import ssl
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
 from berbench.egress.dial import dial
@@ -66,12 +67,29 @@ def _trust(ca_bundle: bytes) -> ssl.SSLContext:
     return context
 
 
+class _Gathering(http.client.HTTPConnection):
+    """Sends a request's head and body as one. Between two sends, a thread would wait for the
+    interpreter's lock behind every other request of a burst."""
+
+    def __init__(self, host: str, port: int) -> None:
+        super().__init__(host, port)
+        self._unsent: list[bytes] = []
+
+    def send(self, data: Any) -> None:
+        self._unsent.append(data)
+
+    def getresponse(self) -> http.client.HTTPResponse:
+        request, self._unsent = b"".join(self._unsent), []
+        super().send(request)
+        return super().getresponse()
+
+
 class Line:
     """One connection to the provider, kept between one client's requests."""
 
     def __init__(self, upstream: Upstream) -> None:
         self._upstream = upstream
-        self._http = http.client.HTTPConnection(upstream.host, upstream.port)
+        self._http = _Gathering(upstream.host, upstream.port)
         self.socket: socket.socket | None = None
 
     def open(self) -> None:
