@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -92,6 +93,17 @@ def test_a_failure_of_bubblewrap_is_no_exit_code(project, tmp_path):
         pytest.raises(InfrastructureError, match="gone"),
     ):
         run(sandbox, "true")
+
+
+def test_a_failure_keeps_a_message_that_comes_in_pieces(project, tmp_path, monkeypatch):
+    require_bubblewrap()
+    local, slow = provider("local"), tmp_path / "bwrap"
+    slow.write_text(f'#!/bin/sh\n{shutil.which("bwrap")} "$@"\n/bin/sleep 0.2; echo >&2; exit 1\n')
+    slow.chmod(0o755)
+    with local.open(project.build(local), mounts={"tool": tmp_path / "gone"}) as sandbox:
+        monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+        with pytest.raises(InfrastructureError, match="gone"):
+            run(sandbox, "true")
 
 
 def test_the_digest_follows_what_is_installed(project, tmp_path):

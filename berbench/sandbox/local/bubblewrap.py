@@ -31,6 +31,7 @@ CONFINEMENT = (
     *(("--remount-ro", "/proc") if os.geteuid() == 0 else ()),
 )
 _LIMITS_EVERY_SECONDS = 0.25
+_ERROR_BYTES = 4096
 
 # Opens the services' ports inside the sandbox and hands them out, so no relay has to stay there.
 _LISTEN = """
@@ -109,7 +110,7 @@ def run(
         errors = bytearray()
 
         def stderr(data: bytes) -> None:
-            errors[:] = data
+            errors[:] = (errors + data)[-_ERROR_BYTES:]  # a message may come in pieces
             command.stderr(data)
 
         pipes = Pipes(process, Command((), 0, command.stdout, stderr, stdin=command.stdin))
