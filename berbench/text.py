@@ -1,10 +1,13 @@
 """Text on its way to a person."""
 
 import re
+from collections.abc import Sequence
 
 # Control characters drive terminals, bidirectional marks reorder what is shown, and lone
 # surrogates (file names that are not UTF-8) cannot be encoded.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+_TAIL_BYTES = 16384
 
 
 def printable(text: str) -> str:
@@ -16,6 +19,16 @@ def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
+def listed(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+def keep_tail(tail: bytearray, more: bytes, size: int = _TAIL_BYTES) -> None:
+    """Of output that comes in pieces. By default, as much as `last_lines` reads."""
+    tail += more
+    del tail[:-size]
+
+
 def last_lines(output: bytes, count: int = 20) -> str:
-    lines = output[-16384:].decode(errors="replace").rstrip().splitlines()
+    lines = output[-_TAIL_BYTES:].decode(errors="replace").rstrip().splitlines()
     return "\n".join(line[:400] for line in lines[-count:])

@@ -5,6 +5,7 @@ import cloup
 
 from berbench.cli import completion, output
 from berbench.cli.challenge_harvest import create, scan
+from berbench.cli.params import ids_argument
 from berbench.cli.validate import validate
 from berbench.errors import EXIT_CHECK_FAILED, UserError
 from berbench.text import plural
@@ -124,7 +125,7 @@ def _open_in_editor(path: str) -> None:
 
 
 @cloup.command("lint")
-@click.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=completion.challenges)
+@ids_argument
 @click.option(
     "--fix",
     is_flag=True,

@@ -6,7 +6,8 @@ import click
 import cloup
 
 from berbench.cli import completion
-from berbench.cli.report import challenge_option, load_report, open_store, screen
+from berbench.cli.params import challenge_option
+from berbench.cli.report import load_report, open_store, screen
 from berbench.config.project import Project
 from berbench.errors import EXIT_CHECK_FAILED
 from berbench.report import head_to_head

@@ -9,15 +9,17 @@ import click
 import cloup
 
 from berbench.cli import completion, output
+from berbench.cli.params import ids_argument
 from berbench.errors import EXIT_CHECK_FAILED, BerbenchError, UserError
-from berbench.text import plural
+from berbench.text import listed, plural
 
 if TYPE_CHECKING:
     from berbench.config.project import Project
     from berbench.export.tasks import Omissions, Task
     from berbench.store import Store
 
-_ids = click.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=completion.challenges)
+_MAX_LISTED = 5
+
 _folder = cloup.option(
     "-o",
     "--output",
@@ -43,7 +45,7 @@ def export() -> None:
 
 
 @export.command(epilog="Example: berbench export harbor 123 124 --output ../tasks")
-@_ids
+@ids_argument
 @_folder
 @_dockerfile
 def harbor(ids: Sequence[str], folder: Path, dockerfile: Path | None) -> None:
@@ -69,7 +71,7 @@ def harbor(ids: Sequence[str], folder: Path, dockerfile: Path | None) -> None:
 
 
 @export.command(epilog="Example: berbench export swebench --experiment smoke --output ../swe")
-@_ids
+@ids_argument
 @_folder
 @_dockerfile
 @cloup.option(
@@ -108,7 +110,7 @@ def swebench(ids: Sequence[str], folder: Path, dockerfile: Path | None, name: st
     if name and unmeasured:
         output.warn(
             f"No patch is stored for {plural(len(unmeasured), 'cell')}: "
-            f"{_some([str(cell) for cell in unmeasured])}. "
+            f"{listed([str(cell) for cell in unmeasured], _MAX_LISTED)}. "
             f"To measure what is missing: {output.command(['run', name])}"
         )
     evaluate = ["python", "-m", "swebench.harness.run_evaluation", "--run_id", "check"]
@@ -157,19 +159,13 @@ def _show(omissions: "Omissions") -> None:
         output.error(f"Left out {each.what}: {each.why}", each.hint)
 
 
-def _some(names: Sequence[str]) -> str:
-    from berbench.measure.trial import listed
-
-    return listed(names, 5)
-
-
 def _finish(written: Sequence["Task"], omissions: "Omissions", limits: str, check: str) -> None:
     output.note(f"The grader is berbench's own, but {limits}")
     if weak := [task.exam.id for task in written if task.proof.weak]:
-        output.warn(f"Graded by exit code alone, there as here: {_some(weak)}.")
+        output.warn(f"Graded by exit code alone, there as here: {listed(weak, _MAX_LISTED)}.")
     if unproved := [t.exam.id for t in written if t.dockerfile != t.exam.environment.dockerfile]:
         output.warn(
-            f"Not proved on this Dockerfile: {_some(unproved)}. "
+            f"Not proved on this Dockerfile: {listed(unproved, _MAX_LISTED)}. "
             "Trust no verdict until the next command has passed."
         )
     _show(omissions)

@@ -15,6 +15,7 @@ import cloup
 from cloup.constraints import mutually_exclusive
 
 from berbench.cli import completion, output
+from berbench.cli.params import challenge_option
 from berbench.config.experiment import experiment_paths
 from berbench.config.pricing import load_rates
 from berbench.config.project import Project
@@ -28,16 +29,6 @@ from berbench.report.model import Report
 from berbench.store import Store
 from berbench.store.address import open_cache
 from berbench.units import format_duration
-
-challenge_option = cloup.option(
-    "--challenge",
-    "--task",
-    "only",
-    multiple=True,
-    metavar="ID",
-    shell_complete=completion.challenges,
-    help="Use this challenge alone. Repeat it for more.",
-)
 
 
 @cloup.command(epilog="Example: berbench report smoke --html")

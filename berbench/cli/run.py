@@ -11,6 +11,7 @@ import click
 import cloup
 
 from berbench.cli import completion, output
+from berbench.cli.params import challenge_option
 from berbench.errors import BerbenchError, Interrupted
 from berbench.text import plural
 
@@ -30,15 +31,7 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
 
 @cloup.command(epilog="Example: berbench run smoke --challenge 123 --dry-run")
 @cloup.argument("name", shell_complete=completion.experiments)
-@cloup.option(
-    "--challenge",
-    "--task",
-    "only",
-    multiple=True,
-    metavar="ID",
-    shell_complete=completion.challenges,
-    help="Only this one. Repeatable.",
-)
+@challenge_option
 @cloup.option("--dry-run", is_flag=True, help="Print the plan, and start nothing.")
 @cloup.option("--json", "as_json", is_flag=True, help="Print the plan, or what was done, as JSON.")
 @cloup.option("--follow", is_flag=True, help="Stream what the agents do.")

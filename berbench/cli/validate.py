@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 import click
 import cloup
 
-from berbench.cli import completion, output
+from berbench.cli import output
+from berbench.cli.params import ids_argument
 from berbench.errors import EXIT_CHECK_FAILED, BerbenchError, Interrupted, UserError
 from berbench.text import plural
 
@@ -16,7 +17,7 @@ _MAX_LISTED = 5
 
 
 @cloup.command(epilog="Example: berbench challenge validate 123 124")
-@cloup.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=completion.challenges)
+@ids_argument
 @cloup.option(
     "--repeat",
     type=click.IntRange(1, 1000),

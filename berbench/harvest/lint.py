@@ -15,7 +15,7 @@ from berbench.harvest.identifiers import Identifiers
 from berbench.harvest.leaks import leaks
 from berbench.harvest.split import matcher
 from berbench.harvest.tree import Tree, scratch_tree
-from berbench.text import plural
+from berbench.text import listed, plural
 
 _SHOWN = 8
 
@@ -110,9 +110,8 @@ def _protected_reference(challenge: Challenge, base: Tree, solved: Tree) -> Iter
 def _unfair(where: str, needs: Needs) -> Iterator[Finding]:
     for kind, items in (("names", needs.names), ("texts", tuple(map(repr, needs.texts)))):
         if items:
-            more = f" and {len(items) - _SHOWN} more" if len(items) > _SHOWN else ""
             message = (
                 f"may be unfair: the hidden tests need {kind} that neither the prompt nor the "
-                f"base has: {', '.join(items[:_SHOWN])}{more}"
+                f"base has: {listed(items, _SHOWN)}"
             )
             yield Finding(where, message, is_error=False, fixable=True)

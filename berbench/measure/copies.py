@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from berbench.measure.answers import Answers
 from berbench.measure.hooks.roles import parents
 from berbench.measure.lab import Workspace
-from berbench.measure.trial import listed
 from berbench.sandbox.protocol import Command
-from berbench.text import printable
+from berbench.text import listed, printable
 
 _TIMEOUT_SECONDS = 30
 _MAX_PATTERNS = 12

@@ -20,7 +20,7 @@ from berbench.records.take import EgressEvent
 from berbench.sandbox.protocol import Command, Image, Provider, Sandbox, Service, Sink
 from berbench.sandbox.source import Source
 from berbench.store import disk
-from berbench.text import last_lines
+from berbench.text import keep_tail, last_lines
 
 PROXY_PORT = 47831
 SETUP_TIMEOUT_SECONDS = 1800
@@ -68,7 +68,7 @@ class Workspace:
 
         def sink(data: bytes) -> None:
             log(data)
-            tail[:] = (tail + data)[-16384:]
+            keep_tail(tail, data)
 
         exit = self.sandbox.run(
             Command(

@@ -13,13 +13,13 @@ from berbench.measure.lab import Lab, SetupError
 from berbench.measure.log import Log
 from berbench.measure.overlay import write
 from berbench.measure.trees import PatchError
-from berbench.measure.trial import listed, not_passed, shortfall, try_patch
+from berbench.measure.trial import not_passed, shortfall, try_patch
 from berbench.measure.verify import Verified, verify
 from berbench.plan.exam import Exam
 from berbench.records.base import new_id, now
 from berbench.records.grade import Proof
 from berbench.sandbox.protocol import File
-from berbench.text import last_lines, plural, printable
+from berbench.text import last_lines, listed, plural, printable
 
 _LOG_LINES = 15
 _DEFINITION = re.compile(rb"^\+.*\b(?:fn|def|func|class) +(\w+)", re.MULTILINE)

@@ -1,6 +1,5 @@
 """One patch put to the hidden tests in a fresh sandbox. Proofs and grades both come from here."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from berbench.measure.overlay import Overlay, overlay, write
 from berbench.measure.verify import Ran, Verified, verify
 from berbench.plan.exam import Exam
 from berbench.records.grade import Proof
-from berbench.text import plural, printable
+from berbench.text import listed, plural, printable
 from berbench.units import format_duration
 
 
@@ -52,10 +51,6 @@ def shortfall(exam: Exam, proof: Proof, verified: Verified) -> str:
 def not_passed(proof: Proof, verified: Verified) -> tuple[str, ...]:
     tests = verified.tests(proof.reporting)
     return tuple(name for name in proof.expected if tests.get(name) != "passed")
-
-
-def listed(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
 def _ending(ran: Ran) -> str:

@@ -13,7 +13,7 @@ from berbench.measure.runners.protocol import Runner
 from berbench.records.grade import TestOutcome
 from berbench.records.recipe import Grader
 from berbench.sandbox.protocol import Command, File, Sandbox, Sink
-from berbench.text import last_lines
+from berbench.text import keep_tail, last_lines
 from berbench.units import format_size
 
 MAX_REPORT_BYTES = 128 * 1024**2  # of all commands together
@@ -77,7 +77,7 @@ def verify(
 
     def output(data: bytes) -> None:
         log(data)
-        tail[:] = (tail + data)[-_TAIL_BYTES:]
+        keep_tail(tail, data, _TAIL_BYTES)
 
     exit = sandbox.run(
         Command(

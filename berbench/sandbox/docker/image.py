@@ -27,7 +27,7 @@ from berbench.sandbox.docker.shell import open_shell
 from berbench.sandbox.protocol import File, Sink
 from berbench.sandbox.source import Source
 from berbench.store import disk
-from berbench.text import last_lines
+from berbench.text import keep_tail, last_lines
 
 LAYER_REVISION = 1  # raise it when layer.sh, or a fact that it prints, changes
 
@@ -119,7 +119,7 @@ def _build(
     end = bytearray()
 
     def record(output: bytes) -> None:
-        end[:] = end[-16384:] + output
+        keep_tail(end, output)
         log(output)
 
     buildx = has_buildx(engine)

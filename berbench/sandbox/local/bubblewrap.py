@@ -19,7 +19,7 @@ from berbench.sandbox.local import orphans
 from berbench.sandbox.local.process import Pipes, exit_code, spawn
 from berbench.sandbox.local.view import View, launcher_python
 from berbench.sandbox.protocol import Command, Exit, Service
-from berbench.text import last_lines
+from berbench.text import keep_tail, last_lines
 from berbench.units import format_size
 
 AGENT_ID = 1000
@@ -110,7 +110,7 @@ def run(
         errors = bytearray()
 
         def stderr(data: bytes) -> None:
-            errors[:] = (errors + data)[-_ERROR_BYTES:]  # a message may come in pieces
+            keep_tail(errors, data, _ERROR_BYTES)
             command.stderr(data)
 
         pipes = Pipes(process, Command((), 0, command.stdout, stderr, stdin=command.stdin))
