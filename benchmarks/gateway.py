@@ -20,8 +20,8 @@ from multiprocessing.connection import Connection
 
 from benchmarks.table import Row
 from benchmarks.timing import Bench, require
-from berbench.egress.gateway.server import Gateway
-from berbench.egress.gateway.upstream import Upstream
+from berbench.models.gateway.server import Gateway
+from berbench.models.gateway.upstream import Upstream
 from berbench.records.take import ModelRequest
 
 STREAMS = 32

@@ -14,10 +14,12 @@ from functools import partial
 from itertools import product
 from statistics import NormalDist, fmean
 
-from berbench.report import beta, ranking, stats
+from berbench import stats
+from berbench.report import ranking
 from berbench.report.advice import recommend
 from berbench.report.estimate import detectable_gap
 from berbench.report.sample import Sample, compare
+from berbench.stats import beta
 
 BATCH = 400
 MOST_TRIALS = 8_000

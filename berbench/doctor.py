@@ -11,7 +11,6 @@ from typing import Literal
 from berbench.agents.adapters import adapter_for
 from berbench.agents.credentials import find_credentials
 from berbench.agents.install import host_architecture, is_installed
-from berbench.agents.prices import has_price
 from berbench.agents.registry import Registry, Tool, Workflow
 from berbench.agents.step import Choice, Step, resolve_step
 from berbench.config.challenge import load_challenges
@@ -21,6 +20,7 @@ from berbench.config.pricing import load_rates
 from berbench.config.project import Project
 from berbench.errors import BerbenchError, UserError
 from berbench.graph.host import provider_of
+from berbench.models.prices import has_price
 from berbench.paths import user_config_dir
 from berbench.plan.configs import configs_of
 from berbench.plan.exam import dockerfile_path, exam_of

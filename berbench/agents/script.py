@@ -4,11 +4,11 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from berbench.agents.prices import Request, price_requests
 from berbench.agents.protocol import USAGE_FILE, Credentials, Event, Launch, Output, Places, Reading
 from berbench.agents.reading import faulted, last_words
 from berbench.agents.step import Step
 from berbench.loose_json import Json
+from berbench.models.prices import Request, price_requests
 from berbench.records.recipe import SandboxKind
 from berbench.records.usage import BUCKETS, Tokens, Usage
 

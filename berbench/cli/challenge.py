@@ -140,9 +140,9 @@ def lint(ids: tuple[str, ...], fix: bool) -> None:
     Example:
       berbench challenge lint 123 --fix
     """
+    from berbench.challenges import lint as checks
     from berbench.config.challenge import load_challenges
     from berbench.config.project import Project
-    from berbench.harvest import lint as checks
 
     project = Project.find()
     challenges = load_challenges(project, ids)

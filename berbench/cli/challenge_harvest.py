@@ -11,8 +11,8 @@ from berbench.errors import EXIT_CHECK_FAILED, EXIT_USAGE, BerbenchError
 from berbench.text import plural
 
 if TYPE_CHECKING:
+    from berbench.challenges.scan import Candidate, LeftOut
     from berbench.config.challenge import Challenge
-    from berbench.harvest.scan import Candidate, LeftOut
 
 _COUNT = click.IntRange(min=1)
 _no_api = click.option("--no-api", is_flag=True, help="Use local history only.")
@@ -66,11 +66,11 @@ def scan(
     Example:
       berbench challenge scan --since '1 year ago' --max 20 --create
     """
+    from berbench.challenges.create import folder_of, from_pull_request
+    from berbench.challenges.harvester import Harvester
+    from berbench.challenges.scan import Candidate, LeftOut
+    from berbench.challenges.scan import scan as walk
     from berbench.config.project import Project
-    from berbench.harvest.create import folder_of, from_pull_request
-    from berbench.harvest.harvester import Harvester
-    from berbench.harvest.scan import Candidate, LeftOut
-    from berbench.harvest.scan import scan as walk
 
     project = Project.find()
     with Harvester(project, not no_api, output.warn) as harvester:
@@ -140,10 +140,10 @@ def create(names: tuple[str, ...], commit: str | None, id: str | None, no_api: b
       berbench challenge create 123 https://github.com/example/project/pull/130
       berbench challenge create --commit v1.2..v1.2.1 --id empty-cart
     """
+    from berbench.challenges.create import from_commits, from_pull_request
+    from berbench.challenges.harvester import Harvester
     from berbench.config.challenge import challenge_id
     from berbench.config.project import Project
-    from berbench.harvest.create import from_commits, from_pull_request
-    from berbench.harvest.harvester import Harvester
 
     if bool(names) == bool(commit):
         raise click.UsageError("Give either pull requests or --commit REV.")

@@ -14,8 +14,8 @@ from berbench.errors import EXIT_CHECK_FAILED, BerbenchError, UserError
 from berbench.text import listed, plural
 
 if TYPE_CHECKING:
+    from berbench.challenges.export.tasks import Omissions, Task
     from berbench.config.project import Project
-    from berbench.export.tasks import Omissions, Task
     from berbench.store import Store
 
 _MAX_LISTED = 5
@@ -50,10 +50,10 @@ def export() -> None:
 @_dockerfile
 def harbor(ids: Sequence[str], folder: Path, dockerfile: Path | None) -> None:
     """Write validated challenges as Harbor tasks."""
+    from berbench.challenges.export.folder import replacing
+    from berbench.challenges.export.harbor import LIMITS, write_task
+    from berbench.challenges.export.tasks import Omissions
     from berbench.config.project import Project
-    from berbench.export.folder import replacing
-    from berbench.export.harbor import LIMITS, write_task
-    from berbench.export.tasks import Omissions
     from berbench.plan.hosts import configured_hosts
     from berbench.store import Store
 
@@ -84,10 +84,10 @@ def harbor(ids: Sequence[str], folder: Path, dockerfile: Path | None) -> None:
 )
 def swebench(ids: Sequence[str], folder: Path, dockerfile: Path | None, name: str | None) -> None:
     """Write validated challenges as SWE-bench instances, and patches as predictions."""
+    from berbench.challenges.export import swebench as swe
+    from berbench.challenges.export.folder import replacing
+    from berbench.challenges.export.tasks import Omissions
     from berbench.config.project import Project
-    from berbench.export import swebench as swe
-    from berbench.export.folder import replacing
-    from berbench.export.tasks import Omissions
     from berbench.plan.cells import load_matrix
     from berbench.store import Store
     from berbench.store.address import open_cache
@@ -126,9 +126,9 @@ def _tasks(
     dockerfile: Path | None,
     omissions: "Omissions",
 ) -> list["Task"]:
+    from berbench.challenges.export.tasks import tasks_of
     from berbench.config.challenge import load_challenges
     from berbench.config.files import read_text
-    from berbench.export.tasks import tasks_of
 
     if not (challenges := load_challenges(project, ids)):
         raise UserError("There are no challenges yet.", "Find some with: berbench challenge scan")

@@ -21,10 +21,10 @@ def init(sandbox: str | None, remote: str | None) -> None:
       berbench init --remote upstream
     """
     from berbench.agents.lock import write_lock
+    from berbench.challenges.scaffold import remote_url, starting_files
     from berbench.config.files import shown, write_atomically
     from berbench.config.project import Project
     from berbench.git import Remote
-    from berbench.harvest.scaffold import remote_url, starting_files
 
     project = Project.find()
     url, config = remote_url(project, remote), project.where()

@@ -11,7 +11,7 @@ from berbench.errors import EXIT_CHECK_FAILED, BerbenchError, Interrupted, UserE
 from berbench.text import plural
 
 if TYPE_CHECKING:
-    from berbench.measure.prove import Validation
+    from berbench.jobs.validate import Validation
 
 _MAX_LISTED = 5
 

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import fmean
 
-from berbench.agents.prices import cost_of, require_price
 from berbench.config.pricing import Rates
 from berbench.graph.worker import Account, Declined
+from berbench.models.prices import cost_of, require_price
 from berbench.plan.cells import Cell
 from berbench.plan.configs import Config
 from berbench.records.take import Take

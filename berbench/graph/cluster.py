@@ -24,7 +24,7 @@ from berbench.graph.record import Outcome
 from berbench.graph.remote import Check, Proving, Reply, Request, Setting
 from berbench.graph.session import Session
 from berbench.graph.worker import Job, Permit, always_permit, result_of, verdict_of
-from berbench.measure.prove import Validation
+from berbench.jobs.validate import Validation
 from berbench.plan.cells import Cell
 from berbench.plan.exam import Exam
 from berbench.records.base import canonical, new_id

@@ -8,14 +8,14 @@ from pathlib import Path
 from berbench import sandbox
 from berbench.agents.credentials import find_credentials
 from berbench.agents.install import install
-from berbench.agents.prices import require_price
 from berbench.agents.protocol import Credentials
 from berbench.agents.step import Step
 from berbench.config.files import MAX_PATCH_BYTES, read_bytes
 from berbench.config.pricing import Rates, load_rates
 from berbench.config.project import Project
 from berbench.errors import UserError
-from berbench.measure.step import ReadyStep
+from berbench.jobs.step import ReadyStep
+from berbench.models.prices import require_price
 from berbench.paths import cache_dir, data_dir, user_config_dir
 from berbench.plan.configs import Config
 from berbench.sandbox.protocol import Image, Provider

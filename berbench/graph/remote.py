@@ -19,7 +19,7 @@ from berbench.graph.progress import Progress
 from berbench.graph.record import Outcome
 from berbench.graph.session import Session
 from berbench.graph.worker import Job
-from berbench.measure.prove import Validation
+from berbench.jobs.validate import Validation
 from berbench.paths import cache_dir, data_dir
 from berbench.plan.cells import Cell
 from berbench.plan.exam import Exam

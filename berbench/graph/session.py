@@ -18,7 +18,7 @@ from berbench.graph.progress import Progress
 from berbench.graph.record import Outcome
 from berbench.graph.slots import Slots, provider_of_step
 from berbench.graph.worker import Account, Declined, Executor, Job, Permit, Worker, always_permit
-from berbench.measure.lab import Lab
+from berbench.jobs.sandboxes import SandboxFactory
 from berbench.plan.cells import Cell
 from berbench.records.take import Take
 from berbench.sandbox.source import Source
@@ -53,8 +53,10 @@ class Session:
         self.budget: Permit = always_permit
         self.outcomes: dict[Cell, Outcome] = {}
         source_of, forges = partial(Source.of, project.git), Forges(project.own_hosts)
-        self.lab = Lab(self.host.provider, source_of, forges, self.stop, progress.build_output)
-        self.worker: Executor = Worker(self.host, self.lab, store, progress, cache)
+        self.sandboxes = SandboxFactory(
+            self.host.provider, source_of, forges, self.stop, progress.build_output
+        )
+        self.worker: Executor = Worker(self.host, self.sandboxes, store, progress, cache)
         self._halted: dict[tuple[str, str], str] = {}  # (provider, model or ""): why
         self._backoff = seconds_from("BERBENCH_BACKOFF", 15)
         self._pinning = threading.Lock()
@@ -68,7 +70,7 @@ class Session:
         """Before the first cell, so that a CLI which cannot run here costs nothing."""
         for config, exam in dict.fromkeys((cell.config, cell.exam) for cell in cells):
             if any(step.tool.kind == "builtin" for step in config.steps) and not self.stop.is_set():
-                self.host.ready(config, self.lab.image(exam.environment))
+                self.host.ready(config, self.sandboxes.image(exam.environment))
 
     def __enter__(self) -> Self:
         provider = self.host.provider
@@ -77,7 +79,7 @@ class Session:
             self.progress.warn("bubblewrap does not work here, so commands are not isolated.")
         provider.sweep()
         self.store.sweep()
-        self._cleanup.enter_context(self.lab)
+        self._cleanup.enter_context(self.sandboxes)
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -8,7 +8,7 @@ from berbench.errors import BerbenchError, Interrupted
 from berbench.graph.embedded import run_nodes
 from berbench.graph.session import Session
 from berbench.graph.tasks import validate_node
-from berbench.measure.prove import Validation
+from berbench.jobs.validate import Validation
 from berbench.plan.exam import Exam
 from berbench.text import plural
 

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Protocol
 
 from berbench.agents.protocol import Event
 from berbench.errors import BerbenchError, InfrastructureError, Interrupted
+from berbench.grading.trees import PatchError
 from berbench.graph.host import Host
 from berbench.graph.progress import Progress
 from berbench.graph.record import Outcome
-from berbench.measure.grade import grade
-from berbench.measure.lab import Lab
-from berbench.measure.metering import Purse
-from berbench.measure.prove import Validation, prove
-from berbench.measure.take import Order, make_take
-from berbench.measure.trees import PatchError
+from berbench.jobs.grade import grade
+from berbench.jobs.metering import Purse
+from berbench.jobs.sandboxes import SandboxFactory
+from berbench.jobs.solve import Order, make_take
+from berbench.jobs.validate import Validation, prove
 from berbench.paths import cache_dir
 from berbench.plan.cells import Cell
 from berbench.plan.exam import Exam
@@ -83,9 +83,14 @@ class Executor(Protocol):
 
 class Worker:
     def __init__(
-        self, host: Host, lab: Lab, store: Store, progress: Progress, cache: "Cache | None" = None
+        self,
+        host: Host,
+        sandboxes: SandboxFactory,
+        store: Store,
+        progress: Progress,
+        cache: "Cache | None" = None,
     ) -> None:
-        self.host, self.lab, self.store, self.progress = host, lab, store, progress
+        self.host, self.sandboxes, self.store, self.progress = host, sandboxes, store, progress
         self.cache = cache
         self._validations: dict[str, Validation] = {}
         self._proving: dict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -98,7 +103,7 @@ class Worker:
         key = exam.grader.key
         with self._proving[key]:
             if key not in self._validations:
-                with self.store.lock(key, self.lab.stop):
+                with self.store.lock(key, self.sandboxes.stop):
                     self._validations[key] = self._validate(exam, repeats)
             return self._validations[key]
 
@@ -107,7 +112,7 @@ class Worker:
 
     def _validate(self, exam: Exam, repeats: int | None) -> Validation:
         with self.progress.activity(f"{exam.id}: building the image"):
-            image = self.lab.image(exam.environment)
+            image = self.sandboxes.image(exam.environment)
         if image.built:
             purpose = image_purpose(exam.environment)
             item = EngineItem(kind="image", name=image.digest, purpose=purpose)
@@ -123,8 +128,8 @@ class Worker:
                     return self._prove(exam, image.digest, repeats)
             except Claimed:
                 self.progress.say(f"{exam.id}: waiting for another machine that is validating it")
-                cache.wait(subject, self.lab.stop)
-            if self.lab.stop.is_set():
+                cache.wait(subject, self.sandboxes.stop)
+            if self.sandboxes.stop.is_set():
                 raise Interrupted
         validation = self._prove(exam, image.digest, repeats)
         cache.push([subject])
@@ -136,7 +141,7 @@ class Worker:
             return Validation(base_fail=True, gold_pass=True, proof=proofs[0])
         with self.store.staging() as folder, self.progress.activity(f"{exam.id}: testing"):
             earliest = proofs[0] if proofs else None
-            validation = prove(self.lab, exam, folder, repeats or DEFAULT_REPEATS, earliest)
+            validation = prove(self.sandboxes, exam, folder, repeats or DEFAULT_REPEATS, earliest)
             if not validation.proof:
                 hint = f"{validation.hint}\nThe whole logs are in {_keep_logs(exam, folder)}"
                 return replace(validation, hint=hint.strip())
@@ -159,7 +164,7 @@ class Worker:
             self.progress.say(f"{cell}: waiting for another run that is measuring it")
 
         try:
-            with self.store.lock(cell.key, self.lab.stop, on_wait), ExitStack() as stack:
+            with self.store.lock(cell.key, self.sandboxes.stop, on_wait), ExitStack() as stack:
                 if summary := result_of(job, self.store):
                     return Outcome("reused", summary)
                 stack.enter_context(self._claimed(cell.subjects[0]))
@@ -186,7 +191,7 @@ class Worker:
         if not job.may_spend:
             raise InfrastructureError("Its take is gone.", "The next run will measure it again.")
         self._proof(cell.exam)
-        steps = self.host.ready(cell.config, self.lab.image(cell.exam.environment))
+        steps = self.host.ready(cell.config, self.sandboxes.image(cell.exam.environment))
         for ready in steps:
             if ready.installed and cell.exam.environment.sandbox == "docker":
                 name, purpose = ready.installed.name, volume_purpose(ready.step.recipe)
@@ -196,12 +201,12 @@ class Worker:
             self.progress.events(f"{cell} {step}" if len(steps) > 1 else str(cell), events)
 
         with permit(cell) as account:
-            if self.lab.stop.is_set():
+            if self.sandboxes.stop.is_set():
                 raise Interrupted
             with self.store.staging_a_take() as folder, self.progress.activity(str(cell)):
                 order = Order(cell, job.generation, steps, job.extra_hosts, account.purse)
                 take = make_take(
-                    self.lab, order, folder, on_event if self.progress.follow else None
+                    self.sandboxes, order, folder, on_event if self.progress.follow else None
                 )
                 account.charge(take)
                 self.store.add_take(cell.recipe_json, take, folder)
@@ -210,7 +215,7 @@ class Worker:
     def _grade(self, cell: Cell, take: Take) -> None:
         proof, patches = self._proof(cell.exam), self.store.patches(take)
         with self.store.staging() as folder, self.progress.activity(f"{cell}: grading"):
-            graded = grade(self.lab, cell.exam, proof, take, *patches, folder)
+            graded = grade(self.sandboxes, cell.exam, proof, take, *patches, folder)
             self.store.add_grade(cell.key, graded, folder)
 
 

@@ -27,6 +27,13 @@ class Fault(Record):
 
     kind: FaultKind
     message: str
+    overloaded: bool = False
+    """With `outage`: the provider said that it is too busy, which passes as a rate limit does."""
+
+    @property
+    def throttled(self) -> bool:
+        """Whether waiting is likely to help."""
+        return self.kind == "rate_limit" or self.overloaded
 
     @property
     def verdict(self) -> str:
@@ -64,6 +71,13 @@ class ModelRequest(Record):
     fault: FaultKind | None = None
     overflow: bool = False
     """The request did not fit the model's context, which is the agent's own doing."""
+    overloaded: bool = False
+    """With the fault `outage`: the provider said that it is too busy."""
+
+    @property
+    def throttled(self) -> bool:
+        """Whether waiting is likely to help."""
+        return self.fault == "rate_limit" or self.overloaded
 
 
 class EgressEvent(Record):
@@ -89,6 +103,8 @@ class StepResult(Record):
     """How it reached its model. Through the gateway, `usage` is what the gateway metered."""
     reported: Usage | None = None
     """The tool's own figures, where they differ from the gateway's."""
+    paid_by: str = ""
+    """The earlier, unmeasured take that ran this step, if it was taken over from one."""
     notes: tuple[str, ...] = ()
     """What a reader of the result should know, such as a web search in the transcript."""
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from berbench.report import stats
+from berbench import stats
 from berbench.report.model import Kind, Recommendation, Row
 from berbench.report.sample import Sample, differences
 from berbench.report.wording import dollars, labelled, listing, outwards, percent, percent_range

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+from berbench import stats
 from berbench.plan.cells import Cell
 from berbench.records.take import Take
-from berbench.report import stats
 from berbench.report.results import Prices, cost_of_take, known_cost
 from berbench.store import Store
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from berbench import stats
 from berbench.errors import UserError, suggest
-from berbench.report import stats
 from berbench.report.model import Gap, Report
 from berbench.report.sample import Sample, by_config, compare, differences
 from berbench.report.sections import Table, rerun_command

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
-from berbench.report import stats
+from berbench import stats
 from berbench.report.model import CellResult, Kind, MissingCell, Row, StepMeans
 from berbench.report.sample import Sample, compare
 

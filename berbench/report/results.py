@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from berbench.agents.prices import cost_of
 from berbench.config.pricing import Rates
+from berbench.models.prices import cost_of
 from berbench.records.take import Take
 from berbench.records.usage import Usage
 from berbench.report.model import Spend, StepResult

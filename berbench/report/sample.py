@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 
-from berbench.report import stats
+from berbench import stats
 from berbench.report.model import CellResult, Gap
 
 ByChallenge = Mapping[str, Sequence[CellResult]]

@@ -5,9 +5,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from berbench.records.recipe import SandboxKind
-
 if TYPE_CHECKING:
+    from berbench.records.recipe import SandboxKind
     from berbench.sandbox.protocol import Provider
 
 _PROVIDERS = {
@@ -17,7 +16,7 @@ _PROVIDERS = {
 
 
 def provider(
-    kind: SandboxKind, *, mounts: Sequence[Path] = (), hidden: Sequence[Path] = ()
+    kind: "SandboxKind", *, mounts: Sequence[Path] = (), hidden: Sequence[Path] = ()
 ) -> "Provider":
     """A kind that shows any of the host's folders adds `mounts` to them, and never `hidden`."""
     made: Provider = import_module(_PROVIDERS[kind]).create(mounts, hidden)

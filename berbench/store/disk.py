@@ -3,7 +3,7 @@
 import os
 import shutil
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -114,12 +114,12 @@ def reserving(parent: Path, size: int) -> Iterator[None]:
             done.set()
 
 
-def sweep(parent: Path) -> None:
-    """Removes the staging folders of processes that died."""
+def sweep(parent: Path, keep: Collection[str] = ()) -> None:
+    """Removes the staging folders of processes that died, except those named in `keep`."""
     from filelock import FileLock, Timeout
 
     for folder in (parent / name for name in names_in(parent)):
-        if not folder.is_dir():
+        if folder.name in keep or not folder.is_dir():
             continue
         try:
             with FileLock(folder.with_suffix(".lock"), timeout=0):

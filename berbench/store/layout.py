@@ -69,6 +69,13 @@ class Layout:
     def engine_items(self) -> Path:
         return self.root / "docker"
 
+    @property
+    def ledger(self) -> Path:
+        return self.root / "ledger"
+
+    def account(self, key: str, id: str) -> Path:
+        return self.ledger / f"{key}-{id}.jsonl"
+
     def lock(self, key: str) -> Path:
         return self.root / "locks" / key
 

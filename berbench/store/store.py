@@ -1,6 +1,7 @@
 """Reading and adding records. A folder, once in place, is never changed."""
 
 import json
+import logging
 import os
 import shutil
 import threading
@@ -19,6 +20,8 @@ from berbench.records.take import Take
 from berbench.store import disk, layout
 from berbench.store.layout import Layout
 from berbench.units import format_size
+
+log = logging.getLogger(__name__)
 
 R = TypeVar("R", bound=Record)
 
@@ -48,7 +51,7 @@ def _parse(kind: type[R], path: Path | str) -> R | None:
 class Store:
     """Opening one changes nothing on disk. `warn` is told of every damaged record."""
 
-    def __init__(self, root: Path, warn: Callable[[str], None]) -> None:
+    def __init__(self, root: Path, warn: Callable[[str], None] = log.warning) -> None:
         self.paths = Layout(root)
         self.warn = warn
         self.paths.check_format()
@@ -62,7 +65,9 @@ class Store:
         return disk.staging(self.paths.staging)
 
     def sweep(self) -> None:
-        disk.sweep(self.paths.staging)
+        """Clears up after dead processes. Their paid work stays until it is salvaged."""
+        accounts = (name.removesuffix(".jsonl") for name in disk.names_in(self.paths.ledger))
+        disk.sweep(self.paths.staging, keep={name.partition("-")[2] for name in accounts})
 
     def lock(
         self, key: str, stop: threading.Event, on_wait: Callable[[], None] | None = None

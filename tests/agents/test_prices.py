@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from berbench.agents.definition import builtin, builtin_names
-from berbench.agents.prices import Cost, Request, cost_of, has_price, price_requests
 from berbench.config.pricing import Rates
+from berbench.models.prices import Cost, Request, cost_of, has_price, price_requests
 from berbench.records.usage import Tokens, Usage
 from tests.support.mock_model_api import TOKENS
 

@@ -5,11 +5,11 @@ from urllib.parse import unquote
 import pytest
 import xxhash
 
+from berbench.challenges.export.container.places import swebench_id
+from berbench.challenges.export.container.stand_ins.xxhash import xxh3_128_hexdigest
+from berbench.challenges.export.dockerfile import standalone
+from berbench.challenges.export.tasks import slug
 from berbench.errors import UserError
-from berbench.export.container.places import swebench_id
-from berbench.export.container.stand_ins.xxhash import xxh3_128_hexdigest
-from berbench.export.dockerfile import standalone
-from berbench.export.tasks import slug
 
 STAGE = "FROM scratch AS berbench-tree\nADD tree.tar.gz /\n\n"
 FROM = "--from=berbench-tree"

@@ -10,9 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from berbench.egress.gateway import policy, server
-from berbench.egress.gateway.meter import Meter
-from berbench.egress.gateway.upstream import Upstream
+from berbench.models.gateway import policy, server
+from berbench.models.gateway.meter import Meter
+from berbench.models.gateway.upstream import Upstream
 from berbench.records.usage import Tokens
 from tests.support import model_replies
 from tests.support.shop import wait_for

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from berbench.measure.prove import _emulation
+from berbench.jobs.validate import _emulation
 from tests.grading.bench import FIX, IS_FIXED, expect, quick, shell_tests, stored
 
 

@@ -9,11 +9,11 @@ from xml.sax.saxutils import quoteattr
 import pytest
 
 from berbench.git import Git
-from berbench.measure.hooks.sections import with_runner_sections
-from berbench.measure.redact import Redactor
-from berbench.measure.runners import MAX_ID_LENGTH, read_reports
-from berbench.measure.snapshot import Guard, Snapshot, take_snapshot
-from berbench.measure.trees import Trees
+from berbench.grading.hooks.sections import with_runner_sections
+from berbench.grading.redact import Redactor
+from berbench.grading.runners import MAX_ID_LENGTH, read_reports
+from berbench.grading.snapshot import Guard, Snapshot, take_snapshot
+from berbench.grading.trees import Trees
 from berbench.sandbox.local.folder import Folder
 from berbench.sandbox.local.sandbox import Setup, Unconfined
 from berbench.sandbox.protocol import File

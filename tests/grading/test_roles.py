@@ -2,7 +2,7 @@
 
 import pytest
 
-from berbench.measure.hooks.roles import Roles
+from berbench.grading.hooks.roles import Roles
 
 PYTHON = {
     "src/shop/__init__.py": "",

@@ -7,9 +7,9 @@ import pytest
 import yaml
 from pathspec import GitIgnoreSpec
 
+from berbench.challenges.create import to_yaml
 from berbench.config.challenge import load_challenges
 from berbench.config.project import Project
-from berbench.harvest.create import to_yaml
 from tests.harvest.shop import Shop, change
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"

@@ -3,8 +3,8 @@ import time
 
 import pytest
 
+from berbench.challenges.forge.site import Site
 from berbench.config.project import Project
-from berbench.harvest.forge.site import Site
 from tests.harvest.shop import Shop, change
 from tests.support.mock_forge import MockForge
 

@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
+from berbench.challenges.identifiers import Identifiers
 from berbench.git import Git
-from berbench.harvest.identifiers import Identifiers
 from tests.harvest.shop import change
 
 CART = """\

@@ -7,9 +7,10 @@ import pytest
 from scipy import stats as scipy
 
 from benchmarks import simulation
-from berbench.report import beta, stats
+from berbench import stats
 from berbench.report.estimate import detectable_gap
 from berbench.report.sample import gap_of
+from berbench.stats import beta
 
 
 def test_the_beta_distribution_is_scipys():

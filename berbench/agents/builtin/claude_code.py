@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from berbench.agents.credentials import aws_region
 from berbench.agents.definition import builtin
-from berbench.agents.prices import Request, price_requests
 from berbench.agents.protocol import Credentials, Event, Launch, Output, Places, Reading
 from berbench.agents.reading import last_words, session_files, stdout_events
 from berbench.agents.session import WEB_NOTE, Session
 from berbench.agents.step import Step
 from berbench.errors import UserError, suggest
 from berbench.loose_json import Json
+from berbench.models.prices import Request, price_requests
 from berbench.records.recipe import SandboxKind
 from berbench.records.take import Ending, Fault, FaultKind, kind_of_status
 from berbench.records.usage import BUCKETS, Tokens, Usage

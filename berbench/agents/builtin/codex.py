@@ -7,13 +7,13 @@ import shlex
 from collections.abc import Sequence
 
 from berbench.agents.definition import builtin
-from berbench.agents.prices import Request, price_requests
 from berbench.agents.protocol import Credentials, Event, Launch, Output, Places, Reading
 from berbench.agents.reading import session_files, stdout_events
 from berbench.agents.session import WEB_NOTE, Session
 from berbench.agents.step import Step
 from berbench.errors import UserError
 from berbench.loose_json import Json
+from berbench.models.prices import Request, price_requests
 from berbench.records.recipe import SandboxKind
 from berbench.records.take import Fault, FaultKind, kind_of_status
 from berbench.records.usage import Tokens, Usage

@@ -1,0 +1,1 @@
+"""What `import berbench` offers. The CLI, the demo and dodo.py call nothing below it."""

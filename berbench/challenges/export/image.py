@@ -1,0 +1,61 @@
+"""The build context of an exported image. It holds no hidden test and no reference patch."""
+
+import json
+import tarfile
+import tempfile
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+from berbench.challenges.export.bundle import grader_zip
+from berbench.challenges.export.container.places import OWN
+from berbench.challenges.export.dockerfile import TREE_ARCHIVE, standalone
+from berbench.challenges.export.folder import write
+from berbench.challenges.export.tasks import Task
+from berbench.records.base import canonical, digest
+from berbench.sandbox.common import WORKDIR
+from berbench.sandbox.source import Source
+
+_FINISH = """
+# From here on, berbench's: the user `agent`, the tree as one commit, and the grader.
+USER root
+COPY . {own}/
+RUN {install}
+WORKDIR {workdir}
+ENTRYPOINT []
+CMD ["/bin/sh"]
+"""
+
+
+def write_context(task: Task, folder: Path, last_step: Sequence[str]) -> str:
+    """Returns a digest of it. `last_step` is the grader's command that ends the build, if any."""
+    install = json.dumps(["/bin/sh", f"{OWN}/install.sh", *last_step])
+    dockerfile = standalone(task.dockerfile, task.challenge.file.environment.build_args)
+    dockerfile += _FINISH.format(own=OWN, install=install, workdir=WORKDIR)
+    facts = {"tree": task.source.tree, "environment": {"setup": task.exam.environment.setup}}
+    contents = {
+        "Dockerfile": dockerfile.encode(),
+        "environment.json": json.dumps(facts).encode(),
+        "grader.pyz": grader_zip(),
+        "install.sh": (files("berbench.challenges.export.container") / "install.sh").read_bytes(),
+        "layer.sh": (files("berbench.sandbox.docker") / "layer.sh").read_bytes(),
+    }
+    for name, content in contents.items():
+        write(folder / name, content)
+    _pack(task.source, folder / TREE_ARCHIVE)
+    return digest(canonical({name: digest(content) for name, content in contents.items()}))
+
+
+def _pack(source: Source, path: Path) -> None:
+    def as_root(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+        entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+        entry.mode = 0o755 if entry.mode & 0o100 else 0o644
+        return entry
+
+    with (
+        tempfile.TemporaryDirectory(prefix="berbench-export-") as tree,
+        tarfile.open(path, "w:gz", compresslevel=3, format=tarfile.GNU_FORMAT) as archive,
+    ):
+        source.checkout(Path(tree))
+        for child in sorted(Path(tree).iterdir()):
+            archive.add(child, child.name, filter=as_root)

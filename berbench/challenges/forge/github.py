@@ -1,0 +1,157 @@
+"""GitHub, GitHub Enterprise Server, and GitHub with data residency."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from berbench.challenges.forge import keywords
+from berbench.challenges.forge.api import Api
+from berbench.challenges.forge.protocol import (
+    Authorship,
+    ForgeError,
+    Issue,
+    NotFound,
+    PullRequest,
+    seconds,
+)
+
+_MOST_FILES = 3000
+_ISSUE_FIELDS = """
+  url title body lastEditedAt
+  userContentEdits(first: 100) { nodes { editedAt deletedAt diff } }
+  timelineItems(first: 100, itemTypes: [RENAMED_TITLE_EVENT]) {
+    nodes { ... on RenamedTitleEvent { createdAt previousTitle } }
+  }"""
+_QUERY = """query($owner: String!, $name: String!, $number: Int!) {
+  repository(owner: $owner, name: $name) { %s(number: $number) { %s } }
+}"""
+
+
+class GitHub:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._path = api.site.path
+        self._repo = f"/repos/{self._path}"
+        # Later versions no longer give merge_commit_sha.
+        api.headers["X-GitHub-Api-Version"] = "2022-11-28"
+        api.headers["Accept"] = "application/vnd.github+json"
+
+    def pull_request(self, number: int) -> PullRequest:
+        with self._api.reading():
+            pull = _pull_request(self._api.get(f"{self._repo}/pulls/{number}"))
+            if pull.merged and not pull.landed:
+                return replace(pull, landed=self._landed(number))
+            return pull
+
+    def merged_since(self, time: int) -> Iterator[PullRequest]:
+        with self._api.reading():
+            order = {"sort": "updated", "direction": "desc"}
+            for item in self._api.pages(f"{self._repo}/pulls", state="closed", **order):
+                if 0 < seconds(item.get("updated_at")) < time:
+                    return
+                if (pull := _pull_request(item)).merged:
+                    yield pull
+
+    def commits(self, pull: PullRequest) -> list[Authorship]:
+        with self._api.reading():
+            items = self._api.pages(f"{self._repo}/pulls/{pull.number}/commits")
+            commits = ((item["commit"].get("author") or {}, item["commit"]) for item in items)
+            return [
+                Authorship.of(author.get("email"), seconds(author.get("date")), commit["message"])
+                for author, commit in commits
+            ]
+
+    def paths(self, pull: PullRequest) -> set[str]:
+        with self._api.reading(), suppress(NotFound):
+            files = list(self._api.pages(f"{self._repo}/pulls/{pull.number}/files"))
+            names = (file.get(key) for file in files for key in ("filename", "previous_filename"))
+            return set(filter(None, names)) if len(files) < _MOST_FILES else set()
+        return set()
+
+    def issues(self, pull: PullRequest, texts: Sequence[str]) -> list[Issue]:
+        with self._api.reading():
+            fields = f"closingIssuesReferences(first: 20) {{ nodes {{ {_ISSUE_FIELDS} }} }}"
+            linked = self._query("pullRequest", self._path, pull.number, fields)
+            if nodes := _nodes(linked, "closingIssuesReferences"):
+                return [_as_it_read(node, pull.opened) for node in nodes]
+            # Keywords make no link in a pull request to a maintenance branch.
+            named = keywords.closed_by(texts, keywords.GITHUB, self._path)
+            return list(filter(None, (self._issue(*issue, pull.opened) for issue in named)))
+
+    def _issue(self, path: str, number: int, opened: int) -> Issue | None:
+        if node := self._query("issue", path, number, _ISSUE_FIELDS):
+            return _as_it_read(node, opened)
+        try:
+            item = self._api.get(f"/repos/{path}/issues/{number}")
+        except NotFound:
+            return None
+        if item.get("pull_request") is not None:
+            return None  # its text describes a fix
+        title, touched = item["title"], seconds(item.get("updated_at")) > opened
+        if touched:
+            events = self._events(path, number)
+            later = (e for e in events if e["event"] == "renamed" and _after(e, opened))
+            title = next((event["rename"]["from"] for event in later), title)
+        return Issue(item.get("html_url") or "", title, item.get("body") or "", touched)
+
+    def _landed(self, number: int) -> str:
+        found = self._query("pullRequest", self._path, number, "mergeCommit { oid }")
+        if commit := found.get("mergeCommit"):
+            return str(commit["oid"])
+        merges = (event for event in self._events(self._path, number) if event["event"] == "merged")
+        return next((event.get("commit_id") or "" for event in merges), "")
+
+    def _events(self, path: str, number: int) -> Iterator[Any]:
+        with suppress(NotFound):
+            yield from self._api.pages(f"/repos/{path}/issues/{number}/events")
+
+    def _query(self, kind: str, path: str, number: int, fields: str) -> Any:
+        """Empty without a token or an answer: REST then says what it can."""
+        if not self._api.token:
+            return {}
+        owner, _, name = path.partition("/")
+        variables = {"owner": owner, "name": name, "number": number}
+        try:
+            data = self._api.graphql(_QUERY % (kind, fields), variables)
+        except ForgeError:
+            return {}
+        return (data.get("repository") or {}).get(kind) or {}
+
+
+def _pull_request(item: Any) -> PullRequest:
+    head, base = item.get("head") or {}, item.get("base") or {}
+    return PullRequest(
+        number=int(item["number"]),
+        title=item.get("title") or "",
+        body=item.get("body") or "",
+        url=item.get("html_url") or "",
+        merged=bool(item.get("merged") or item.get("merged_at")),
+        opened=seconds(item.get("created_at") or item.get("merged_at")),
+        target=base.get("ref") or "",
+        landed=item.get("merge_commit_sha") or "",
+        heads=(head.get("sha") or "",),
+        earlier=base.get("sha") or "",
+    )
+
+
+def _nodes(parent: Any, name: str) -> list[Any]:
+    return list(filter(None, (parent.get(name) or {}).get("nodes") or ()))
+
+
+def _after(event: Any, time: int) -> bool:
+    return seconds(event.get("created_at") or event.get("createdAt")) > time
+
+
+def _as_it_read(node: Any, time: int) -> Issue:
+    renames = [event for event in _nodes(node, "timelineItems") if _after(event, time)]
+    title = renames[0]["previousTitle"] if renames else node["title"]
+    body, edited = node.get("body") or "", seconds(node.get("lastEditedAt")) > time
+    if edited:
+        # Each entry holds the whole text of a revision. The oldest is the original.
+        edits = sorted(_nodes(node, "userContentEdits"), key=lambda edit: seconds(edit["editedAt"]))
+        earlier = [edit for edit in edits if seconds(edit["editedAt"]) <= time] or edits[:-1][:1]
+        kept = [edit for edit in earlier if edit.get("diff") and not edit.get("deletedAt")]
+        if kept:
+            body, edited = kept[-1]["diff"], False
+    return Issue(node.get("url") or "", title, body, edited)

@@ -1,0 +1,212 @@
+"""The pull requests that local history shows, whichever way they were merged."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from berbench.challenges.messages import LONG_LIVED_BRANCH, Mention, mention
+from berbench.errors import UserError
+from berbench.git import Git
+
+DEEPEN = "This is a shallow clone. Fetch the rest of its history with: git fetch --unshallow"
+_GIT_INT_MAX = 2**31 - 1
+
+
+class Commit(NamedTuple):
+    id: str
+    parents: list[str]
+    time: int
+    by_forge: bool
+    message: str
+
+
+class Landing(NamedTuple):
+    """A pull request as it reached its target: everything between `base` and `fix`."""
+
+    number: int | None
+    title: str
+    base: str
+    fix: str
+    unsuitable: str = ""  # why it makes a poor challenge
+
+
+def is_shallow(git: Git) -> bool:
+    return git.text("rev-parse", "--is-shallow-repository") == "true"
+
+
+def read_commits(git: Git, *revisions: str) -> dict[str, Commit]:
+    """Newest first."""
+    options = ("-z", "--no-notes", "--format=%H %ct %P%n%ce%n%B")
+    log = git.run("log", *options, *revisions, "--", env={"GIT_FLUSH": "0"})
+    commits = {}
+    for record in log.decode(errors="replace").split("\0")[:-1]:
+        head, committer, message = record.split("\n", 2)
+        id, time, *parents = head.split()
+        commits[id] = Commit(id, parents, int(time), committer == "noreply@github.com", message)
+    return commits
+
+
+@dataclass(frozen=True)
+class History:
+    """The current branch, and the maintenance branches beside it."""
+
+    git: Git
+    repository: str = ""  # owner/name
+    since: int | None = None
+    limit: int | None = None
+
+    @cached_property
+    def tips(self) -> list[str]:
+        head = self.git.commit_id("HEAD")
+        if not head:
+            raise UserError(
+                f"{self.git.path} has no commits.",
+                "Challenges are made from history: use a clone that has merged pull requests.",
+            )
+        form = "--format=%(objectname) %(refname:lstrip=1)"
+        tips = [head]
+        for line in self.git.text("for-each-ref", form, "refs/heads", "refs/remotes").splitlines():
+            commit, _, ref = line.partition(" ")
+            branch = ref.split("/", 1 if ref.startswith("heads/") else 2)[-1]
+            if branch == "HEAD" or LONG_LIVED_BRANCH.fullmatch(branch):
+                tips.append(commit)
+        return list(dict.fromkeys(tips))
+
+    @cached_property
+    def commits(self) -> dict[str, Commit]:
+        bounds = [] if self.since is None else [f"--max-age={self.since}"]
+        bounds += [] if self.limit is None else [f"--max-count={min(self.limit, _GIT_INT_MAX)}"]
+        return read_commits(self.git, *bounds, *self.tips)
+
+    @cached_property
+    def claims(self) -> dict[int, list[str]]:
+        """Each pull request's number with the commits that name it, newest first."""
+        claims: dict[int, list[str]] = {}
+        for id, found in self._mentions.items():
+            for number in (found.number, *found.batch):
+                claims.setdefault(number, []).append(id)
+        return claims
+
+    def landings(self, number: int) -> list[Landing]:
+        """Several when history cannot tell which is right."""
+        return [self._landing(number, id) for id in self._likeliest(self.claims.get(number, []))]
+
+    def find(self, number: int) -> Landing:
+        landings = self.landings(number)
+        by_commit = f"berbench challenge create --commit REV --id {number}"
+        if len(landings) > 1:
+            listing = "".join(f"\n  {each.fix[:12]} {each.title}" for each in landings)
+            raise UserError(
+                f"Several commits claim to be pull request {number}:{listing}",
+                f"Choose one with: {by_commit}",
+            )
+        if not landings:
+            raise UserError(
+                f"No commit in the local history names pull request {number}.",
+                DEEPEN
+                if is_shallow(self.git)
+                else "If it was merged lately, run git fetch. A rebase or a fast-forward leaves "
+                f"no number, so it needs the forge's API, or: {by_commit}",
+            )
+        return landings[0]
+
+    def oldest_unexplained(self) -> int | None:
+        """The time of the first commit that belongs to no pull request that a message names."""
+        times = [
+            commit.time
+            for id, commit in self.commits.items()
+            if commit.parents
+            and id not in self._mentions
+            and self._brought_by.get(id) not in self._mentions
+        ]
+        return min(times, default=None)
+
+    @cached_property
+    def _mentions(self) -> dict[str, Mention]:
+        return {id: found for id, c in self.commits.items() if (found := mention(c.message))}
+
+    def _is_certain(self, id: str) -> bool:
+        commit = self.commits[id]
+        return self._mentions[id].certain or commit.by_forge or len(commit.parents) > 1
+
+    def _likeliest(self, ids: list[str]) -> list[str]:
+        if len(ids) < 2:
+            return ids
+        found, own = self._mentions, self.repository.lower()
+        ids = [id for id in ids if not found[id].reverts] or ids
+        ids = [id for id in ids if found[id].repository.lower() in ("", own)] or ids
+        ids = [id for id in ids if not set(self._merges_around(id)) & set(ids)]
+        ids = [id for id in ids if not self._part_of(id)] or ids
+        # A copy on a branch that was never merged back is a backport.
+        return [id for id in ids if id in self._on_current_branch] or ids
+
+    def _landing(self, number: int, id: str) -> Landing:
+        found, parents = self._mentions[id], self.commits[id].parents
+        if found.reverts:
+            unsuitable = "is a revert"
+        elif found.batch:
+            unsuitable = "landed in one commit with other pull requests"
+        elif self._is_sync(id):
+            unsuitable = "is a branch sync"
+        elif id in self._carriers:
+            unsuitable = "is a branch sync or a rollup: it brings in other pull requests"
+        elif outer := self._part_of(id):
+            unsuitable = f"is a commit inside another pull request: {outer}"
+        else:
+            unsuitable = ""
+        return Landing(number, found.title, parents[0] if parents else "", id, unsuitable)
+
+    def _is_sync(self, id: str) -> bool:
+        return self._mentions[id].syncs(self.repository.partition("/")[0])
+
+    def _part_of(self, id: str) -> int | None:
+        """The pull request that holds this commit, if its own number may be typed by hand."""
+        merge = self._brought_by.get(id, "")
+        if merge not in self._mentions or self._is_certain(id):
+            return None
+        outer = self._mentions[merge]
+        carries = merge in self._carriers or LONG_LIVED_BRANCH.fullmatch(outer.branch)
+        return None if carries or self._is_sync(merge) else outer.number
+
+    @cached_property
+    def _carriers(self) -> set[str]:
+        """The merges that bring in the landing of another pull request."""
+        carriers: set[str] = set()
+        bringers = set(self._brought_by.values())
+        for id, found in self._mentions.items():
+            # One that brings in nothing is how a fork, with numbers of its own, catches up.
+            lands = id in bringers or len(self.commits[id].parents) == 1
+            if lands and self._brought_by.get(id) and self._is_certain(id):
+                for merge in self._merges_around(id):
+                    if merge in carriers:
+                        break
+                    if merge not in self._mentions or self._mentions[merge].number != found.number:
+                        carriers.add(merge)
+        return carriers
+
+    def _merges_around(self, id: str) -> Iterator[str]:
+        while id := self._brought_by.get(id, ""):
+            yield id
+
+    @cached_property
+    def _brought_by(self) -> dict[str, str]:
+        return self._walk(self.tips)
+
+    @cached_property
+    def _on_current_branch(self) -> set[str]:
+        return set(self._walk(self.tips[:1]))
+
+    def _walk(self, tips: Iterable[str]) -> dict[str, str]:
+        """Each commit with the merge that brought it in, or "" on a branch's own line."""
+        merges: dict[str, str] = {}
+        pending = [(tip, "") for tip in reversed(list(tips))]
+        while pending:
+            id, merge = pending.pop()
+            # A line is followed to its end, and then its merges are opened oldest first.
+            while id not in merges and (commit := self.commits.get(id)):
+                merges[id] = merge
+                if len(commit.parents) > 1:
+                    pending += [(parent, id) for parent in commit.parents[1:]]
+                id = commit.parents[0] if commit.parents else ""
+        return merges

@@ -1,0 +1,125 @@
+"""The true base of a pull request that the forge knows: the target just before it landed."""
+
+import re
+
+from berbench.challenges.forge.protocol import Authorship, Forge, PullRequest
+from berbench.challenges.history import DEEPEN, History, Landing, is_shallow
+from berbench.challenges.messages import Mention, mention
+from berbench.challenges.tree import changes_between
+from berbench.errors import UserError
+from berbench.git import Git, GitError
+
+
+def locate(history: History, forge: Forge, pull: PullRequest) -> Landing:
+    """Refuses rather than guess."""
+    git = history.git
+    if not pull.merged:
+        raise UserError(
+            f"Pull request {pull.number} is not merged.", "Choose one from: berbench challenge scan"
+        )
+    if not pull.landed:
+        if pull.number not in history.claims:
+            raise _unknown(pull, "the API gives no merge_commit_sha, and no commit names it")
+        return history.find(pull.number)
+    fix = _in_target(history, pull) or _rewritten(history, forge, pull)
+    parents = git.text("rev-list", "--parents", "--max-count=1", fix).split()[1:]
+    if not parents:
+        return Landing(pull.number, pull.title, "", fix)
+    found = mention(git.text("log", "--max-count=1", "--format=%B", fix))
+    named = bool(found and pull.number in (found.number, *found.batch))
+    if _is_ancestor(git, pull.branch_point, fix) and pull.branch_point != fix == pull.landed:
+        base, confirmed = pull.branch_point, True
+    elif len(parents) > 1:
+        if fix in pull.heads or (found and not named and parents[1] not in pull.heads):
+            raise _unknown(pull, "it reached its target through a push or another pull request")
+        base, confirmed = parents[0], named or parents[1] in pull.heads
+    elif pull.squashed:
+        base, confirmed = parents[0], True
+    else:
+        base = _before_rebase(git, forge.commits(pull), fix, pull.earlier) or parents[0]
+        confirmed = named and base == parents[0]
+    if not confirmed:
+        listed = forge.paths(pull)
+        changed = {change.path for change in changes_between(git, [(base, fix)])[0]}
+        if listed and changed - listed:
+            raise _unknown(pull, f"{min(changed - listed)} landed with it but is not its own")
+        if len(parents) > 1 and not listed:
+            raise _unknown(pull, f"{fix[:12]} merges something other than its head")
+    local = [each for each in history.landings(pull.number) if each.fix == fix]
+    unsuitable = local[0].unsuitable if local else ""
+    if Mention(pull.number, pull.title).reverts:
+        unsuitable = "is a revert"
+    elif Mention(pull.number, pull.title).syncs(""):
+        unsuitable = "is a branch sync"
+    return Landing(pull.number, pull.title, base, fix, unsuitable)
+
+
+def _unknown(pull: PullRequest, reason: str) -> UserError:
+    return UserError(
+        f"The base of pull request {pull.number} cannot be told: {reason}.",
+        f"Give it yourself: berbench challenge create --commit BASE..FIX --id {pull.number}",
+    )
+
+
+def _is_ancestor(git: Git, older: str, newer: str) -> bool:
+    if not re.fullmatch(r"[0-9a-f]{40}", older):
+        return False
+    try:
+        git.run("merge-base", "--is-ancestor", older, newer)
+    except GitError:
+        return False
+    return True
+
+
+def _in_target(history: History, pull: PullRequest) -> str:
+    if pull.landed in history.commits:
+        return pull.landed
+    refs = history.git.text("for-each-ref", "--format=%(refname)", "refs/heads", "refs/remotes")
+    targets = [ref for ref in refs.splitlines() if ref.endswith(f"/{pull.target}")]
+    reached = any(_is_ancestor(history.git, pull.landed, tip) for tip in (*targets, *history.tips))
+    return pull.landed if reached else ""
+
+
+def _rewritten(history: History, forge: Forge, pull: PullRequest) -> str:
+    """A merge train fast-forwards to copies of the commits, whose ids the forge does not give."""
+    git = history.git
+    if pull.landed in pull.heads and not pull.squashed:
+        own = set(forge.commits(pull))
+        log = _log(git, "--topo-order", f"--max-age={pull.opened}", *history.tips)
+        if copy := next((id for id, _, authorship in log if authorship in own), ""):
+            return copy
+    if is_shallow(git):
+        hint = DEEPEN
+    elif git.commit_id(pull.landed):
+        hint = f"It was merged into '{pull.target}'. Fetch that branch, or choose another."
+    else:
+        hint = "Fetch it with: git fetch --all"
+    raise UserError(
+        f"Pull request {pull.number} landed as {pull.landed[:12]}, "
+        "which is not in the local history.",
+        hint,
+    )
+
+
+def _before_rebase(git: Git, commits: list[Authorship], fix: str, earlier: str) -> str:
+    """Empty for a squash. Counting will not do: a rebase drops merges and empty commits."""
+    known = [f"^{earlier}"] if earlier != fix and _is_ancestor(git, earlier, fix) else []
+    unused, base = list(commits), ""
+    for _, parents, authorship in _log(git, "--first-parent", f"-{len(commits)}", fix, *known):
+        if authorship not in unused or len(parents) > 1:
+            break
+        if not parents:
+            raise UserError(f"The history before {fix[:12]} is not here.", DEEPEN)
+        unused.remove(authorship)
+        base = parents[0]
+    return base
+
+
+def _log(git: Git, *revisions: str) -> list[tuple[str, list[str], Authorship]]:
+    log = git.run("log", "-z", "--no-notes", "--format=%H %at %P%n%ae%n%B", *revisions, "--")
+    commits = []
+    for record in log.decode(errors="replace").split("\0")[:-1]:
+        head, email, message = record.split("\n", 2)
+        id, time, *parents = head.split()
+        commits.append((id, parents, Authorship.of(email, int(time), message)))
+    return commits

@@ -1,0 +1,80 @@
+"""Code of the reference patch that the prompt already shows."""
+
+import keyword
+import re
+from typing import NamedTuple
+
+from berbench.challenges.fairness import NOTE_HEADING
+from berbench.challenges.lexer import lex
+from berbench.challenges.tree import Tree
+
+_SHORTEST = 10  # characters, spaces aside
+_STRING = re.compile(r"""[rbfu]{0,2}("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')""")
+_COMMENT = re.compile(r"(?:#|//|/\*|\*\s|--\s|>>>|\.\.\s|:\w)")
+# A declaration is the interface, which a fair prompt may well give.
+_DECLARATION = re.compile(
+    r"(?:(?:pub(?:\(\w+\))?|export|default|async|public|private|protected|static|final)\s+)*"
+    r"(?:(?:def|class|func|fn|function|struct|enum|interface|trait|import|from|use|package)\s"
+    r"(?!.*\breturn\b)|@)|(?:public|private|protected)\s[^=]*\{$|\w+: [^=]*(?:= [^(]*)?,$"
+)
+_OPERATION = re.compile(r"[\w)\]]\(|\w\[|[=<>]|\s[-+*/%&|]+\s")
+_KEYWORDS = {*keyword.kwlist, "const", "let", "var", "mut", "new", "throw", "final", "typeof"}
+
+
+class Leak(NamedTuple):
+    line: int  # in the prompt
+    code: str
+
+    @property
+    def may_be_a_requirement(self) -> bool:
+        """A fair prompt can say which error to raise, in the very words of the reference."""
+        return bool(re.match(r"raise |throw |panic!?\(", self.code))
+
+
+def leaks(prompt: str, reference: bytes, base: Tree | None, solved: Tree | None) -> list[Leak]:
+    """Without the trees, only the patch can tell what is new and what is code."""
+    added, old = [], set()
+    for line in reference.decode(errors="replace").splitlines():
+        if line.startswith("+") and not line.startswith("+++ "):
+            added.append(_code(line[1:]))
+        elif line.startswith(("-", " ")):
+            old.add(_squeezed(line[1:]))
+    told, heading, note = prompt.partition(NOTE_HEADING)
+    prompt = told + heading + re.sub(r'^- ".*"$', "", note, flags=re.MULTILINE)
+    whole = "\n".join(_squeezed(line) for line in prompt.split("\n"))
+    found = []
+    for code in dict.fromkeys(added):
+        squeezed = _squeezed(code)
+        if len(squeezed) < _SHORTEST or (start := whole.find(squeezed)) < 0:
+            continue
+        if any(squeezed in line for line in old):
+            continue
+        if not base or not solved or (_runs(code, base, solved) and not base.mentions(code)):
+            found.append(Leak(whole.count("\n", 0, start) + 1, code))
+    return sorted(found)
+
+
+def _runs(code: str, base: Tree, solved: Tree) -> bool:
+    """Not so for an example in a docstring, which is often copied from the issue."""
+    for path in base.paths_changed_in(solved):
+        lexed = lex(path, text := solved.read(path))
+        if code in (lexed.program if lexed else text) and not path.endswith((".md", ".rst")):
+            return True
+    return False
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())
+
+
+def _code(line: str) -> str:
+    """Empty for prose, comments, declarations and bare strings."""
+    line = line.strip()
+    bare = _STRING.sub(lambda match: "~" * len(match[0]), line)
+    if comment := _COMMENT.match(bare) or re.search(r"\s(?:#|//)\s", bare):
+        line, bare = line[: comment.start()].rstrip(), bare[: comment.start()]
+    words = [word.isalpha() and word not in _KEYWORDS for word in bare.split()]
+    is_prose = "`" in bare[:1] or "``" in bare or "111" in "".join(str(int(w)) for w in words)
+    if is_prose or _DECLARATION.match(line) or not _OPERATION.search(bare):
+        return ""
+    return line.rstrip(";,{: ")

@@ -1,0 +1,94 @@
+"""What a landing gives a challenge: two patches, the command, and the paths to protect."""
+
+from dataclasses import dataclass
+
+from berbench.challenges.harvester import Harvester
+from berbench.challenges.history import DEEPEN, Landing, is_shallow
+from berbench.challenges.runners import runnable, verify_commands
+from berbench.challenges.split import Patches, Split, inline_rust_tests, make_patches
+from berbench.challenges.tree import SUBMODULE_MODE, Tree, changes_between
+from berbench.errors import UserError
+
+_LFS_POINTER = "version https://git-lfs.github.com/spec/v1\n"
+
+
+@dataclass(frozen=True)
+class Material:
+    patches: Patches
+    commands: list[str]
+    protected: list[str]
+
+
+def gather(harvester: Harvester, id: str, landing: Landing) -> Material:
+    """Refuses, by name, whatever would make a wrong challenge."""
+    git, settings = harvester.git, harvester.project.where("harvest")
+    if not landing.base:
+        raise UserError(
+            f"{id}: commit {landing.fix[:12]} has no parent here, so there is no base.",
+            DEEPEN if is_shallow(git) else "Choose a later commit.",
+        )
+    base, fix = Tree(git, landing.base), Tree(git, landing.fix)
+    split = harvester.splitter.split(changes_between(git, [(base.id, fix.id)])[0])
+    _refuse_what_is_not_in_git(id, base, fix, split)
+    tests = runnable(split.tests, harvester.test_command)
+    commands = verify_commands(fix, tests, harvester.test_command)
+    inline = ", ".join(inline_rust_tests(base, fix, split))
+    # The proof would expect tests that only the reference has, and no agent could pass.
+    if inline and (not split.tests or any(map(_runs_rust_unit_tests, commands))):
+        raise UserError(
+            f"{id}: its tests are Rust unit tests inside source files ({inline}), "
+            "which cannot be split from the fix by path.",
+            "Choose a pull request whose tests are under tests/, for cargo test --test NAME.",
+        )
+    if not split.tests:
+        raise UserError(
+            f"{id} changes no test file, so nothing could tell a right fix from a wrong one.",
+            f"If its tests were missed, name them with harvest.test_patterns in {settings}.",
+        )
+    if not split.reference:
+        raise UserError(
+            f"{id} changes only tests and documentation, so there is nothing to solve.",
+            f"If not, check harvest.test_patterns and harvest.noise_patterns in {settings}.",
+        )
+    if not commands:
+        raise UserError(
+            f"{id}: no test runner is known for {split.tests[0].path}.",
+            f"Set harvest.test_command in {settings}, as in: test_command: ./run-tests {{tests}}",
+        )
+    if inline:
+        harvester.warn(
+            f"{id}: the Rust unit tests inside {inline} cannot be split from the fix by path. "
+            "They stay in the reference patch, and grade nothing."
+        )
+    if not tests and "{tests}" in (harvester.test_command or "{tests}"):
+        harvester.warn(f"{id} changes only test helpers or data, so it runs the whole suite.")
+    patches = make_patches(git, base.id, fix.id, split)
+    return Material(patches, commands, harvester.splitter.protected(split))
+
+
+def _runs_rust_unit_tests(command: str) -> bool:
+    words = set(command.split())
+    return "cargo" in words and ("--test" not in words or bool(words & {"--lib", "--bins"}))
+
+
+def _refuse_what_is_not_in_git(id: str, base: Tree, fix: Tree, split: Split) -> None:
+    def uses_lfs(tree: Tree) -> bool:
+        attributes = (path for path in tree.modes if path.endswith(".gitattributes"))
+        return any("filter=lfs" in tree.read(path) for path in attributes)
+
+    if moved := [change.path for part in split for change in part if change.submodule]:
+        raise UserError(
+            f"{id} moves the submodule {moved[0]}: the change is in another repository.",
+            "Choose a pull request that leaves its submodules where they are.",
+        )
+    if uses_lfs(fix):
+        for change in (*split.reference, *split.tests):
+            if fix.read(change.path).startswith(_LFS_POINTER):
+                raise UserError(
+                    f"{id} keeps {change.path} in Git LFS, so its patch would hold only a pointer.",
+                    "Git LFS is not supported: choose a pull request without LFS files.",
+                )
+    if uses_lfs(base) or SUBMODULE_MODE in base.modes.values():
+        from berbench.sandbox.source import Source
+
+        Source.of(base.git, base.id)  # refuses now what a sandbox would refuse later

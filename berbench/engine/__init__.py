@@ -1,0 +1,1 @@
+"""The graph, and what decides when and where each of its tasks runs."""

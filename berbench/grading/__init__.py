@@ -1,0 +1,1 @@
+"""Judges a patch by the hidden tests. It needs no pydantic, so an export ships it as it is."""

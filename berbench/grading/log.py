@@ -1,0 +1,63 @@
+"""A command's output on its way to a file: redacted, and capped by dropping its middle."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+from berbench.grading.redact import Redactor
+from berbench.units import format_size
+
+HEAD_BYTES = 16 * 1024**2
+TAIL_BYTES = 4 * 1024**2  # where a CLI reports its usage, and a test runner its result
+_MAX_LINE_BYTES = 256 * 1024
+
+
+class Log:
+    """`write` is a sandbox's sink. `on_line` sees each line, until the cap is reached."""
+
+    def __init__(
+        self,
+        path: Path,
+        redactor: Redactor | None = None,
+        on_line: Callable[[str], None] | None = None,
+    ) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self.path = path
+        self.dropped = 0
+        self._file = path.open("ab")
+        self._redactor = redactor or Redactor()
+        self._on_line = on_line
+        self._room = HEAD_BYTES
+        self._held = self._line = b""
+        self._tail = bytearray()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def write(self, data: bytes) -> None:
+        safe, self._held = self._redactor.split(self._held + data)
+        self._keep(safe)
+
+    def _keep(self, data: bytes) -> None:
+        head = data[: self._room]
+        self._room -= len(head)
+        self._file.write(head)
+        self._tail += data[len(head) :]
+        if (excess := len(self._tail) - TAIL_BYTES) > 0:
+            self.dropped += excess
+            del self._tail[:excess]
+        if self._on_line and head:
+            *lines, rest = (self._line + head).split(b"\n")
+            self._line = rest[:_MAX_LINE_BYTES]
+            for line in lines:
+                self._on_line(line.decode(errors="replace"))
+
+    def __exit__(self, *exception: object) -> None:
+        with self._file:
+            self._keep(self._redactor.bytes(self._held))
+            if self._on_line and self._line:
+                self._on_line(self._line.decode(errors="replace"))
+            if self.dropped:
+                notice = f"\n[berbench: output truncated, {format_size(self.dropped)} left out]\n"
+                self._file.write(notice.encode())
+            self._file.write(self._tail)

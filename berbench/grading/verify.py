@@ -1,0 +1,156 @@
+"""The verify commands, run as one shell script, with each one's exit code and tests kept apart."""
+
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from shlex import quote
+
+from berbench.errors import InfrastructureError, Interrupted
+from berbench.grading.runners import is_report, read_reports, runners_for
+from berbench.grading.runners.protocol import Runner
+from berbench.grading.workspace import Workspace
+from berbench.records.grade import TestOutcome
+from berbench.records.recipe import Grader
+from berbench.sandbox.protocol import Command, File, Sandbox, Sink
+from berbench.text import keep_tail, last_lines
+from berbench.units import format_size
+
+MAX_REPORT_BYTES = 128 * 1024**2  # of all commands together
+MAX_REPORTS = 20_000
+_TAIL_BYTES = 64 * 1024
+_SCRIPT = "berbench-verify.sh"
+_LAUNCH = """
+export PYTHONHASHSEED=${PYTHONHASHSEED:-$2}
+command -v bash >/dev/null && exec bash "$1"
+exec sh "$1"
+"""
+
+
+@dataclass(frozen=True)
+class Ran:
+    number: int  # from 1
+    command: str
+    code: int | None = None  # None when the script ended before it
+    tests: Mapping[str, TestOutcome] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Verified:
+    commands: Sequence[Ran]
+    timed_out: bool
+    faults: Sequence[str]  # of the reports
+    tail: bytes
+
+    def tests(self, reporting: Collection[int]) -> dict[str, TestOutcome]:
+        """Two commands may run tests of one name, so with several an id has the number too."""
+        return {
+            f"{ran.number}: {name}" if len(reporting) > 1 else name: outcome
+            for ran in self.commands
+            if ran.number in reporting
+            for name, outcome in ran.tests.items()
+        }
+
+    def broken(self, reporting: Collection[int]) -> Ran | None:
+        """The first command whose failure no failed test accounts for."""
+        for ran in self.commands:
+            accounted = ran.number in reporting and "failed" in ran.tests.values()
+            if ran.code != 0 and not accounted:
+                return ran
+        return None
+
+
+def verify(
+    workspace: Workspace, grader: Grader, paths: Collection[str], log: Sink, seed: int = 1
+) -> Verified:
+    """`paths` are the files of the validated tree, which tell the runners to expect.
+
+    `seed` fixes the order of Python's sets, so that one patch always gets one verdict.
+    """
+    sandbox, runners = workspace.sandbox, runners_for(paths)
+    ours, reports = f"{sandbox.fixed}/runners", f"{sandbox.scratch}/{os.urandom(8).hex()}"
+    texts = {path: text for runner in runners for path, text in runner.files.items()}
+    texts[_SCRIPT] = _script(grader.commands, runners, ours, reports)
+    sandbox.write(ours, [File(p, os.fsencode(text), "executable") for p, text in texts.items()])
+
+    tail, progress = bytearray(), bytearray()
+
+    def output(data: bytes) -> None:
+        log(data)
+        keep_tail(tail, data, _TAIL_BYTES)
+
+    exit = sandbox.run(
+        Command(
+            ["sh", "-c", _LAUNCH, "sh", f"{ours}/{_SCRIPT}", str(seed)],
+            grader.timeout_seconds,
+            output,
+            lambda data: progress.extend(data[: _TAIL_BYTES - len(progress)]),
+            {"CI": "true", **workspace.proxy_env},
+            stop=workspace.stop,
+        )
+    )
+    if exit.stopped:
+        raise Interrupted
+    # A command that started and has no code of its own took the shell with it.
+    marks = re.findall(rb"^command (\d{1,9}) (\d{0,3})$", progress, re.MULTILINE)
+    codes = {int(number): int(code) if code else exit.code for number, code in marks}
+    if not codes:
+        cause = last_lines(bytes(tail + progress), 5)
+        raise InfrastructureError(f"The verify commands could not be started. {cause}".strip())
+
+    files, faults = _reports(sandbox, reports)
+    commands = []
+    for number, command in enumerate(grader.commands, 1):
+        own = (file for file in files if file.path.startswith(f"{number}/"))
+        tests, unread = read_reports(own, sandbox.workdir)
+        commands.append(Ran(number, command, codes.get(number), tests))
+        faults += unread
+    return Verified(commands, exit.timed_out, faults, bytes(tail))
+
+
+def _reports(sandbox: Sandbox, folder: str) -> tuple[list[File], list[str]]:
+    sizes = {
+        path: stat.size
+        for path, stat in sandbox.scan(folder).items()
+        if stat.kind != "symlink" and stat.size and is_report(path)
+    }
+    if sum(sizes.values()) > MAX_REPORT_BYTES or len(sizes) > MAX_REPORTS:
+        limit = f"{format_size(MAX_REPORT_BYTES)} or {MAX_REPORTS:,} files"
+        return [], [f"The test reports are over the limit of {limit}."]
+    return list(sandbox.read(folder, sorted(sizes))) if sizes else [], []
+
+
+def _script(commands: Sequence[str], runners: Sequence[Runner], ours: str, reports: str) -> str:
+    """Output goes to stdout. Only the marks go to stderr, which the commands do not inherit."""
+    numbers = range(1, len(commands) + 1)
+
+    def enter(number: int) -> str:
+        return f"export BERBENCH_REPORTS={quote(f'{reports}/{number}')}"
+
+    lines = ["exec 9>&2 2>&1", "set -e", f"export BERBENCH_RUNNERS={quote(ours)}", "_workdir=$PWD"]
+    for number in numbers:
+        lines += [enter(number), 'mkdir -p "$BERBENCH_REPORTS"', *(r.prepare for r in runners)]
+    lines += ["set +e", "(", "! (set -o pipefail) 2>/dev/null || set -o pipefail"]
+    shims = [path[4:] for runner in runners for path in runner.files if path.startswith("bin/")]
+    # As functions too, for a command that puts the real program first on PATH.
+    lines += [f'{name}() {{ "$BERBENCH_RUNNERS/bin/{name}" "$@"; }}' for name in shims]
+    for number, command in zip(numbers, commands, strict=True):
+        lines += [enter(number), *(runner.before for runner in runners)]
+        if shims:
+            lines.append('export PATH="$BERBENCH_RUNNERS/bin:$PATH"')
+        lines += [f"printf '\\n$ %s\\n' {quote(command)}", f"echo 'command {number} ' >&9"]
+        lines += [_guarded(command), f'echo "command {number} $_code" >&9']
+        lines += [runner.after for runner in runners]
+    lines += [")", "_code=$?"]
+    for number in numbers:
+        lines += [enter(number), *(runner.finish for runner in runners)]
+    return "\n".join(filter(None, [*lines, "wait", "exit $_code\n"]))
+
+
+def _guarded(command: str) -> str:
+    """Sets $_code. As in CI, any line that fails in a command of several lines fails it."""
+    run = f"_code=; eval {quote(command)} 9>&-; _code=${{_code:-$?}}"
+    if "\n" not in command:
+        return run
+    on_error = """[ -z "${BASH_VERSION-}" ] || trap %s ERR"""
+    return "\n".join([on_error % "'_code=${_code:-$?}'", run, on_error % "-"])

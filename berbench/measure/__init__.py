@@ -1,1 +1,0 @@
-"""Work in sandboxes: prove a challenge, run a take, capture its patch, grade it."""

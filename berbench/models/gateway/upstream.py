@@ -1,0 +1,109 @@
+"""The provider's side of the gateway."""
+
+import http.client
+import re
+import select
+import socket
+import ssl
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any
+from urllib.parse import SplitResult, urlsplit
+
+from berbench.egress.dial import dial
+from berbench.models.gateway.policy import Dialect
+
+IDLE_SECONDS = 15 * 60.0  # a model may think for many minutes before its first byte
+
+
+@dataclass(frozen=True)
+class Upstream:
+    url: str
+    key: str = field(default="", repr=False)
+    ca_bundle: bytes = field(default=b"", repr=False)
+
+    @cached_property
+    def _parts(self) -> SplitResult:
+        return urlsplit(self.url)
+
+    @property
+    def host(self) -> str:
+        return self._parts.hostname or ""
+
+    @property
+    def port(self) -> int:
+        return self._parts.port or (443 if self._parts.scheme == "https" else 80)
+
+    def target(self, route: str, dialect: Dialect) -> str:
+        """By custom, an OpenAI base URL holds the API's version and an Anthropic one does not."""
+        base = self._parts.path.rstrip("/")
+        versioned = re.search(r"/v\d+$" if dialect == "messages" else r"/v\d+\w*(/|$)", base)
+        return base + (route.removeprefix("/v1") if versioned else route)
+
+    def headers(self, dialect: Dialect) -> dict[str, str]:
+        headers = {"Host": self._parts.netloc}
+        if self.key and dialect == "messages":
+            headers["X-Api-Key"] = self.key
+        if self.key and self.host != "api.anthropic.com":  # compatible servers take either
+            headers["Authorization"] = f"Bearer {self.key}"
+        return headers
+
+    def connect(self) -> socket.socket:
+        connection = dial(self.host, self.port)
+        if self._parts.scheme == "https":
+            connection = _trust(self.ca_bundle).wrap_socket(connection, server_hostname=self.host)
+        connection.settimeout(IDLE_SECONDS)
+        return connection
+
+
+@cache
+def _trust(ca_bundle: bytes) -> ssl.SSLContext:
+    import certifi
+
+    context = ssl.create_default_context()
+    context.load_verify_locations(certifi.where())  # some Pythons see none of the system's
+    if ca_bundle:
+        context.load_verify_locations(cadata=ca_bundle.decode("ascii", "ignore"))
+    return context
+
+
+class _Gathering(http.client.HTTPConnection):
+    """Sends a request's head and body as one. Between two sends, a thread would wait for the
+    interpreter's lock behind every other request of a burst."""
+
+    def __init__(self, host: str, port: int) -> None:
+        super().__init__(host, port)
+        self._unsent: list[bytes] = []
+
+    def send(self, data: Any) -> None:
+        self._unsent.append(data)
+
+    def getresponse(self) -> http.client.HTTPResponse:
+        request, self._unsent = b"".join(self._unsent), []
+        super().send(request)
+        return super().getresponse()
+
+
+class Line:
+    """One connection to the provider, kept between one client's requests."""
+
+    def __init__(self, upstream: Upstream) -> None:
+        self._upstream = upstream
+        self._http = _Gathering(upstream.host, upstream.port)
+        self.socket: socket.socket | None = None
+
+    def open(self) -> None:
+        if self._http.sock:
+            poller = select.poll()
+            poller.register(self._http.sock, select.POLLIN)
+            if not poller.poll(0):  # an idle connection has something to say only when it closes
+                return
+            self.close()
+        self.socket = self._http.sock = self._upstream.connect()
+
+    def post(self, target: str, body: bytes, headers: dict[str, str]) -> http.client.HTTPResponse:
+        self._http.request("POST", target, body, headers)
+        return self._http.getresponse()
+
+    def close(self) -> None:
+        self._http.close()

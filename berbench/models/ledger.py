@@ -1,0 +1,251 @@
+"""The one record of spend. The budget, `max_cost`, progress and reports all read it.
+
+Each piece of paid work has an account: a file that gains a line before each request is sent, and
+another when it ends. The account goes once a stored result holds its sum. So the files that
+remain are of work that is running, or that was killed.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from berbench.config.pricing import Rates
+from berbench.errors import BerbenchError, UserError
+from berbench.models.prices import cost_of, require_price, usage_of
+from berbench.records.ledger import Entry
+from berbench.records.take import ModelRequest
+from berbench.records.usage import Usage
+from berbench.store import disk
+from berbench.store.layout import Layout
+from berbench.text import plural
+
+ROUNDING_USD = 1e-9  # a cap may be reached exactly
+
+
+@dataclass(frozen=True)
+class Total:
+    """An amount that was spent. While anything is unknown, `usd` is a lower bound."""
+
+    usd: float = 0.0
+    unknown_requests: int = 0
+    """Requests that were sent, and did not say all that they cost."""
+    unknown_steps: int = 0
+    """Agents outside the gateway that did not report their cost."""
+
+    @property
+    def exact(self) -> bool:
+        return not (self.unknown_requests or self.unknown_steps)
+
+    def __add__(self, other: "Total") -> "Total":
+        return Total(
+            round(self.usd + other.usd, 10),
+            self.unknown_requests + other.unknown_requests,
+            self.unknown_steps + other.unknown_steps,
+        )
+
+    @property
+    def missing(self) -> str:
+        """What a lower bound leaves out, such as "the cost of 2 requests is unknown"."""
+        counts = {"request": self.unknown_requests, "agent step": self.unknown_steps}
+        parts = [plural(count, noun) for noun, count in counts.items() if count]
+        return f"the cost of {' and '.join(parts)} is unknown" if parts else ""
+
+    def __str__(self) -> str:
+        return f"${self.usd:,.2f}" if self.exact else f"at least ${self.usd:,.2f}"
+
+
+class MaxCostReached(BerbenchError):
+    """The work has spent what its config allows. That is part of the measurement."""
+
+
+class BudgetSpent(BerbenchError):
+    """The run has spent its budget, so whatever this cuts off has measured nothing."""
+
+
+class UnpricedModel(BerbenchError):
+    """A cap cannot be kept, since a request asks for a model that has no price."""
+
+
+class Account:
+    """What one piece of paid work spends. Its methods may be called from any thread."""
+
+    def __init__(self, ledger: "Ledger", key: str, id: str) -> None:
+        self.key = key
+        self.id = id  # of the result, too
+        self.max_cost_usd: float | None = None
+        self._ledger = ledger
+        self._lock = threading.RLock()
+        self._in_flight: dict[int, int] = {}  # each of these is by step
+        self._requests: dict[int, list[ModelRequest]] = {}
+        self._used: dict[int, Usage] = {}
+        self._totals: dict[int, Total] = {}
+
+    @property
+    def path(self) -> Path:
+        return self._ledger.paths.account(self.key, self.id)
+
+    @property
+    def folder(self) -> Path:
+        """Where the work's files are until they are published. It outlives a kill."""
+        return self._ledger.paths.staging / self.id
+
+    # What paid work tells it
+
+    def send(self, model: str, step: int = 0) -> None:
+        """Notes a request before it is sent, or raises one of the three errors above."""
+        if self.max_cost_usd is not None and self.known.usd >= self.max_cost_usd - ROUNDING_USD:
+            raise MaxCostReached("max_cost is reached")
+        if self._ledger.is_spent():
+            raise BudgetSpent("the run's budget is reached")
+        if self.max_cost_usd is not None or self._ledger.budget_usd is not None:
+            cap = "--budget" if self.max_cost_usd is None else "max_cost"
+            try:
+                require_price(model, self._ledger.rates, cap)
+            except UserError as error:
+                raise UnpricedModel(error.message, error.hint) from None
+        self.add(Entry(event="sent", step=step))
+
+    def ended(self, request: ModelRequest, step: int = 0) -> None:
+        """Notes how a request ended. Each `send` that did not raise has exactly one."""
+        self.add(Entry(event="ended", step=step, request=request))
+
+    def used(self, usage: Usage, step: int = 0) -> None:
+        """Notes a step's whole usage. Outside the gateway, it starts with `Usage()`: unknown."""
+        self.add(Entry(event="used", step=step, usage=usage))
+
+    def saved(self) -> None:
+        """Notes that `folder` now holds a finished step, which must not be paid for again."""
+        self.add(Entry(event="saved"))
+
+    def add(self, entry: Entry) -> None:
+        with self._lock:
+            self._append(entry)
+            self.count(entry)
+        self._ledger.on_entry(self, entry)
+
+    def _append(self, entry: Entry) -> None:
+        # The line break comes first, so that a line which a full disk cut short spoils no other.
+        line = f"\n{entry.model_dump_json(exclude_defaults=True)}".encode()
+        with suppress(OSError):  # the sum is still in memory, and goes into the result
+            self.path.parent.mkdir(exist_ok=True)
+            with self.path.open("ab", buffering=0) as file:
+                file.write(line)
+                if entry.event in ("used", "saved"):
+                    os.fsync(file.fileno())
+
+    def count(self, entry: Entry) -> None:
+        """Adds an entry to the sums, and not to the file."""
+        step = entry.step
+        if entry.event == "sent":
+            self._in_flight[step] = self._in_flight.get(step, 0) + 1
+        elif entry.request:
+            self._in_flight[step] = max(0, self._in_flight.get(step, 0) - 1)
+            self._requests.setdefault(step, []).append(entry.request)
+            cost = cost_of(usage_of([entry.request]), self._ledger.rates)
+            added = Total(cost.at_least, unknown_requests=int(cost.usd is None))
+            self._totals[step] = self._totals.get(step, Total()) + added
+            self._ledger.dearest_request_usd = max(self._ledger.dearest_request_usd, added.usd)
+        elif entry.usage:
+            self._used[step] = entry.usage
+            cost = cost_of(entry.usage, self._ledger.rates)
+            requests = self._totals.get(step, Total()).unknown_requests if cost.usd is None else 0
+            unreported = cost.usd is None and not requests
+            self._totals[step] = Total(cost.at_least, requests, int(unreported))
+
+    # What it says
+
+    @property
+    def steps(self) -> list[int]:
+        """Those that it knows of, in order."""
+        with self._lock:
+            return sorted({*self._in_flight, *self._totals})
+
+    def requests(self, step: int = 0) -> list[ModelRequest]:
+        """In the order in which they ended."""
+        with self._lock:
+            return list(self._requests.get(step, ()))
+
+    def usage(self, step: int = 0) -> Usage:
+        """The step's, to store with the result. It is a lower bound while a request is out."""
+        with self._lock:
+            if step in self._used:
+                return self._used[step]
+            usage = usage_of(self.requests(step))
+            if self._in_flight.get(step):
+                return usage.model_copy(update={"complete": False})
+            return usage
+
+    @property
+    def known(self) -> Total:
+        """The spend so far, without the requests that are out."""
+        with self._lock:
+            return sum(self._totals.values(), Total())
+
+    @property
+    def total(self) -> Total:
+        """The spend, if the work were to end now."""
+        with self._lock:
+            return self.known + Total(unknown_requests=sum(self._in_flight.values()))
+
+    def remove(self) -> None:
+        """Deletes the file, once a stored result holds the sum."""
+        with suppress(OSError):
+            self.path.unlink()
+
+
+class Ledger:
+    """The accounts of one run, and the way to those that other runs left in the store."""
+
+    def __init__(
+        self, paths: Layout, rates: Mapping[str, Rates], budget_usd: float | None = None
+    ) -> None:
+        self.paths = paths
+        self.rates = rates
+        self.budget_usd = budget_usd
+        self.dearest_request_usd = 0.0
+        self.on_entry: Callable[[Account, Entry], None] = lambda account, entry: None
+        # On a cluster, other workers spend from the same budget.
+        self.charged_elsewhere: Callable[[], float] = lambda: 0.0
+        self._accounts: list[Account] = []
+
+    def open(self, key: str, id: str) -> Account:
+        """A new account of this run."""
+        account = Account(self, key, id)
+        self._accounts.append(account)
+        return account
+
+    @property
+    def total(self) -> Total:
+        """What this run has spent."""
+        return sum((account.total for account in list(self._accounts)), Total())
+
+    @property
+    def charged_usd(self) -> float:
+        """What counts against the budget. A request that broke off counts as the dearest one."""
+        known = sum((account.known for account in list(self._accounts)), Total())
+        return known.usd + known.unknown_requests * self.dearest_request_usd
+
+    def is_spent(self) -> bool:
+        if self.budget_usd is None:
+            return False
+        return self.charged_usd + self.charged_elsewhere() >= self.budget_usd - ROUNDING_USD
+
+    def unfinished(self, keys: Collection[str]) -> list[Account]:
+        """The accounts of these keys that are in the store's ledger, oldest first."""
+        accounts = []
+        for name in disk.names_in(self.paths.ledger):
+            key, _, id = name.removesuffix(".jsonl").partition("-")
+            if key in keys:
+                accounts.append(self._read(key, id))
+        return accounts
+
+    def _read(self, key: str, id: str) -> Account:
+        account = Account(self, key, id)
+        with suppress(FileNotFoundError):  # its work has just ended
+            for line in account.path.read_bytes().split(b"\n"):
+                with suppress(ValueError):  # cut short: its request stays unknown
+                    account.count(Entry.model_validate_json(line))
+        return account
