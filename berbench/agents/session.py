@@ -31,15 +31,16 @@ class Session:
     def conclude(self, step: Step, output: Output, usage: Usage) -> Reading:
         name, exit = step.tool.name, output.exit
 
-        def fault(kind: FaultKind, message: str) -> Reading:
-            return faulted(kind, message, usage, self.notes)
+        def fault(kind: FaultKind, message: str, overloaded: bool = False) -> Reading:
+            return faulted(kind, message, usage, notes=self.notes, overloaded=overloaded)
 
         if exit.stopped:
             return fault("interrupted", "Interrupted.")
         if self.error:
-            return fault(self.error.kind, self.error.message)
+            return fault(self.error.kind, self.error.message, self.error.overloaded)
         if self.retrying and not self.ending:
-            return fault(self.retrying.kind, f"Ended while retrying: {self.retrying.message}")
+            message = f"Ended while retrying: {self.retrying.message}"
+            return fault(self.retrying.kind, message, self.retrying.overloaded)
         if not self.worked and self.ending != "context":
             if not exit.timed_out:
                 return fault("tool", f"{name} did no work: {last_words(output)}")

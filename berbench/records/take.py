@@ -54,6 +54,11 @@ def kind_of_status(status: int) -> FaultKind:
     return kinds.get(status, "tool" if 400 <= status < 500 else "outage")
 
 
+def says_overloaded(status: int, text: str) -> bool:
+    """Whether an error is the provider's way of saying that it is too busy."""
+    return status in (503, 529) or "overloaded" in text.lower()
+
+
 class ModelRequest(Record):
     """One line of a step's requests.jsonl: a request as the gateway saw it."""
 

@@ -104,6 +104,7 @@ def test_capture(read, capture):
     assert outcome(reading) == expected
     assert reading.usage.tokens == (None if paid is None else replies(paid))
     assert reading.usage.complete
+    assert bool(reading.fault and reading.fault.overloaded) == capture.endswith("_529")
     assert (WEB_NOTE in reading.notes) == (capture == "codex_web_search")
 
 
@@ -144,6 +145,7 @@ def test_nothing_useful_is_a_fault(read, capture, lines):
 def test_a_timeout_during_retries_is_the_apis_fault(read, capture, kind):
     reading = read(capture, TIMEOUT, lines_of(capture)[:-2])
     assert outcome(reading) == kind and "retrying" in reading.fault.message
+    assert reading.fault.overloaded == capture.endswith("_529")
 
 
 def test_a_timeout_after_retries_that_succeeded_is_measured(read):

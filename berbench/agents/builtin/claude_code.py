@@ -15,7 +15,7 @@ from berbench.errors import UserError, suggest
 from berbench.loose_json import Json
 from berbench.models.prices import Request, price_requests
 from berbench.records.recipe import SandboxKind
-from berbench.records.take import Ending, Fault, FaultKind, kind_of_status
+from berbench.records.take import Ending, Fault, FaultKind, kind_of_status, says_overloaded
 from berbench.records.usage import BUCKETS, Tokens, Usage
 
 _TRANSCRIPTS = ".claude/projects/*.jsonl"
@@ -172,7 +172,10 @@ def _end(session: Session, result: Json, api_error: Json) -> None:
 
 def _fault(error: str, status: int, message: str) -> Fault:
     kind = _FAULTS.get(error) or kind_of_status(status)
-    return Fault(kind="quota" if _LIMIT_REACHED.search(message) else kind, message=message)
+    if _LIMIT_REACHED.search(message):
+        kind = "quota"
+    overloaded = kind == "outage" and says_overloaded(status, f"{error} {message}")
+    return Fault(kind=kind, message=message, overloaded=overloaded)
 
 
 def _request(message: Json) -> Request | None:

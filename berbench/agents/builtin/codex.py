@@ -15,7 +15,7 @@ from berbench.errors import UserError
 from berbench.loose_json import Json
 from berbench.models.prices import Request, price_requests
 from berbench.records.recipe import SandboxKind
-from berbench.records.take import Fault, FaultKind, kind_of_status
+from berbench.records.take import Fault, FaultKind, kind_of_status, says_overloaded
 from berbench.records.usage import Tokens, Usage
 from berbench.sandbox.protocol import File
 
@@ -170,11 +170,16 @@ def _sandbox_mode(step: Step) -> str:
 
 
 def _fault(message: str) -> Fault:
-    status = re.search(r"status:? ([45]\d\d)\b", message)
+    status = 0
+    if stated := re.search(r"status:? ([45]\d\d)\b", message):
+        status = int(stated[1])
+    elif "invalid_request_error" in message:
+        status = 400
     by_text = (kind for kind, pattern in _FAULTS if re.search(pattern, message, re.I))
-    other = 400 if "invalid_request_error" in message else 0
-    kind = next(by_text, None) or kind_of_status(int(status[1]) if status else other)
-    return Fault(kind=kind, message=message)
+    kind = next(by_text, None) or kind_of_status(status)
+    # "At capacity" is its wording of a 503, and "high demand" of a 500.
+    busy = "at capacity" in message or says_overloaded(status, message)
+    return Fault(kind=kind, message=message, overloaded=kind == "outage" and busy)
 
 
 def _warning(session: Session, message: str) -> None:

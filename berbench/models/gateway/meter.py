@@ -6,7 +6,7 @@ from datetime import datetime
 from berbench.loose_json import Json
 from berbench.models.gateway.policy import Dialect
 from berbench.records.base import now
-from berbench.records.take import FaultKind, ModelRequest, kind_of_status
+from berbench.records.take import FaultKind, ModelRequest, kind_of_status, says_overloaded
 from berbench.records.usage import Tokens
 
 _MAX_EVENT_BYTES = 32 * 1024**2
@@ -44,6 +44,7 @@ class Meter:
         self.error = ""
         self.fault: FaultKind | None = None
         self.overflow = False  # the model's own doing, so no fault
+        self.overloaded = False
         self._dialect = dialect
         self._status = 0
         self._streamed = False
@@ -99,6 +100,7 @@ class Meter:
             error=self.error,
             fault=self.fault,
             overflow=self.overflow,
+            overloaded=self.overloaded,
         )
 
     def _event(self, event: Json) -> None:
@@ -144,3 +146,4 @@ class Meter:
         fault = next(by_text, None)
         self.overflow = not fault and self._status != 429 and bool(_OVERFLOW.search(said))
         self.fault = None if self.overflow else fault or kind_of_status(self._status)
+        self.overloaded = self.fault == "outage" and says_overloaded(self._status, said)
