@@ -100,7 +100,7 @@ def _guard(provider_port: int, pipe: Connection) -> None:
         gateway.serve(listener.accept()[0])
 
     for _ in range(STREAMS):
-        gateway = Gateway(upstream, lambda: None, metered.append, lambda event: None)
+        gateway = Gateway(upstream, lambda model: None, metered.append, lambda event: None)
         listener = socket.create_server((LOOPBACK, 0))
         threading.Thread(target=serve, args=[gateway, listener], daemon=True).start()
         doors.append((listener.getsockname()[1], gateway.placeholder))

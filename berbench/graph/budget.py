@@ -35,17 +35,14 @@ class _Share:
     expected: float | None
     spent: float = 0.0
 
-    def spend(self, usd: float) -> None:
+    def has_spent(self, usd: float) -> None:
         with self.budget.changed:
-            self.spent += usd
-            self.budget.spent += usd
-
-    def empty(self) -> bool:
-        return self.budget.spent >= self.budget.usd - _ROUNDING_USD
+            self.budget.spent += usd - self.spent
+            self.spent = usd
 
     def charge(self, take: Take) -> None:
         self.expected = 0.0
-        self.spend(self.budget.learn(self.config, take) - self.spent)
+        self.has_spent(self.budget.learn(self.config, take))
 
 
 class Budget:
@@ -95,7 +92,7 @@ class Budget:
                 raise Declined("budget", f"The budget of ${self.usd:g} has no room for it.")
             self._running.add(share := _Share(self, cell.config, self._expected(cell)))
         try:
-            yield Account(share.charge, share)
+            yield Account(share.charge, share.has_spent, self.usd)
         finally:
             with self.changed:
                 self._running.remove(share)
@@ -103,7 +100,7 @@ class Budget:
 
     def learn(self, config: Config, take: Take) -> float:
         """Returns as much of the take's cost as is known."""
-        costs = [cost_of(step.usage, self._rates) for step in take.steps]
+        costs = [cost_of(step.usage, self._rates) for step in take.steps if not step.paid_by]
         usd = sum(cost.at_least for cost in costs)
         with self.changed:
             if not take.measured:

@@ -23,7 +23,7 @@ from berbench.graph.progress import Progress
 from berbench.graph.record import Outcome
 from berbench.graph.remote import Check, Proving, Reply, Request, Setting
 from berbench.graph.session import Session
-from berbench.graph.worker import Job, Permit, always_permit, result_of, verdict_of
+from berbench.graph.worker import Job, Permit, always_permit, result_of, status_of, verdict_of
 from berbench.jobs.validate import Validation
 from berbench.plan.cells import Cell
 from berbench.plan.exam import Exam
@@ -209,7 +209,7 @@ class ClusterSession(Session):
                     raise InfrastructureError("The worker's result did not arrive whole.")
                 return replace(outcome, summary=summary if outcome.summary else None)
         except (BerbenchError, OSError) as error:
-            return Outcome(job.status, None, (), verdict_of(error), str(error))
+            return Outcome(status_of(job), None, (), verdict_of(error), str(error))
 
     def _request(self, work: Check | Proving | Job, subjects: Sequence[str]) -> Request:
         known = frozenset(name for each in subjects for name in folders.names_in(self.store, each))

@@ -17,7 +17,16 @@ from berbench.graph.host import Host
 from berbench.graph.progress import Progress
 from berbench.graph.record import Outcome
 from berbench.graph.slots import Slots, provider_of_step
-from berbench.graph.worker import Account, Declined, Executor, Job, Permit, Worker, always_permit
+from berbench.graph.worker import (
+    Account,
+    Declined,
+    Executor,
+    Job,
+    Permit,
+    Worker,
+    always_permit,
+    status_of,
+)
 from berbench.jobs.sandboxes import SandboxFactory
 from berbench.plan.cells import Cell
 from berbench.records.take import Take
@@ -106,7 +115,9 @@ class Session:
             try:
                 with self.slots.turn(cell):
                     if self.stop.is_set():
-                        outcome = Outcome(job.status, None, (), "interrupted", "It did not start.")
+                        outcome = Outcome(
+                            status_of(job), None, (), "interrupted", "It did not start."
+                        )
                         break
                     outcome = self.worker.settle(job, self._permit)
                     made += outcome.made

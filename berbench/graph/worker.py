@@ -6,20 +6,23 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from berbench.agents.protocol import Event
+from berbench.config.pricing import load_rates
 from berbench.errors import BerbenchError, InfrastructureError, Interrupted
 from berbench.grading.trees import PatchError
 from berbench.graph.host import Host
 from berbench.graph.progress import Progress
 from berbench.graph.record import Outcome
 from berbench.jobs.grade import grade
-from berbench.jobs.metering import Purse
 from berbench.jobs.sandboxes import SandboxFactory
-from berbench.jobs.solve import Order, make_take
+from berbench.jobs.solve import Job as Job
+from berbench.jobs.solve import salvage, solve
 from berbench.jobs.validate import Validation, prove
+from berbench.models.ledger import Ledger
 from berbench.paths import cache_dir
 from berbench.plan.cells import Cell
 from berbench.plan.exam import Exam
@@ -37,16 +40,8 @@ if TYPE_CHECKING:
 DEFAULT_REPEATS = 3
 
 
-@dataclass(frozen=True)
-class Job:
-    cell: Cell
-    generation: int = 0
-    extra_hosts: tuple[str, ...] = ()
-    may_spend: bool = True
-
-    @property
-    def status(self) -> Status:
-        return "run" if self.may_spend else "regrade"
+def status_of(job: Job) -> Status:
+    return "run" if job.may_spend else "regrade"
 
 
 class Declined(BerbenchError):
@@ -59,10 +54,11 @@ class Declined(BerbenchError):
 
 @dataclass(frozen=True)
 class Account:
-    """Where a take's spend goes: the purse as it happens, and `charge` once the take has ended."""
+    """Where a take's spend goes: `spent` as it happens, and `charge` once the take has ended."""
 
     charge: Callable[[Take], None] = field(default=lambda take: None)
-    purse: Purse | None = None
+    spent: Callable[[float], None] = field(default=lambda usd: None)
+    budget_usd: float | None = None
 
 
 Permit = Callable[[Cell], AbstractContextManager[Account]]
@@ -92,8 +88,22 @@ class Worker:
     ) -> None:
         self.host, self.sandboxes, self.store, self.progress = host, sandboxes, store, progress
         self.cache = cache
+        self._permits: dict[str, Account] = {}
         self._validations: dict[str, Validation] = {}
         self._proving: dict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    @cached_property
+    def _ledger(self) -> Ledger:
+        ledger = Ledger(self.store.paths, load_rates(self.host.project))
+        ledger.on_entry = lambda account, _: self._permits[account.key].spent(account.known.usd)
+        return ledger
+
+    def _salvage(self, job: Job) -> None:
+        for account in self._ledger.unfinished([job.cell.key]):
+            if account.id not in self.store.take_ids(account.key):
+                account.folder.mkdir(parents=True, exist_ok=True)
+                self.store.add_take(job.cell.recipe_json, salvage(job, account), account.folder)
+            account.remove()
 
     def validate(self, exam: Exam, repeats: int | None = None) -> Validation:
         """Proves the challenge on today's image, unless the store has that proof.
@@ -158,13 +168,14 @@ class Worker:
 
     def settle(self, job: Job, permit: Permit = always_permit) -> Outcome:
         """Finds the take that counts or makes one, and grades it. May raise Claimed."""
-        cell, status, made = job.cell, job.status, list[Take]()
+        cell, status, made = job.cell, status_of(job), list[Take]()
 
         def on_wait() -> None:
             self.progress.say(f"{cell}: waiting for another run that is measuring it")
 
         try:
             with self.store.lock(cell.key, self.sandboxes.stop, on_wait), ExitStack() as stack:
+                self._salvage(job)
                 if summary := result_of(job, self.store):
                     return Outcome("reused", summary)
                 stack.enter_context(self._claimed(cell.subjects[0]))
@@ -200,16 +211,18 @@ class Worker:
         def on_event(step: str, events: Sequence[Event]) -> None:
             self.progress.events(f"{cell} {step}" if len(steps) > 1 else str(cell), events)
 
-        with permit(cell) as account:
+        with permit(cell) as permitted:
             if self.sandboxes.stop.is_set():
                 raise Interrupted
             with self.store.staging_a_take() as folder, self.progress.activity(str(cell)):
-                order = Order(cell, job.generation, steps, job.extra_hosts, account.purse)
-                take = make_take(
-                    self.sandboxes, order, folder, on_event if self.progress.follow else None
-                )
-                account.charge(take)
+                self._permits[cell.key] = permitted
+                self._ledger.budget_usd = permitted.budget_usd or self._ledger.budget_usd
+                account = self._ledger.open(cell.key, folder.name)
+                on_output = on_event if self.progress.follow else None
+                take = solve(job, steps, self.sandboxes, self.store, on_output, account)
+                permitted.charge(take)
                 self.store.add_take(cell.recipe_json, take, folder)
+                account.remove()
         return take
 
     def _grade(self, cell: Cell, take: Take) -> None:

@@ -2,15 +2,16 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Protocol
+from dataclasses import replace
 
 from berbench.agents.protocol import Reading
 from berbench.agents.session import CUT_OFF_NOTE, FIRST_REPLY_SECONDS
 from berbench.agents.step import Step
 from berbench.config.pricing import Rates
+from berbench.errors import BerbenchError
 from berbench.models.gateway.server import Gateway
 from berbench.models.gateway.upstream import Upstream
+from berbench.models.ledger import Account, MaxCostReached, UnpricedModel
 from berbench.models.prices import cost_of, usage_of
 from berbench.records.take import EgressEvent, Fault, ModelRequest
 from berbench.records.usage import Usage
@@ -18,37 +19,6 @@ from berbench.units import seconds_from
 
 FIRST_PORT = 47840  # in the sandbox; each step has the next
 _SAME_COST = 0.02
-
-
-class Purse(Protocol):
-    """The run's budget, as one take sees it."""
-
-    def spend(self, usd: float) -> None: ...
-
-    def empty(self) -> bool: ...
-
-
-@dataclass
-class Spending:
-    """One take's, over all of its steps."""
-
-    rates: Mapping[str, Rates]
-    max_cost_usd: float | None = None
-    purse: Purse | None = None
-    usd: float = 0.0
-    _lock: threading.Lock = field(default_factory=threading.Lock)
-
-    def add(self, request: ModelRequest) -> None:
-        if self.max_cost_usd is None and not self.purse:
-            return
-        with self._lock:
-            self.usd += (usd := cost_of(usage_of([request]), self.rates).at_least)
-        if self.purse:
-            self.purse.spend(usd)
-
-    @property
-    def at_max_cost(self) -> bool:
-        return self.max_cost_usd is not None and self.usd >= self.max_cost_usd - 1e-9
 
 
 class _StepStop(threading.Event):
@@ -67,50 +37,60 @@ class Metered:
         self,
         upstream: Upstream,
         index: int,
-        spending: Spending,
+        account: Account,
+        rates: Mapping[str, Rates],
         stop: threading.Event,
         log: Callable[[EgressEvent], None],
     ) -> None:
         self.port = FIRST_PORT + index
-        self.requests: list[ModelRequest] = []  # in the order in which they ended
-        self.gateway = Gateway(upstream, self._admit, self._record, log)
+        self._index = index
+        self._account = account
+        self._rates = rates
+        self.gateway = Gateway(upstream, self._send, self._ended, log)
         self.stop = _StepStop(stop)
-        self._run_stop, self._spending = stop, spending
+        self._run_stop = stop
         self._drain_seconds = seconds_from("BERBENCH_DRAIN", 30)
-        self._cap = ""
+        self._refusal: BerbenchError | None = None
 
     @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}"
 
-    def _record(self, request: ModelRequest) -> None:
-        self.requests.append(request)
-        self._spending.add(request)
+    @property
+    def requests(self) -> list[ModelRequest]:
+        return self._account.requests(self._index)
 
-    def _admit(self) -> str | None:
+    def _ended(self, request: ModelRequest) -> None:
+        self._account.ended(request, self._index)
+
+    def _send(self, model: str) -> None:
         """A cap ends a step at its next request, so a last reply may cross it."""
-        if not self._cap and self._spending.at_max_cost:
-            self._cap = "max_cost"
-        elif not self._cap and self._spending.purse and self._spending.purse.empty():
-            self._cap = "the run's budget"
-        if self._cap:
+        if self._refusal:
+            raise self._refusal
+        try:
+            self._account.send(model, self._index)
+        except BerbenchError as error:
+            self._refusal = error
             self.stop.set()
-        return f"{self._cap} is reached" if self._cap else None
+            raise
 
     def close(self) -> None:
         self.gateway.close(self._drain_seconds, self._run_stop.is_set)
 
     def judge(self, step: Step, told: Reading) -> tuple[Reading, Usage | None]:
         """What the tool told, corrected by what the gateway saw; and its figures if they differ."""
-        usage, difference = _reconciled(usage_of(self.requests), told.usage, self._spending.rates)
+        usage, difference = _reconciled(usage_of(self.requests), told.usage, self._rates)
         notes = [*(note for note in told.notes if note != CUT_OFF_NOTE), difference]
         reading = replace(told, usage=usage, notes=tuple(filter(None, notes)))
         return self._ending(step, reading), told.usage if difference else None
 
     def _ending(self, step: Step, reading: Reading) -> Reading:
-        if self._cap == "max_cost":
+        if isinstance(self._refusal, MaxCostReached):
             return replace(reading, ending="max_cost", fault=None)
-        if self._cap:
+        if isinstance(self._refusal, UnpricedModel):
+            fault = Fault(kind="unknown_model", message=str(self._refusal))
+            return replace(reading, ending="fault", fault=fault)
+        if self._refusal:
             fault = Fault(kind="budget", message="The run's budget ran out while it worked.")
             return replace(reading, ending="fault", fault=fault)
         # A CLI that says how it ended is believed: its last request may have been an aside.

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from berbench import __version__
@@ -14,16 +13,17 @@ from berbench.grading.snapshot import Guard
 from berbench.grading.trees import Patch
 from berbench.grading.workspace import Workspace
 from berbench.jobs.change import Change
-from berbench.jobs.metering import Metered, Purse, Spending
+from berbench.jobs.metering import Metered
 from berbench.jobs.sandboxes import SandboxFactory
 from berbench.jobs.step import OnEvent, ReadyStep, StepRunner
 from berbench.models.gateway.upstream import Upstream
+from berbench.models.ledger import Account
 from berbench.plan.cells import Cell
-from berbench.records.base import digest, new_id, now
+from berbench.records.base import digest, now
 from berbench.records.take import EgressEvent, Fault, StepResult, Take
 from berbench.records.usage import Usage
 from berbench.sandbox.protocol import File, Stat
-from berbench.store import layout
+from berbench.store import Store, layout
 from berbench.text import printable
 
 MAX_EGRESS_EVENTS = 20_000
@@ -31,35 +31,63 @@ MAX_LISTED = 100
 
 
 @dataclass(frozen=True)
-class Order:
-    """A take to make."""
+class Job:
+    """A cell to measure."""
 
     cell: Cell
-    generation: int
-    steps: Sequence[ReadyStep]
+    generation: int = 0
     extra_hosts: tuple[str, ...] = ()
-    purse: Purse | None = None
-
-    @property
-    def hosts(self) -> list[str]:
-        builtin = (host for ready in self.steps for host in ready.credentials.hosts)
-        extra = self.extra_hosts if self.cell.config.paid else ()
-        return sorted({*self.cell.solver.allow_hosts, *builtin, *extra})
+    may_spend: bool = True
 
 
-def make_take(
-    sandboxes: SandboxFactory, order: Order, folder: Path, on_event: OnEvent | None = None
+def salvage(job: Job, account: Account) -> Take:
+    """Makes a take of what a killed process left in `account`, so that its spend is kept."""
+    steps = job.cell.config.steps
+    results = [
+        StepResult(
+            name=step.name,
+            tool=step.tool.name,
+            model=step.recipe.model,
+            ending="fault",
+            seconds=0,
+            usage=account.usage(index),
+        )
+        for index, step in enumerate(steps[: max(account.steps, default=-1) + 1])
+    ]
+    return Take(
+        id=account.id,
+        key=job.cell.key,
+        generation=job.generation,
+        challenge=job.cell.exam.id,
+        config=job.cell.config.name,
+        started_at=now(),
+        berbench=__version__,
+        steps=tuple(results),
+        fault=Fault(kind="interrupted", message="The run was killed."),
+    )
+
+
+def solve(
+    job: Job,
+    steps: Sequence[ReadyStep],
+    sandboxes: SandboxFactory,
+    store: Store,
+    on_output: OnEvent | None,
+    account: Account,
 ) -> Take:
-    """Fills `folder`. Whatever goes wrong becomes the take's fault, so that its spend is kept."""
-    maker = _TakeMaker(order, folder, on_event, sandboxes.stop)
+    """Fills `account.folder`. Whatever goes wrong becomes the take's fault."""
+    folder = account.folder
+    account.max_cost_usd = job.cell.solver.max_cost_usd
+    maker = _TakeMaker(job, steps, account, on_output, sandboxes.stop)
+    builtin = (host for ready in steps for host in ready.credentials.hosts)
+    extra = job.extra_hosts if job.cell.config.paid else ()
+    hosts = sorted({*job.cell.solver.allow_hosts, *builtin, *extra})
     started = now()
-    mounts = {step.installed.name: step.installed.folder for step in order.steps if step.installed}
+    mounts = {step.installed.name: step.installed.folder for step in steps if step.installed}
     services = {each.port: each.gateway.serve for each in maker.metered.values()}
-    cell, environment = order.cell, order.cell.exam.environment
+    cell, environment = job.cell, job.cell.exam.environment
     try:
-        with sandboxes.workspace(
-            environment, order.hosts, maker.on_egress, mounts, services
-        ) as space:
+        with sandboxes.workspace(environment, hosts, maker.on_egress, mounts, services) as space:
             maker.work(space)
     except Interrupted:
         maker.fail(Fault(kind="interrupted", message="The run was interrupted."))
@@ -72,9 +100,9 @@ def make_take(
     events = "".join(maker.redactor.text(event.model_dump_json()) + "\n" for event in maker.egress)
     (folder / layout.EGRESS_LOG).write_text(events, encoding="utf-8")
     return Take(
-        id=new_id(),
+        id=account.id,
         key=cell.key,
-        generation=order.generation,
+        generation=job.generation,
         challenge=cell.exam.id,
         config=cell.config.name,
         started_at=started,
@@ -82,7 +110,7 @@ def make_take(
         isolated=sandboxes.provider.isolated,
         steps=tuple(maker.results),
         fault=maker.fault,
-        extra_hosts=order.extra_hosts if cell.config.paid else (),
+        extra_hosts=job.extra_hosts if cell.config.paid else (),
         denied_hosts=tuple(sorted(maker.denied)),
         refused_requests=tuple(sorted(maker.refused)),
         **maker.findings,
@@ -91,23 +119,33 @@ def make_take(
 
 class _TakeMaker:
     def __init__(
-        self, order: Order, folder: Path, on_event: OnEvent | None, stop: threading.Event
+        self,
+        job: Job,
+        steps: Sequence[ReadyStep],
+        account: Account,
+        on_event: OnEvent | None,
+        stop: threading.Event,
     ) -> None:
-        self.order, self.folder, self.on_event = order, folder, on_event
-        self.exam = order.cell.exam
-        self.redactor = Redactor(s for ready in order.steps for s in ready.credentials.secrets)
+        self.job, self.folder, self.on_event = job, account.folder, on_event
+        self.steps, self.account = steps, account
+        self.exam = job.cell.exam
+        self.redactor = Redactor(s for ready in steps for s in ready.credentials.secrets)
         self.results: list[StepResult] = []
         self.fault: Fault | None = None
         self.findings: dict[str, Any] = {}  # more fields of the Take
         self.egress: list[EgressEvent] = []
         self.denied: set[str] = set()
         self.refused: set[str] = set()
-        spending = Spending(order.steps[0].rates, order.cell.solver.max_cost_usd, order.purse)
         self.metered = {
             index: Metered(
-                Upstream(api.url, api.key, ready.ca_bundle), index, spending, stop, self._on_request
+                Upstream(api.url, api.key, ready.ca_bundle),
+                index,
+                account,
+                ready.rates,
+                stop,
+                self._on_request,
             )
-            for index, ready in enumerate(order.steps)
+            for index, ready in enumerate(steps)
             if (api := ready.credentials.api)
         }
         self._handover: dict[str, Stat] = {}
@@ -142,12 +180,12 @@ class _TakeMaker:
                 workspace,
                 ready,
                 index,
-                self.order.cell.attempt,
+                self.job.cell.attempt,
                 self.folder,
                 self.redactor,
                 self.metered.get(index),
             )
-            for index, ready in enumerate(self.order.steps)
+            for index, ready in enumerate(self.steps)
         ]
         if self._prepare(workspace, runners):
             change = Change(workspace, self.redactor, self.exam.reference_patch)
@@ -156,10 +194,10 @@ class _TakeMaker:
 
     def _prepare(self, workspace: Workspace, runners: Sequence[StepRunner]) -> bool:
         """Every step's `pre` runs now: what it writes is baseline, not patch."""
-        sandbox, prompt, solver = workspace.sandbox, self.exam.prompt, self.order.cell.solver
+        sandbox, prompt, solver = workspace.sandbox, self.exam.prompt, self.job.cell.solver
         hooks = [(runners[0], solver.pre), *((each, each.step.recipe.pre) for each in runners)]
         has_hooks = any(commands for _, commands in hooks)
-        if self.order.cell.config.paid or has_hooks:
+        if self.job.cell.config.paid or has_hooks:
             sandbox.write(sandbox.fixed, [f for each in runners for f in each.fixed_files(prompt)])
             sandbox.write(sandbox.scratch, [File("handover/.new", b"")])  # to make the folder
             sandbox.write(sandbox.scratch, (), ["handover/.new"])
@@ -195,7 +233,18 @@ class _TakeMaker:
     def _run_agent(self, runner: StepRunner, seconds: float) -> None:
         # If the sandbox fails under the agent, its spend is unknown rather than nothing.
         self.results.append(runner.result(Reading("fault", Usage()), 0, None))
-        self.results[-1], fault = runner.run(self.exam.prompt, seconds, self.on_event)
+        index = len(self.results) - 1
+        if not runner.metered:
+            self.account.used(Usage(), index)
+        try:
+            self.results[-1], fault = runner.run(self.exam.prompt, seconds, self.on_event)
+        except Exception:
+            if runner.metered:
+                runner.metered.close()
+            usage = self.account.usage(index)
+            self.results[-1] = self.results[-1].model_copy(update={"usage": usage})
+            raise
+        self.account.used(self.results[-1].usage, index)
         self._amend([])  # now, since the take is stored even if what follows raises
         if fault:
             self.fail(fault)

@@ -53,7 +53,9 @@ class Rig:
         self.provider, self.port = provider, listener.getsockname()[1]
         self.requests, self.log = [], []
         upstream = Upstream(f"http://127.0.0.1:{provider.server_port}", KEY)
-        self.gateway = server.Gateway(upstream, lambda: None, self.requests.append, self.log.append)
+        self.gateway = server.Gateway(
+            upstream, lambda model: None, self.requests.append, self.log.append
+        )
         threading.Thread(target=self.accept, args=[listener], daemon=True).start()
 
     def accept(self, listener):

@@ -16,6 +16,7 @@ import h11
 import msgspec
 
 from berbench.egress.wire import CHUNK, MAX_HEAD_BYTES, Refused, hang_up, read_head, refuse
+from berbench.errors import BerbenchError
 from berbench.loose_json import Json
 from berbench.models.gateway import policy
 from berbench.models.gateway.meter import Meter
@@ -50,18 +51,21 @@ class _Call:
 
 
 class Gateway:
-    """`admit` gives the reason to take no more requests, or None. `record` is told of each
-    request when it has ended, and `log` of each refusal. Any thread may call them."""
+    """`send` is told the model of each billable request before it goes out, and raises to refuse
+    it. `ended` is told of each that has ended, and `log` of each refusal. Any thread calls them."""
 
     def __init__(
         self,
         upstream: Upstream,
-        admit: Callable[[], str | None],
-        record: Callable[[ModelRequest], None],
+        send: Callable[[str], None],
+        ended: Callable[[ModelRequest], None],
         log: Callable[[EgressEvent], None],
     ) -> None:
         self.placeholder = f"berbench-placeholder-{secrets.token_hex(16)}"
-        self._upstream, self._admit, self._record, self._log = upstream, admit, record, log
+        self._upstream = upstream
+        self._send = send
+        self._ended = ended
+        self._log = log
         self._changed = threading.Condition()
         self._clients: set[socket.socket] = set()
         self._in_flight: set[Line] = set()
@@ -148,8 +152,13 @@ class Gateway:
 
     def _forward(self, call: _Call, line: Line, reply: "_Reply") -> None:
         with self._changed:
-            if reason := "the step has ended" if self._closed else self._admit():
-                raise _Declined(HTTPStatus.PAYMENT_REQUIRED, reason)
+            if self._closed:
+                raise _Declined(HTTPStatus.PAYMENT_REQUIRED, "the step has ended")
+            if call.route not in policy.FREE_ROUTES:
+                try:
+                    self._send(call.model)
+                except BerbenchError as error:
+                    raise _Declined(HTTPStatus.PAYMENT_REQUIRED, error.message) from None
             self._in_flight.add(line)
         meter, at, status, sent = Meter(call.dialect, call.model), now(), 0, False
         try:
@@ -171,7 +180,7 @@ class Gateway:
         finally:
             try:
                 if call.route not in policy.FREE_ROUTES:
-                    self._record(meter.request(at, call.route, sent))
+                    self._ended(meter.request(at, call.route, sent))
                 self._note(True, f"POST {call.route}: {status or 'no answer'}")
             finally:
                 with self._changed:
