@@ -87,6 +87,7 @@ def _print_error(error: Exception) -> int:
 @click.option("--debug", is_flag=True, help="Show the traceback of an error.")
 def berbench(debug: bool) -> None:
     """Find out which coding agent, model and effort works best on your own repository."""
+    importlib.import_module("berbench.cli.output").show_logs(debug)
 
 
 for _title, _summaries in _SECTIONS.items():

@@ -1,9 +1,11 @@
 """Results go to stdout; progress, warnings and errors go to stderr. All of it is plain text."""
 
 import json
+import logging
 import os
 import shlex
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -35,6 +37,26 @@ def error(message: str, hint: str = "") -> None:
     click.echo(f"{styled('error:', fg='red', bold=True)} {styled(message)}", err=True)
     if hint:
         note(hint)
+
+
+class _LogPrinter(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # A reader that went away, as `head` does, must not stop work that is being paid for.
+        with suppress(OSError, ValueError):
+            if record.levelno >= logging.WARNING:
+                warn(self.format(record))
+            else:
+                note(self.format(record))
+
+
+_LOG_PRINTER = _LogPrinter()
+
+
+def show_logs(debug: bool) -> None:
+    """Prints the library's warnings and notes on stderr, and with `debug` its details too."""
+    logger = logging.getLogger("berbench")
+    logger.setLevel(logging.DEBUG if debug else logging.INFO)
+    logger.addHandler(_LOG_PRINTER)  # adds nothing the second time
 
 
 def in_demo() -> bool:

@@ -1,0 +1,90 @@
+"""`berbench report` and `berbench compare`: views of the stored results. They run nothing."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from berbench.api.bench import Bench, as_names
+from berbench.config.experiment import experiment_paths
+from berbench.config.pricing import load_rates
+from berbench.config.project import Project
+from berbench.errors import UserError
+from berbench.plan.cells import load_matrix
+from berbench.plan.plan import pulled_plan
+from berbench.records.run import Run
+from berbench.report import artifacts, terminal
+from berbench.report.artifacts import Format
+from berbench.report.build import report_of_plan, report_of_run
+from berbench.report.model import Report
+from berbench.store import Store
+from berbench.store.address import open_cache
+
+__all__ = ["Format", "Run", "build", "path", "render", "render_cell", "runs", "write"]
+
+
+def build(bench: Bench, name: str, challenges: Iterable[str] = ()) -> Report:
+    """Builds the report of an experiment, a run, or "latest". This is `Bench.report`."""
+    project = bench.project
+    store = Store(project.results)
+    rates = load_rates(project)
+    only = as_names(challenges)
+    if run := _find_run(project, store, name):
+        return report_of_run(run, store, rates, only)
+    matrix = load_matrix(project, name, only)
+    plan = pulled_plan(matrix, store, open_cache(project, store))
+    return report_of_plan(plan, store, rates, only)
+
+
+def _find_run(project: Project, store: Store, name: str) -> Run | None:
+    """Gives the run that `name` means, or None if it means an experiment."""
+    if name == "latest":
+        if run := next(store.runs(), None):
+            return run
+        raise UserError("There are no runs yet.", "Start one with: berbench run NAME")
+    if not re.match(r"\d{8}-\d{6}", name) or name in experiment_paths(project):
+        return None
+    hint = "See them all with: berbench report list"
+    ids = [each for each in store.run_ids() if each.startswith(name)]
+    if len(ids) > 1:
+        raise UserError(f"{len(ids)} runs start with '{name}'.", hint)
+    if ids and (run := store.run(ids[0])):
+        return run
+    raise UserError(f"There is no run '{name}'.", hint)
+
+
+def runs(bench: Bench) -> list[Run]:
+    """Lists the records of the runs so far, newest first."""
+    return list(Store(bench.project.results).runs())
+
+
+def write(bench: Bench, report: Report, format: Format = "json") -> Path:
+    """Writes `report` into the results directory, and gives the file's path."""
+    project = bench.project
+    store = Store(project.results)
+    if format == "html" and report.run:
+        from berbench.report.evidence import references_of
+
+        report = replace(report, references=references_of(report, project, store))
+    return artifacts.write(report, store, format)
+
+
+def path(bench: Bench, name: str, format: Format = "json") -> Path:
+    """Gives the path at which `write` puts the whole report of an experiment or a run."""
+    return artifacts.path(Store(bench.project.results), name, format)
+
+
+def render(report: Report, width: int = 80, colour: bool = False) -> str:
+    """Gives the leaderboard and the advice as text for a terminal."""
+    return terminal.render(report, width, colour)
+
+
+def render_cell(bench: Bench, key: str, width: int = 80, colour: bool = False) -> str:
+    """Gives one cell's patch, tests, steps, cost and egress as text. The key's start will do."""
+    from berbench.report import cell
+
+    project = bench.project
+    store = Store(project.results)
+    key = cell.find_key(store, key)
+    page = terminal.Page(width, colour)
+    return cell.render(project, store, load_rates(project), key, page=page)
