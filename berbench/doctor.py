@@ -29,6 +29,7 @@ from berbench.plan.matrix import check_workflow
 from berbench.records.base import new_id
 from berbench.store import Store
 from berbench.store.address import cache_address, open_cache
+from berbench.store.shared_cache import SharedCache
 from berbench.store.store import MIN_FREE_BYTES
 from berbench.text import plural
 from berbench.units import format_size
@@ -138,7 +139,7 @@ def _cache(project: Project) -> str:
         return "none; `cache:` in config.yaml shares results with a team and with CI"
     warnings: list[str] = []
     cache = open_cache(project, Store(project.results, warnings.append))
-    assert cache
+    assert isinstance(cache, SharedCache)
     cells = sum(subject.startswith("cells/") for subject in cache.load().subjects())
     backend, probe = cache.mirror.backend, f"claims/doctor/{new_id()}"
     created = cache.attempt(lambda: [backend.create(probe, b"1") for _ in range(2)], writing=True)

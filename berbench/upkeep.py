@@ -16,8 +16,10 @@ from berbench.errors import InfrastructureError, UserError
 from berbench.plan.cells import Matrix, load_matrix
 from berbench.plan.exam import exam_of
 from berbench.store import Store, disk, engine_items, folders
-from berbench.store.cache import Cache, in_parallel
+from berbench.store.cache import Cache
 from berbench.store.engine_items import EngineItem, image_purpose, volume_purpose
+from berbench.store.kinds import TAKE, is_paid
+from berbench.store.shared_cache import SharedCache, in_parallel
 from berbench.text import plural
 from cache_backends.claims import CLAIMS
 from cache_backends.folder import UNFINISHED
@@ -26,7 +28,17 @@ from cache_backends.folder import UNFINISHED
 _ABANDONED_AFTER_SECONDS = 48 * 3600
 
 
-def require_answers(cache: Cache) -> None:
+def require_shared(cache: Cache) -> SharedCache:
+    """Returns the cache, if one is configured."""
+    if not isinstance(cache, SharedCache):
+        raise UserError(
+            "No cache is configured.",
+            "Put `cache: {url: s3://BUCKET/PREFIX}` in config.yaml, or set BERBENCH_CACHE.",
+        )
+    return cache
+
+
+def require_answers(cache: SharedCache) -> None:
     """These commands are about the cache, so for them an outage is an error."""
     if cache.outage:
         raise InfrastructureError(
@@ -35,7 +47,7 @@ def require_answers(cache: Cache) -> None:
         )
 
 
-def verify(cache: Cache) -> int:
+def verify(cache: SharedCache) -> int:
     """Downloads every folder, and returns their number. The damaged go into `cache.damaged`."""
 
     def check(name: str) -> None:
@@ -61,15 +73,17 @@ class Garbage:
 class Collector:
     """Finds garbage, and deletes none of it."""
 
-    def __init__(self, project: Project, store: Store, cache: Cache | None) -> None:
+    def __init__(self, project: Project, store: Store, cache: Cache) -> None:
         self.project, self.store = project, store
-        self.cache = cache.load() if cache and not cache.read_only else None
+        self.cache = cache
 
     def find(self, damaged: bool, takes_in: Collection[str]) -> list[Garbage]:
         found = list(self._on_the_engine())
         found += self._set_aside() if damaged else ()
         found += self._stored_cells() if "store" in takes_in else ()
-        if cache := self.cache:
+        cache = self.cache
+        if isinstance(cache, SharedCache) and not cache.read_only:
+            cache.load()
             found += self._abandoned(cache)
             found += self._damaged(cache) if damaged else ()
             found += self._cached_cells(cache) if "cache" in takes_in else ()
@@ -133,7 +147,7 @@ class Collector:
             size = _size(self.store.paths.cells / key)
             yield Garbage("unused cell, in the store", name, size, partial(delete, key), len(takes))
 
-    def _abandoned(self, cache: Cache) -> Iterator[Garbage]:
+    def _abandoned(self, cache: SharedCache) -> Iterator[Garbage]:
         backend = cache.mirror.backend
         for what, find in (
             ("unfinished upload", lambda: [*cache.mirror.strays(), *backend.list(UNFINISHED)]),
@@ -143,13 +157,13 @@ class Collector:
                 if time.time() - entry.modified > _ABANDONED_AFTER_SECONDS:
                     yield Garbage(what, entry.name, entry.size, partial(backend.delete, entry.name))
 
-    def _damaged(self, cache: Cache) -> Iterator[Garbage]:
+    def _damaged(self, cache: SharedCache) -> Iterator[Garbage]:
         verify(cache)
         for name in sorted(cache.damaged):
             delete = partial(cache.mirror.remove, name)
-            yield Garbage("damaged, in the cache", name, 0, delete, folders.is_take(name))
+            yield Garbage("damaged, in the cache", name, 0, delete, is_paid(name))
 
-    def _cached_cells(self, cache: Cache) -> Iterator[Garbage]:
+    def _cached_cells(self, cache: SharedCache) -> Iterator[Garbage]:
         for subject in sorted(cache.subjects()):
             kind, _, key = subject.partition("/")
             if (
@@ -158,7 +172,7 @@ class Collector:
                 and (names := sorted(cache.names(subject)))
             ):
                 delete = partial(in_parallel, cache.mirror.remove, names)
-                takes = sum(map(folders.is_take, names))
+                takes = sum(map(TAKE.has, names))
                 name = f"{key} ({plural(takes, 'take')})"
                 yield Garbage("unused cell, in the cache", name, 0, delete, takes)
 

@@ -1,7 +1,7 @@
 """`berbench cache`."""
 
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import click
 import cloup
@@ -13,7 +13,7 @@ from berbench.errors import BerbenchError, UserError
 from berbench.plan.cells import load_matrix
 from berbench.store import Store, folders
 from berbench.store.address import open_cache
-from berbench.store.cache import Cache
+from berbench.store.shared_cache import SharedCache
 from berbench.text import plural
 from berbench.units import format_size
 from cache_backends import CacheError
@@ -36,36 +36,25 @@ def cache() -> None:
     """
 
 
-def _open(writing: bool = False) -> tuple[Project, Cache]:
+def _open(writing: bool = False) -> tuple[Project, SharedCache]:
     project = Project.find()
-    if not (shared := open_cache(project, Store(project.results, output.warn))):
-        raise UserError(
-            "No cache is configured.",
-            "Put `cache: {url: s3://BUCKET/PREFIX}` in config.yaml, or set BERBENCH_CACHE.",
-        )
+    shared = upkeep.require_shared(open_cache(project, Store(project.results, output.warn)))
     if writing:
         _require_writable(shared)
     upkeep.require_answers(shared.load())
     return project, shared
 
 
-def _require_writable(shared: Cache | None) -> None:
-    if not shared or shared.read_only:
+def _require_writable(shared: SharedCache) -> None:
+    if shared.read_only:
         raise UserError(
-            f"The cache {shared.label} is read-only." if shared else "No cache is configured.",
+            f"The cache {shared.label} is read-only.",
             "See `cache:` in config.yaml, BERBENCH_CACHE and BERBENCH_CACHE_MODE.",
         )
 
 
 def _subjects(project: Project, names: Sequence[str]) -> list[str]:
     return [subject for name in names for subject in load_matrix(project, name).subjects]
-
-
-def _counted(names: Collection[str]) -> str:
-    takes = sum(map(folders.is_take, names))
-    proofs = sum(name.startswith("validations/") for name in names)
-    grades = len(names) - takes - proofs
-    return f"{plural(takes, 'take')}, {plural(grades, 'grade')} and {plural(proofs, 'proof')}"
 
 
 @cache.command(epilog="Example: berbench cache push smoke")
@@ -75,7 +64,7 @@ def push(names: tuple[str, ...]) -> None:
     project, shared = _open(writing=True)
     subjects = _subjects(project, names) if names else folders.subjects_in(shared.store)
     whole = shared.push(subjects)
-    output.say(f"Uploaded {_counted(shared.sent)} to {shared.label}.")
+    output.say(f"Uploaded {folders.counted(shared.sent)} to {shared.label}.")
     upkeep.require_answers(shared)
     if shared.unfit or not whole:
         raise BerbenchError("Not everything was uploaded.", "The warnings above say why.")
@@ -88,7 +77,7 @@ def pull(names: tuple[str, ...]) -> None:
     """Download the cached results that the store lacks."""
     project, shared = _open()
     shared.pull(_subjects(project, names) if names else shared.subjects())
-    output.say(f"Downloaded {_counted(shared.fetched)} from {shared.label}.")
+    output.say(f"Downloaded {folders.counted(shared.fetched)} from {shared.label}.")
     upkeep.require_answers(shared)
     _require_whole(shared)
     output.next_step(output.command(["report", names[0] if names else "NAME"]))
@@ -104,9 +93,9 @@ def verify() -> None:
     output.next_step("berbench cache gc")
 
 
-def _require_whole(shared: Cache) -> None:
+def _require_whole(shared: SharedCache) -> None:
     if shared.damaged:
-        raise BerbenchError(f"Damaged in the cache: {_counted(shared.damaged)}.", _REPAIR)
+        raise BerbenchError(f"Damaged in the cache: {folders.counted(shared.damaged)}.", _REPAIR)
 
 
 @cache.command(epilog="Example: berbench cache gc --damaged")
@@ -129,8 +118,8 @@ def gc(damaged: bool, takes_in: tuple[str, ...], yes: bool) -> None:
     store = Store(project.results, output.warn)
     shared = open_cache(project, store)
     if "cache" in takes_in:
-        _require_writable(shared)
-    elif shared and shared.read_only:
+        _require_writable(upkeep.require_shared(shared))
+    elif isinstance(shared, SharedCache) and shared.read_only:
         output.note(f"The cache {shared.label} is read-only, and is left alone.")
     found = upkeep.Collector(project, store, shared).find(damaged, takes_in)
     if not found:
@@ -148,7 +137,8 @@ def gc(damaged: bool, takes_in: tuple[str, ...], yes: bool) -> None:
         try:
             each.delete()
         except (BerbenchError, CacheError) as error:
-            output.warn(f"{each.name} stays: {shared.cause_of(error) if shared else error}")
+            cause = shared.cause_of(error) if isinstance(shared, SharedCache) else error
+            output.warn(f"{each.name} stays: {cause}")
             kept += 1
     if kept:
         raise BerbenchError(f"{kept} of {len(found)} could not be deleted.")

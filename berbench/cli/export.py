@@ -99,8 +99,8 @@ def swebench(ids: Sequence[str], folder: Path, dockerfile: Path | None, name: st
         tasks = _tasks(project, store, ids, dockerfile, omissions)
         written = swe.write_instances(tasks, staged, omissions)
         _require_some(written, omissions)
-        if matrix and (cache := open_cache(project, store)):
-            cache.load().pull(matrix.subjects)
+        if matrix:
+            open_cache(project, store).load().pull(matrix.subjects)
         cells = matrix.cells if matrix else ()
         files, unmeasured = swe.write_predictions(cells, written, store, staged, omissions)
 

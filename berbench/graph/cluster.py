@@ -173,7 +173,9 @@ class ClusterSession(Session):
     def check(self, cells: Sequence[Cell]) -> None:
         """Also collects what the workers finished for a client that had gone."""
         examples = list({cell.config: cell for cell in cells}.values())
-        work = Check(examples, bool(cells and self.cache and not self.cache.read_only))
+        work = Check(
+            examples, bool(cells and self.cache and self.cache.shared and not self.cache.read_only)
+        )
         request = self._request(work, list({cell.subjects[0] for cell in cells}))
         with self._cluster.errors():
             arguments = self._cluster.version, pickle.dumps(request)
@@ -213,7 +215,7 @@ class ClusterSession(Session):
 
     def _request(self, work: Check | Proving | Job, subjects: Sequence[str]) -> Request:
         known = frozenset(name for each in subjects for name in folders.names_in(self.store, each))
-        parcel = None if isinstance(work, Check) else remote.pack(self.store, known)
+        parcel = {} if isinstance(work, Check) else folders.pack(self.store, known)
         return Request(self._setting, work, subjects, known, parcel)
 
     def _call(self, work: Proving | Job, exam: Exam, subjects: Sequence[str]) -> object:
@@ -228,7 +230,7 @@ class ClusterSession(Session):
         return result
 
     def _receive(self, reply: Reply) -> object:
-        remote.unpack(self.store, reply.parcel)
+        folders.unpack(self.store, reply.parcel)
         for warning in (each for each in reply.warnings if each not in self._warned):
             self._warned.add(warning)
             self.progress.warn(f"On a worker: {warning}")

@@ -6,9 +6,8 @@ Requests hold no secret: a worker has its own credentials, for the agents and fo
 import pickle
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
@@ -27,9 +26,8 @@ from berbench.records.base import digest, new_id
 from berbench.sandbox.source import Source
 from berbench.store import Store, disk, folders
 from berbench.store.address import open_cache
-from berbench.store.cache import Cache
+from berbench.store.folders import Packed, pack, unpack
 from berbench.store.store import Claimed
-from cache_backends.memory import MemoryBackend
 
 _NO_CACHE = "It has no cache, and so takes no claims. Set BERBENCH_CACHE for it."
 
@@ -65,28 +63,16 @@ class Request:
     work: Check | Proving | Job
     subjects: Sequence[str] = ()
     known: frozenset[str] = frozenset()  # the subjects' folders that the client has
-    parcel: MemoryBackend | None = None  # those of them that the work needs
+    parcel: Packed = field(default_factory=dict)  # those of them that the work needs
     source: Mapping[str, bytes] | None = None  # sent only once a worker has asked for it
 
 
 @dataclass(frozen=True)
 class Reply:
     result: Validation | Outcome | BerbenchError | None = None
-    parcel: MemoryBackend | None = None
+    parcel: Packed = field(default_factory=dict)
     warnings: Sequence[str] = ()
     needs_source: bool = False
-
-
-def pack(store: Store, names: Iterable[str]) -> MemoryBackend:
-    backend = MemoryBackend()
-    Cache(store, backend, "for the cluster").send(names)
-    return backend
-
-
-def unpack(store: Store, parcel: MemoryBackend | None) -> None:
-    if parcel:
-        cache = Cache(store, parcel, "of the cluster").load()
-        cache.pull(cache.subjects())
 
 
 def interrupt(run: str) -> None:
@@ -131,9 +117,9 @@ def _work(request: Request, store: Store, progress: Progress) -> Validation | Ou
         session.check(work.cells)
         session.host.provider.check()
         if work.wants_claims:
-            with cache.claimed(f"trials/{new_id()}") if cache else nullcontext():
+            with cache.claimed(f"trials/{new_id()}"):
                 pass
-            if why := cache.why_no_claims if cache else _NO_CACHE:
+            if why := cache.why_no_claims if cache.shared else _NO_CACHE:
                 progress.warn(why)
         return None
     with session:

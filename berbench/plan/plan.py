@@ -3,17 +3,15 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 from berbench.plan.cells import Cell, Matrix
 from berbench.plan.why import Change, Explainer
 from berbench.records.run import Status
 from berbench.records.summary import Summary
 from berbench.store import Store
+from berbench.store.cache import NO_CACHE, Cache
 from berbench.store.store import counting_take
-
-if TYPE_CHECKING:
-    from berbench.store.cache import Cache
 
 _CACHED = "in the cache"
 
@@ -50,12 +48,14 @@ class Plan:
         return [planned.cell for planned in self.cells if planned.status in statuses]
 
 
-def with_cache(matrix: Matrix, store: Store, cache: "Cache | None", pull: bool) -> Store:
+def with_cache(matrix: Matrix, store: Store, cache: Cache, pull: bool) -> Store:
     """What to plan from. It has the matrix's cached cells: pulled, or else only looked at."""
-    if not cache:
+    if not cache.shared:
         return store
     from berbench.store.preview import Preview
+    from berbench.store.shared_cache import SharedCache
 
+    assert isinstance(cache, SharedCache)
     preview = Preview(cache, {cell.key for cell in matrix.cells})
     if pull:
         cache.pull(matrix.subjects)
@@ -64,35 +64,33 @@ def with_cache(matrix: Matrix, store: Store, cache: "Cache | None", pull: bool) 
     return preview
 
 
-def make_plan(
-    matrix: Matrix, store: Store, generation: int = 0, cache: "Cache | None" = None
-) -> Plan:
+def make_plan(matrix: Matrix, store: Store, generation: int = 0, cache: Cache = NO_CACHE) -> Plan:
     """With a cache, `store` is what `with_cache` gave."""
     explainer = Explainer(store, matrix.whole_keys or {cell.key for cell in matrix.cells})
     cells = [_plan(cell, store, explainer, generation, cache) for cell in matrix.cells]
     return Plan(matrix, cells, generation)
 
 
-def pulled_plan(matrix: Matrix, store: Store, cache: "Cache | None") -> Plan:
+def pulled_plan(matrix: Matrix, store: Store, cache: Cache) -> Plan:
     """For a report: every result that it names is in the store."""
     return make_plan(matrix, with_cache(matrix, store, cache, pull=True))
 
 
 def _plan(
-    cell: Cell, store: Store, explainer: Explainer, generation: int, cache: "Cache | None"
+    cell: Cell, store: Store, explainer: Explainer, generation: int, cache: Cache
 ) -> PlannedCell:
-    grader, subject = cell.exam.grader.key, cell.subjects[0] if cache else ""
+    grader, subject = cell.exam.grader.key, cell.subjects[0]
     summary = store.summary(cell.key, grader)
-    if summary and cache and cache.absent(subject):
+    if summary and cache.absent(subject):
         summary = summary if counting_take(store.takes(cell.key)) == summary.take else None
     if summary and summary.take.generation >= generation:
-        if cache and f"{subject}/grades/{summary.take.id}-{grader}" in cache.fetched:
+        if f"{subject}/grades/{summary.take.id}-{grader}" in cache.fetched:
             return PlannedCell(cell, "fetch", summary, reason=_CACHED)
         return PlannedCell(cell, "reused", summary)
     takes = store.takes(cell.key)
     take = counting_take(takes)
     if take and take.generation >= generation:
-        if cache and grader in store.graders_of(take):
+        if grader in store.graders_of(take):
             return PlannedCell(cell, "fetch", reason=_CACHED)
         changes = explainer.regrade(cell, take)
         return PlannedCell(cell, "regrade", None, changes, "" if changes else "not graded yet")
@@ -100,7 +98,7 @@ def _plan(
         return PlannedCell(cell, "run", reason="--fresh")
     if takes and (fault := takes[-1].fault):
         return PlannedCell(cell, "run", reason=f"the last take ended in {fault.verdict}")
-    if cache and any(name.startswith(f"{subject}/takes/") for name in cache.damaged):
+    if any(name.startswith(f"{subject}/takes/") for name in cache.damaged):
         return PlannedCell(cell, "run", reason="its take in the cache is damaged")
     changes = explainer.rerun(cell)
     return PlannedCell(cell, "run", None, changes, "" if changes else "not measured yet")

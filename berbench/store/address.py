@@ -2,14 +2,11 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from berbench.config.project import Project
 from berbench.errors import UserError
+from berbench.store.cache import NO_CACHE, Cache
 from berbench.store.store import Store
-
-if TYPE_CHECKING:
-    from berbench.store.cache import Cache
 
 
 @dataclass(frozen=True)
@@ -39,9 +36,11 @@ def cache_address(project: Project) -> Address | None:
     return Address(url, mode == "read-only", where)
 
 
-def open_cache(project: Project, store: Store) -> "Cache | None":
-    if not (address := cache_address(project)):
-        return None
-    from berbench.store.cache import Cache
+def open_cache(project: Project, store: Store) -> Cache:
+    """The configured cache, or one that holds nothing. It reaches no storage yet."""
+    address = cache_address(project)
+    if not address:
+        return NO_CACHE
+    from berbench.store.shared_cache import SharedCache
 
-    return Cache.at(address, store)
+    return SharedCache.at(address, store)

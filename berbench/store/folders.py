@@ -1,123 +1,120 @@
-"""The store's folders as they travel: takes, grades and proofs, by their paths below the root.
-
-A *subject* is all that belongs to one key: `cells/<key>` or `validations/<grader>`.
-"""
+"""The store's results as they travel, to a cache or a cluster. kinds.py explains their names."""
 
 import os
-import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
-from berbench.records.base import Record, digest
-from berbench.records.grade import Grade, Proof
-from berbench.records.recipe import Grader, Recipe
-from berbench.records.take import Take
-from berbench.store import disk, layout
+from berbench.records.base import NeedsUpgrade, digest
+from berbench.store import disk
+from berbench.store.kinds import KINDS, Kind, Read, key_of, kind_of
 from berbench.store.store import Store
+from berbench.text import plural
 from cache_backends import Damaged
 
-R = TypeVar("R", bound=Record)
-Read = Callable[[str], bytes]
-"""Gives one of a folder's files, or raises Damaged."""
-
-RECIPE = "cell.json"  # travels with every take, so that no one copy can spoil the cell
-
-_KEY, _ID = "[0-9a-f]{32}", "[0-9A-Za-z][0-9A-Za-z_-]{0,99}"
-_NAME = re.compile(rf"cells/{_KEY}/(takes/{_ID}|grades/{_ID}-{_KEY})|validations/{_KEY}/{_ID}")
-
-
-def is_name(name: str) -> bool:
-    return bool(_NAME.fullmatch(name))
-
-
-def is_take(name: str) -> bool:
-    return "/takes/" in name
-
-
-def subject_of(name: str) -> str:
-    return "/".join(name.split("/")[:2])
+Packed = Mapping[str, Mapping[str, bytes]]
+"""Folders by name, each with its files by path."""
 
 
 def subjects_in(store: Store) -> list[str]:
-    kinds = ("cells", "validations")
-    return [f"{kind}/{key}" for kind in kinds for key in disk.names_in(store.paths.root / kind)]
+    subjects = (
+        kind.subject(key) for kind in KINDS for key in disk.names_in(store.paths.root / kind.folder)
+    )
+    return list(dict.fromkeys(subjects))
 
 
 def names_in(store: Store, subject: str) -> set[str]:
-    is_cell = subject.startswith("cells/")
-    parents = [f"{subject}/takes", f"{subject}/grades"] if is_cell else [subject]
-    root = store.paths.root
-    found = (f"{at}/{name}" for at in parents for name in disk.names_in(f"{root}/{at}"))
-    return set(filter(is_name, found))
+    """The names of the subject's results, of every kind."""
+    key = key_of(subject)
+    names: set[str] = set()
+    for kind in KINDS:
+        if kind.subject(key) == subject:
+            names.update(filter(kind.has, store.names(kind, key)))
+    return names
+
+
+def counted(names: Iterable[str]) -> str:
+    """Such as "2 takes, 2 grades and 1 proof"."""
+    counts = Counter(map(kind_of, names))
+    *others, last = (plural(counts[kind], kind.noun) for kind in KINDS)
+    return f"{', '.join(others)} and {last}"
 
 
 def files_of(store: Store, name: str) -> dict[str, Path]:
-    """Checked, so that damage does not spread."""
+    """The files that travel as this folder. They are checked, so that damage does not spread."""
     folder = store.paths.root / name
     paths = (Path(parent, file) for parent, _, files in os.walk(folder) for file in files)
     files = {path.relative_to(folder).as_posix(): path for path in paths if not path.is_symlink()}
-    if is_take(name):
-        files[RECIPE] = store.paths.recipe(name.split("/")[1])
-    check(name, _reader(lambda path: files.get(path, folder / path)))
+    kind = _known_kind(name)
+    if kind.shared_file:
+        files[kind.shared_file] = store.shared_file(kind, key_of(name))
+    _check(name, _reader(lambda path: files.get(path, folder / path)))
     return files
 
 
 def check_folder(name: str, folder: Path) -> None:
-    check(name, _reader(folder.joinpath))
+    """Raises Damaged unless the folder is what its name says."""
+    _check(name, _reader(folder.joinpath))
 
 
 def admit(store: Store, name: str, staged: Path) -> None:
-    """Adds a folder that came from elsewhere."""
+    """Checks and adds a folder that came from elsewhere."""
     check_folder(name, staged)
-    if is_take(name):
-        disk.replace_file(store.paths.recipe(name.split("/")[1]), (staged / RECIPE).read_bytes())
-        (staged / RECIPE).unlink()
-    disk.publish(staged, store.paths.root / name)
+    store.publish(_known_kind(name), name, staged)
 
 
-def check(name: str, read: Read) -> None:
-    """Raises Damaged unless the folder is what its name says."""
-    key, last = name.split("/")[1], name.rpartition("/")[2]
-    if is_take(name):
-        take, _ = take_of(name, read)
-        patches = {layout.PATCH: take.patch_digest, layout.PRE_PATCH: take.pre_patch_digest}
-        for path, expected in patches.items():
-            if expected and digest(read(path)) != expected:
-                raise Damaged(f"{path} is not the patch that the take recorded")
-    elif name.startswith("cells/"):
-        grade = _parse(Grade, read, layout.GRADE_RECORD)
-        if f"{grade.take}-{grade.grader}" != last:
-            raise Damaged("the grade is of another take or grader")
-    else:
-        grader_of(name, read)
-        proof = _parse(Proof, read, layout.PROOF_RECORD)
-        if (proof.grader, proof.id) != (key, last) or not proof.created_at.tzinfo:
-            raise Damaged(f"{layout.PROOF_RECORD} is not this proof's")
+def pack(store: Store, names: Iterable[str]) -> Packed:
+    """Reads folders into a value that can be pickled. A damaged one is left out, with a warning."""
+    packed = {}
+    for name in names:
+        try:
+            packed[name] = {path: file.read_bytes() for path, file in files_of(store, name).items()}
+        except Damaged as error:
+            store.warn(f"{store.paths.root / name} is not sent: {error}.")
+    return packed
 
 
-def take_of(name: str, read: Read) -> tuple[Take, Recipe]:
-    _, key, _, take_id = name.split("/")
-    take = _parse(Take, read, layout.TAKE_RECORD)
-    if (take.key, take.id) != (key, take_id) or not take.started_at.tzinfo:
-        raise Damaged(f"{layout.TAKE_RECORD} is not this take's")
-    if any("/" in step.name or "\0" in step.name for step in take.steps):
-        raise Damaged("the name of a step is a path")
-    return take, _parse(Recipe, read, RECIPE, key)
+def unpack(store: Store, packed: Packed) -> None:
+    """Adds those of the packed folders that the store lacks."""
+    for name, files in packed.items():
+        if (store.paths.root / name).exists():
+            continue
+        with store.staging() as staged:
+            for path, content in files.items():
+                (staged / path).parent.mkdir(parents=True, exist_ok=True)
+                (staged / path).write_bytes(content)
+            try:
+                admit(store, name, staged)
+            except Damaged as error:
+                store.warn(f"{name} arrived damaged, and is not used: {error}.")
 
 
-def grader_of(name: str, read: Read) -> Grader:
-    return _parse(Grader, read, layout.GRADER_RECORD, name.split("/")[1])
-
-
-def _parse(kind: type[R], read: Read, path: str, key: str = "") -> R:
-    data = read(path)
-    if key and digest(data) != key:
-        raise Damaged(f"{path} does not hash to the key")
+@contextmanager
+def as_damage() -> Iterator[None]:
+    """Turns a failed check of a record into the cache's own error."""
     try:
-        return kind.model_validate_json(data)
-    except ValueError:
-        raise Damaged(f"{path} cannot be read") from None
+        yield
+    except ValueError as error:
+        raise Damaged(str(error)) from None
+
+
+def _known_kind(name: str) -> Kind[Any]:
+    kind = kind_of(name)
+    if not kind:
+        raise Damaged("it is no kind of result")
+    return kind
+
+
+def _check(name: str, read: Read) -> None:
+    kind = _known_kind(name)
+    key = key_of(name)
+    if kind.shared_file and digest(read(kind.shared_file)) != key:
+        raise Damaged(f"{kind.shared_file} does not hash to the key")
+    # What a later release wrote travels as it is, so that nobody pays for it again.
+    with as_damage(), suppress(NeedsUpgrade):
+        kind.check_files(key, kind.read(name, read), read)
 
 
 def _reader(locate: Callable[[str], Path]) -> Read:

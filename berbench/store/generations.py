@@ -5,18 +5,15 @@ The mark of an unfinished one is in the cache too, where a retried job with an e
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from berbench.records.base import digest
 from berbench.store import disk
+from berbench.store.cache import NO_CACHE, Cache
 from berbench.store.store import Store
-
-if TYPE_CHECKING:
-    from berbench.store.cache import Cache
 
 
 class FreshGeneration:
-    def __init__(self, store: Store, keys: Iterable[str], cache: "Cache | None" = None) -> None:
+    def __init__(self, store: Store, keys: Iterable[str], cache: Cache = NO_CACHE) -> None:
         self._store, self._cache = store, cache
         self._keys = sorted(set(keys))
         selection = digest(" ".join(self._keys))
@@ -34,26 +31,16 @@ class FreshGeneration:
         return 0
 
     def _unfinished_elsewhere(self) -> list[int]:
-        if not (cache := self._cache):
-            return []
-        marks = cache.attempt(lambda: cache.mirror.backend.list(self._shared)) or ()
-        names = (mark.name.rpartition("/")[2] for mark in marks)
+        names = (mark.rpartition("/")[2] for mark in self._cache.marks(self._shared))
         return [int(name) for name in names if name.isdecimal()]
 
     def begin(self) -> None:
         self._store.create()
         disk.replace_file(self._marker, str(self.number).encode())
-        if cache := self._cache:
-            name = f"{self._shared}/{self.number}"
-            cache.attempt(lambda: cache.mirror.backend.create(name, b"unfinished\n"), writing=True)
+        self._cache.mark(f"{self._shared}/{self.number}")
 
     def finish(self) -> None:
         self._marker.unlink(missing_ok=True)
-        if not (cache := self._cache):
-            return
-
-        def unmark() -> None:
-            for number in (each for each in self._unfinished_elsewhere() if each <= self.number):
-                cache.mirror.backend.delete(f"{self._shared}/{number}")
-
-        cache.attempt(unmark, writing=True)
+        for number in self._unfinished_elsewhere():
+            if number <= self.number:
+                self._cache.unmark(f"{self._shared}/{number}")

@@ -10,6 +10,7 @@ from berbench.errors import UserError
 
 FORMAT = 1
 
+RECIPE = "cell.json"
 TAKE_RECORD = "take.json"
 PATCH = "agent.patch"
 PRE_PATCH = "pre.patch"
@@ -83,7 +84,7 @@ class Layout:
         return self.root / "fresh" / selection
 
     def recipe(self, key: str) -> Path:
-        return self.cells / key / "cell.json"
+        return self.cells / key / RECIPE
 
     def take(self, key: str, take: str) -> Path:
         return Path(self.takes(key), take)

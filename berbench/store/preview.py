@@ -7,8 +7,9 @@ from typing import TypeVar
 from berbench.records.recipe import Grader, Recipe
 from berbench.records.summary import Summary
 from berbench.records.take import Take
-from berbench.store import folders
-from berbench.store.cache import Cache, in_parallel
+from berbench.store import folders, layout
+from berbench.store.kinds import TAKE, Read, key_of, read_keyed
+from berbench.store.shared_cache import SharedCache, in_parallel
 from berbench.store.store import Store
 
 T = TypeVar("T")
@@ -16,10 +17,20 @@ T = TypeVar("T")
 _OTHER_CELLS = 500
 
 
+def _take_of(name: str, read: Read) -> tuple[Take, Recipe]:
+    with folders.as_damage():
+        return TAKE.read(name, read), read_keyed(Recipe, layout.RECIPE, key_of(name), read)
+
+
+def _grader_of(name: str, read: Read) -> Grader:
+    with folders.as_damage():
+        return read_keyed(Grader, layout.GRADER_RECORD, key_of(name), read)
+
+
 class Preview(Store):
     """Has the cached cells among `keys`, and the newest others, to explain and estimate by."""
 
-    def __init__(self, shared: Cache, keys: Collection[str]) -> None:
+    def __init__(self, shared: SharedCache, keys: Collection[str]) -> None:
         super().__init__(shared.store.paths.root, shared.store.warn)
         self._cache, self._keys = shared.load(), keys
         self._cells: dict[str, list[tuple[Take, Recipe]]] = {}
@@ -29,18 +40,18 @@ class Preview(Store):
         """Reads the cached takes of `keys`. Not needed once those are pulled."""
         self._read_cells(self._keys)
 
-    def _peek(self, record: Callable[[str, folders.Read], T], name: str) -> T | None:
+    def _peek(self, record: Callable[[str, Read], T], name: str) -> T | None:
         mirror = self._cache.mirror
         return self._cache.attempt(
             lambda: record(name, partial(mirror.read, mirror.manifest(name))), name
         )
 
     def _cached_takes(self, key: str) -> list[str]:
-        return list(filter(folders.is_take, self._cache.absent(f"cells/{key}")))
+        return list(filter(TAKE.has, self._cache.absent(f"cells/{key}")))
 
     def _read_cells(self, keys: Iterable[str]) -> None:
         names = [name for key in keys for name in self._cached_takes(key)]
-        for take, recipe in filter(None, in_parallel(partial(self._peek, folders.take_of), names)):
+        for take, recipe in filter(None, in_parallel(partial(self._peek, _take_of), names)):
             self._cells.setdefault(take.key, []).append((take, recipe))
 
     @cached_property
@@ -76,4 +87,4 @@ class Preview(Store):
 
     def _read_grader(self, key: str) -> Grader | None:
         names = sorted(self._cache.names(f"validations/{key}"))
-        return next(filter(None, (self._peek(folders.grader_of, name) for name in names)), None)
+        return next(filter(None, (self._peek(_grader_of, name) for name in names)), None)

@@ -18,6 +18,7 @@ from berbench.records.run import Run
 from berbench.records.summary import Summary
 from berbench.records.take import Take
 from berbench.store import disk, layout
+from berbench.store.kinds import GRADE, PROOF, TAKE, Kind, key_of
 from berbench.store.layout import Layout
 from berbench.units import format_size
 
@@ -91,6 +92,41 @@ class Store:
         with disk.reserving(self.paths.staging, _RESERVE_BYTES), self.staging() as folder:
             yield folder
 
+    # Results of any kind
+
+    def add(self, kind: Kind[R], key: str, record: R, staged: Path) -> None:
+        """Writes the record into the staged folder, and publishes that as one of the key's."""
+        (staged / kind.record_file).write_text(record.model_dump_json(), encoding="utf-8")
+        self.publish(kind, kind.name(key, kind.id_of(record)), staged)
+
+    def publish(self, kind: Kind[R], name: str, staged: Path) -> None:
+        """Moves a whole folder into place, and its shared file to the subject's folder."""
+        if kind.shared_file:
+            copy = staged / kind.shared_file
+            disk.replace_file(self.shared_file(kind, key_of(name)), copy.read_bytes())
+            copy.unlink()
+        disk.publish(staged, self.paths.root / name)
+
+    def shared_file(self, kind: Kind[R], key: str) -> Path:
+        return self.paths.root / kind.subject(key) / kind.shared_file
+
+    def names(self, kind: Kind[R], key: str) -> list[str]:
+        ids = disk.names_in(f"{self.paths.root}/{kind.parent(key)}")
+        return [kind.name(key, id) for id in ids]
+
+    def records(self, kind: Kind[R], key: str) -> list[R]:
+        """The key's records of this kind, by id. A damaged one is set aside."""
+        records = (self._record(kind, name) for name in self.names(kind, key))
+        return [record for record in records if record]
+
+    def _record(self, kind: Kind[R], name: str) -> R | None:
+        folder = self.paths.root / name
+        try:
+            return kind.read(name, lambda path: (folder / path).read_bytes())
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            self._set_aside(folder, "made again")
+            return None
+
     # Takes
 
     def keys(self) -> list[str]:
@@ -121,8 +157,8 @@ class Store:
         return None
 
     def add_take(self, recipe_json: str, take: Take, staged: Path) -> None:
-        disk.replace_file(self.paths.recipe(take.key), recipe_json.encode())
-        self._add(take, layout.TAKE_RECORD, staged, self.paths.take(take.key, take.id))
+        (staged / layout.RECIPE).write_text(recipe_json)
+        self.add(TAKE, take.key, take, staged)
 
     def patches(self, take: Take) -> tuple[bytes, bytes]:
         """What `pre` changed, and what the agent changed, checked against the take's record."""
@@ -158,8 +194,7 @@ class Store:
         return [grader for take_id, _, grader in names if take_id == take.id]
 
     def add_grade(self, key: str, grade: Grade, staged: Path) -> None:
-        target = self.paths.grade(key, grade.take, grade.grader)
-        self._add(grade, layout.GRADE_RECORD, staged, target)
+        self.add(GRADE, key, grade, staged)
 
     def summary(self, key: str, grader: str) -> Summary | None:
         """The cell's result, or None while the take that counts is missing or not graded."""
@@ -208,7 +243,7 @@ class Store:
 
     def add_proof(self, grader: Grader, proof: Proof, staged: Path) -> None:
         (staged / layout.GRADER_RECORD).write_text(grader.canonical)
-        self._add(proof, layout.PROOF_RECORD, staged, self.paths.proof(proof.grader, proof.id))
+        self.add(PROOF, proof.grader, proof, staged)
 
     # Runs
 
@@ -232,13 +267,10 @@ class Store:
         staged = self.paths.runs / f".new-{run.id}"
         staged.mkdir(parents=True)
         try:
-            self._add(run, layout.RUN_RECORD, staged, self.paths.runs / run.id)
+            (staged / layout.RUN_RECORD).write_text(run.model_dump_json(), encoding="utf-8")
+            disk.publish(staged, self.paths.runs / run.id)
         finally:
             shutil.rmtree(staged, ignore_errors=True)
-
-    def _add(self, record: Record, name: str, staged: Path, target: Path) -> None:
-        (staged / name).write_text(record.model_dump_json(), encoding="utf-8")
-        disk.publish(staged, target)
 
     def _set_aside(self, path: Path, fate: str) -> None:
         if not path.exists():

@@ -75,8 +75,8 @@ def tasks_of(
     exams = {each.id: exam_of(project, each) for each in challenges if each.file.opted_in}
     keys = [exam.grader.key for exam in exams.values()]
     lacking = [f"validations/{key}" for key in keys if not store.proofs(key)]
-    if lacking and (cache := open_cache(project, store)):
-        cache.load().pull(lacking)
+    if lacking:
+        open_cache(project, store).load().pull(lacking)
     tasks, repository = [], _repository(project)
     for challenge in challenges:
         with omissions.of(f"challenge {challenge.id}"):
