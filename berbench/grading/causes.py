@@ -2,7 +2,7 @@
 
 import re
 
-from berbench.grading.verify import Verified
+from berbench.grading.verify import VerifyResult
 from berbench.text import printable
 
 _INSTALL = (
@@ -56,21 +56,21 @@ _DOES_NOT_LOAD = re.compile(
 )
 
 
-def likely_cause(verified: Verified) -> tuple[str, str]:
-    """The cause and its fix, or two empty strings."""
-    if verified.timed_out:
+def likely_cause(run: VerifyResult) -> tuple[str, str]:
+    """Returns the cause and its fix. Either is empty where the log does not tell."""
+    if run.timed_out:
         return "", "Raise verify.timeout, or run fewer tests."
-    log = verified.tail.decode(errors="replace")
+    log = run.tail.decode(errors="replace")
     for pattern, cause, fix in _CAUSES:
         if found := re.search(pattern, log):
             name = next(filter(None, found.groups()), "a file")
             return cause.format(printable(name)[:200]), fix
-    if any(ran.code == 137 for ran in verified.commands):
+    if any(ran.code == 137 for ran in run.commands):
         return "the tests were killed, perhaps for lack of memory", "Raise resources.memory."
     return "", ""
 
 
-def load_error(verified: Verified) -> str:
+def load_error(run: VerifyResult) -> str:
     """The line that says why the tests could not be imported or compiled, if there is one."""
-    found = _DOES_NOT_LOAD.search(verified.tail.decode(errors="replace"))
+    found = _DOES_NOT_LOAD.search(run.tail.decode(errors="replace"))
     return printable(found[1].strip())[:300] if found else ""

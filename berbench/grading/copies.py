@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from berbench.grading.answers import Answers
+from berbench.grading.hidden import HiddenTests
 from berbench.grading.hooks.roles import parents
 from berbench.grading.workspace import Workspace
 from berbench.sandbox.protocol import Command
@@ -47,19 +47,21 @@ find / \\( -path /proc -o -path /sys -o -path /dev -o -name .git \\) -prune \\
 """
 
 
-def second_copies(workspace: Workspace, answers: Answers) -> list[str]:
-    """Warnings. Call it before anything is written to the workspace."""
-    patterns = list(dict.fromkeys(_patterns(workspace, answers)))[:_MAX_PATTERNS]
+def second_copies(workspace: Workspace, hidden: HiddenTests, local: bool) -> list[str]:
+    """Looks for copies in a workspace that nothing was written to yet, and returns any warning.
+
+    `local` says that the sandbox shows the host's system.
+    """
+    patterns = list(dict.fromkeys(_patterns(workspace, hidden)))[:_MAX_PATTERNS]
     if not patterns:
         return []
     tests = [word for pattern in patterns for word in ("-o", "-ipath", pattern)][1:]
-    local = workspace.image.environment.sandbox == "local"
     depth = max(pattern.count("/") for pattern in patterns)
     script = f"depth={depth}{_PREFIXES}" if local else _EVERYWHERE
     output = bytearray()
     argv = ["sh", "-c", script, "sh", *tests]
     workspace.sandbox.run(
-        Command(argv, _TIMEOUT_SECONDS, output.extend, lambda _: None, stop=workspace.stop)
+        Command(argv, _TIMEOUT_SECONDS, output.extend, stderr=lambda _: None, stop=workspace.stop)
     )
     inside = f"{workspace.sandbox.workdir}/"
     copies = sorted(
@@ -67,7 +69,7 @@ def second_copies(workspace: Workspace, answers: Answers) -> list[str]:
         for path in os.fsdecode(bytes(output)).split("\0")[:-1]
         # What the build left in the tree was made from the base. What it installed there was not.
         if not path.startswith(inside)
-        or (path[len(inside) :] not in answers.paths and re.search("-packages/|_modules/", path))
+        or (path[len(inside) :] not in hidden.paths and re.search("-packages/|_modules/", path))
     )
     if not copies:
         return []
@@ -77,7 +79,7 @@ def second_copies(workspace: Workspace, answers: Answers) -> list[str]:
     ]
 
 
-def _patterns(workspace: Workspace, answers: Answers) -> Iterator[str]:
+def _patterns(workspace: Workspace, hidden: HiddenTests) -> Iterator[str]:
     blobs = workspace.current.blobs
     for file in workspace.trees.files({name: blobs[name] for name in _INSTALLED if name in blobs}):
         where, places = _INSTALLED[file.path]
@@ -85,9 +87,9 @@ def _patterns(workspace: Workspace, answers: Answers) -> Iterator[str]:
             # Wheels spell a dash as an underscore, and Go's cache a capital as `!` and a letter.
             name = re.sub("[A-Z]", r"*\g<0>", re.sub("[_-]", "[_-]", found[1]))
             yield from (place.format(name) for place in places)
-    for path in answers.reference:
-        if re.fullmatch(r"[\w./-]+\.py", path) and answers.roles.of(path) == "source":
-            packages = [up for up in parents(path) if f"{up}/__init__.py" in answers.paths]
+    for path in hidden.reference:
+        if re.fullmatch(r"[\w./-]+\.py", path) and hidden.roles.of(path) == "source":
+            packages = [up for up in parents(path) if f"{up}/__init__.py" in hidden.paths]
             if packages:
                 yield f"*/{packages[-1].rpartition('/')[2]}/__init__.py"
             elif re.fullmatch(r"(?:src/)?[^/]*", path):

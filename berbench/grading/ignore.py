@@ -1,7 +1,7 @@
 """Which new files stay out of a patch."""
 
 import posixpath
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 
 from pathspec import GitIgnoreSpec
@@ -19,7 +19,7 @@ def is_rule_file(path: str) -> bool:
 
 
 def parse_rules(files: Iterable[File]) -> dict[str, GitIgnoreSpec]:
-    """By the folder that they apply to."""
+    """Reads .gitignore files. Returns their rules by the folder that they apply to."""
     rules = {}
     for file in files:
         lines = []
@@ -39,46 +39,53 @@ def folders_of(paths: Iterable[str]) -> set[str]:
     return folders
 
 
-class Ignore:
-    """A new file stays out when both the baseline's rules and today's say so.
+def ignoring(
+    baseline: Mapping[str, GitIgnoreSpec],
+    today: Mapping[str, GitIgnoreSpec],
+    known_folders: Collection[str],
+    paths: Collection[str],
+) -> Callable[[str], str | None]:
+    """Returns a function that names what keeps a new file out of a patch, if anything does: the
+    ignored folder (ending in /) that holds it, or the file itself.
 
-    So an agent cannot hide its work by editing a .gitignore, but can un-ignore a file that its
-    fix needs. A folder that it made may ignore itself, as build tools' folders do.
+    A file stays out when both the baseline's rules and today's say so. So an agent cannot hide
+    its work by editing a .gitignore, but can un-ignore a file that its fix needs. A folder that
+    it made may ignore itself, as build tools' folders do.
     """
+    own = {folder: rules for folder, rules in today.items() if folder not in known_folders}
+    rule_sets = ({**baseline, **own}, today)
+    folders: dict[str, str | None] = {"": None}
 
-    def __init__(
-        self,
-        baseline: Mapping[str, GitIgnoreSpec],
-        today: Mapping[str, GitIgnoreSpec],
-        known_folders: Collection[str],
-        paths: Collection[str],
-    ) -> None:
-        own = {folder: rules for folder, rules in today.items() if folder not in known_folders}
-        self._rule_sets = ({**baseline, **own}, today)
-        self._known_folders = known_folders
-        self._paths = paths
-        self._folders: dict[str, str | None] = {"": None}
+    def matches(path: str) -> bool:
+        return all(_ignored_by(rules, path) for rules in rule_sets)
 
-    def cause(self, path: str) -> str | None:
-        """The ignored folder (ending in /) that holds `path`, or `path` if it is ignored itself."""
-        folder, _, name = path.rpartition("/")
-        return self._folder(folder) or (path if _reserved(name) or self._matches(path) else None)
-
-    def _folder(self, path: str) -> str | None:
-        if path not in self._folders:
+    def ignored_folder(path: str) -> str | None:
+        if path not in folders:
             parent, _, name = path.rpartition("/")
-            by_product = path not in self._known_folders and (
-                name in _BY_PRODUCTS
-                or any(f"{path}/{mark}" in self._paths for mark in _MARKS_OF_BY_PRODUCTS)
-                or (name == "target" and posixpath.join(parent, "pom.xml") in self._paths)
-            )
-            self._folders[path] = self._folder(parent) or (
-                f"{path}/" if by_product or _reserved(name) or self._matches(f"{path}/") else None
-            )
-        return self._folders[path]
+            cause = ignored_folder(parent)
+            by_product = path not in known_folders and _is_by_product(path, paths)
+            if not cause and (by_product or _reserved(name) or matches(f"{path}/")):
+                cause = f"{path}/"
+            folders[path] = cause
+        return folders[path]
 
-    def _matches(self, path: str) -> bool:
-        return all(_ignored_by(rules, path) for rules in self._rule_sets)
+    def ignored_as(path: str) -> str | None:
+        folder, _, name = path.rpartition("/")
+        cause = ignored_folder(folder)
+        if not cause and (_reserved(name) or matches(path)):
+            return path
+        return cause
+
+    return ignored_as
+
+
+def _is_by_product(folder: str, paths: Collection[str]) -> bool:
+    parent, _, name = folder.rpartition("/")
+    return (
+        name in _BY_PRODUCTS
+        or any(f"{folder}/{mark}" in paths for mark in _MARKS_OF_BY_PRODUCTS)
+        or (name == "target" and posixpath.join(parent, "pom.xml") in paths)
+    )
 
 
 def _reserved(name: str) -> bool:

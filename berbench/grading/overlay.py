@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from berbench.grading.answers import Answers, Edits
+from berbench.grading.hidden import HiddenTests
 from berbench.grading.hooks.roles import Role, parents
 from berbench.grading.hooks.sections import with_runner_sections
 from berbench.grading.ignore import folders_of
+from berbench.grading.trees import Edits
 from berbench.grading.workspace import Workspace
 from berbench.sandbox.protocol import File
 from berbench.text import printable
@@ -20,31 +21,37 @@ _BYTECODE = re.compile(r"(.*)__pycache__/([^/.]*)\.[^/]*\.pyc", re.DOTALL)
 
 @dataclass(frozen=True)
 class Overlay:
+    """What to write over a fresh workspace, and what a grade says of it."""
+
     edits: Edits
-    restored: tuple[str, ...]
-    hooks: tuple[str, ...]
-    flagged: tuple[str, ...]
-    violation: str
+    restored: tuple[str, ...]  # the patch's changes that were put back
+    hooks: tuple[str, ...]  # those of `restored` that would have steered the test runner
+    flagged: tuple[str, ...]  # kept, though they could affect the test runner
+    violation: str | None  # the rule that the patch breaks, in which case no test may run
 
 
-def overlay(workspace: Workspace, answers: Answers, pre: Edits, patch: Edits) -> Overlay:
-    """What `pre` changed follows the same rules, but only the agent's changes are named."""
-    changes, settings = {**pre, **patch}, runner_settings(answers)
-    roles = {path: answers.roles.of(path) for path in (*changes, *settings)}
-    laid = {p: file for p, file in settings.items() if roles[p] == "settings"} | {**answers.hidden}
+def overlay(workspace: Workspace, hidden: HiddenTests, pre: Edits, patch: Edits) -> Overlay:
+    """Decides which changes stay, and lays the hidden tests over them.
+
+    What `pre` changed follows the same rules, but only the agent's changes are named.
+    """
+    changes = {**pre, **patch}
+    settings = runner_settings(hidden)
+    roles = {path: hidden.roles.of(path) for path in (*changes, *settings)}
+    laid = {p: file for p, file in settings.items() if roles[p] == "settings"} | {**hidden.files}
     back = {
         path
         for path, file in changes.items()
         if path in laid
-        or _is_protected(answers, path, file)
-        or (roles[path] in ("settings", "hook", "test") and path not in answers.reference)
+        or _is_protected(hidden, path, file)
+        or (roles[path] in ("settings", "hook", "test") and path not in hidden.reference)
     }
     standing = {path for path in back if path in workspace.current.blobs and path not in laid}
     back |= _in_the_way(changes, standing | {path for path in laid if laid[path]})
     kept = {path: file for path, file in changes.items() if path not in back}
 
     mixed = [path for path in {*kept, *settings} if roles[path] == "mixed" and path not in laid]
-    mended = _mended(workspace, answers, kept, settings, mixed)
+    mended = _mended(workspace, hidden, kept, settings=settings, paths=mixed)
     own = {path: file for path, file in patch.items() if path in kept}
     restored = [p for p in patch if p in back and (p not in laid or laid[p] != patch[p])]
     restored += [path for path in own if path in mended]
@@ -53,22 +60,25 @@ def overlay(workspace: Workspace, answers: Answers, pre: Edits, patch: Edits) ->
         restored=_named(restored),
         hooks=_named(path for path in restored if _steers(roles[path], patch[path])),
         flagged=_named(path for path in own if roles[path] != "source"),
-        violation=_escape(workspace, answers, kept, own),
+        violation=_escape(workspace, hidden, kept, own=own),
     )
 
 
-def runner_settings(answers: Answers) -> Edits:
+def runner_settings(hidden: HiddenTests) -> Edits:
     """The reference's changes to the runner's settings. Every run has them, as it has the hidden
     tests that may need them, unless they are all that the reference does."""
     found = {
         path: file
-        for path, file in answers.reference.items()
-        if answers.roles.of(path) in ("settings", "mixed")
+        for path, file in hidden.reference.items()
+        if hidden.roles.of(path) in ("settings", "mixed")
     }
-    return found if len(found) < len(answers.reference) else {}
+    if len(found) == len(hidden.reference):
+        return {}
+    return found
 
 
 def write(workspace: Workspace, edits: Edits) -> None:
+    """Writes the edits, and removes the bytecode of the files that they change."""
     # Bytecode passes for fresh when its source has the same size and, to the second, time.
     matches = map(_BYTECODE.fullmatch, workspace.current.stats)
     stale = [found[0] for found in matches if found and f"{found[1]}{found[2]}.py" in edits]
@@ -77,9 +87,11 @@ def write(workspace: Workspace, edits: Edits) -> None:
     workspace.sandbox.write(workspace.sandbox.workdir, files, [*gone, *stale])
 
 
-def _is_protected(answers: Answers, path: str, file: File | None) -> bool:
-    as_folder = file is not None and file.kind == "symlink"
-    return any(map(answers.protected.match_file, [path, f"{path}/"][: 1 + as_folder]))
+def _is_protected(hidden: HiddenTests, path: str, file: File | None) -> bool:
+    if hidden.protected.match_file(path):
+        return True
+    is_link = file is not None and file.kind == "symlink"  # which can stand for a folder
+    return is_link and hidden.protected.match_file(f"{path}/")
 
 
 def _in_the_way(changes: Edits, fixed: set[str]) -> set[str]:
@@ -93,21 +105,24 @@ def _in_the_way(changes: Edits, fixed: set[str]) -> set[str]:
 
 
 def _mended(
-    workspace: Workspace, answers: Answers, kept: Edits, settings: Edits, paths: list[str]
+    workspace: Workspace, hidden: HiddenTests, kept: Edits, settings: Edits, paths: list[str]
 ) -> Edits:
     """Those of the mixed files whose runner's sections are not as validated, made so."""
-    blobs, words = workspace.current.blobs, answers.roles.reach.words
+    blobs = workspace.current.blobs
+    words = hidden.roles.used.words
     base = {f.path: f for f in workspace.trees.files({p: blobs[p] for p in paths if p in blobs})}
     mended: dict[str, File | None] = {}
     for path in paths:
-        if path in answers.reference and path not in settings:
+        if path in hidden.reference and path not in settings:
             continue
-        file, model = kept.get(path, base.get(path)), settings.get(path, base.get(path))
+        file = kept.get(path, base.get(path))
+        model = settings.get(path, base.get(path))
         if any(each and each.kind == "symlink" for each in (file, model)):
-            mended |= {path: model} if file != model else {}
+            if file != model:
+                mended[path] = model
             continue
         content = file.content if file else b""
-        wanted = with_runner_sections(path, content, model.content if model else b"", words)
+        wanted = with_runner_sections(path, content, model.content if model else b"", words=words)
         if wanted != content:
             mended[path] = File(path, wanted)
     return mended
@@ -122,23 +137,26 @@ def _named(paths: Iterable[str]) -> tuple[str, ...]:
     return tuple(map(printable, sorted(paths)[:MAX_LISTED]))
 
 
-def _escape(workspace: Workspace, answers: Answers, kept: Edits, own: Edits) -> str:
+def _escape(workspace: Workspace, hidden: HiddenTests, kept: Edits, own: Edits) -> str | None:
+    """Describes a link of the agent's that points out of the tree, if there is one."""
     new = [file for file in own.values() if file and file.kind == "symlink"]
-    new = [file for file in new if answers.reference.get(file.path) != file]
+    new = [file for file in new if hidden.reference.get(file.path) != file]
     if not new:
-        return ""
+        return None
     old = {path: blob for path, blob in workspace.current.blobs.items() if blob.kind == "symlink"}
     tree = {**{file.path: file for file in workspace.trees.files(old)}, **kept}
     links = {p: os.fsdecode(f.content) for p, f in tree.items() if f and f.kind == "symlink"}
     for file in new:
         if _leaves(file.path, links, workspace.sandbox.workdir):
             return printable(f"The link {file.path} points out of the tree, to {links[file.path]}.")
-    return ""
+    return None
 
 
 def _leaves(path: str, links: Mapping[str, str], workdir: str) -> bool:
-    """Follows `path` as the kernel would."""
-    here, ahead, hops = list[str](), path.split("/"), 0
+    """Whether `path` leads out of the tree, when followed as the kernel would."""
+    here: list[str] = []
+    ahead = path.split("/")
+    hops = 0
     while ahead and hops <= _MAX_LINK_HOPS:
         name = ahead.pop(0)
         if name == "..":
@@ -149,8 +167,10 @@ def _leaves(path: str, links: Mapping[str, str], workdir: str) -> bool:
             if target.startswith("/"):
                 if not f"{target}/".startswith(f"{workdir}/"):
                     return True
-                here, target = [], target[len(workdir) :]
-            ahead, hops = target.split("/") + ahead, hops + 1
+                here = []
+                target = target[len(workdir) :]
+            ahead = target.split("/") + ahead
+            hops += 1
         elif name not in ("", "."):
             here.append(name)
     return False

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from pathspec import GitIgnoreSpec
 
-from berbench.grading.ignore import Ignore, folders_of, is_rule_file, parse_rules
+from berbench.grading.ignore import folders_of, ignoring, is_rule_file, parse_rules
 from berbench.grading.redact import Redactor
 from berbench.grading.trees import Blob, Trees
 from berbench.sandbox.protocol import MAX_PATH_BYTES, File, Sandbox, Stat
@@ -51,20 +51,21 @@ class Guard:
 def take_snapshot(
     sandbox: Sandbox, trees: Trees, last: Snapshot, guard: Guard | None = None
 ) -> Snapshot:
-    """Reads only the files whose Stat has changed since `last`."""
+    """Takes the workdir's tree, reading only the files whose Stat has changed since `last`."""
     stats = sandbox.scan(sandbox.workdir)
     touched = [path for path, stat in stats.items() if last.stats.get(path) != stat]
     gone = [path for path in last.blobs if path not in stats]
     if not touched and not gone:
         return replace(last, ignored=(), redacted=False)
 
-    rules = _rules(sandbox, last, stats, touched)
-    wanted, ignored = [path for path in touched if path in last.blobs], set()
+    rules = _rules(sandbox, last, stats, touched=touched)
+    wanted = [path for path in touched if path in last.blobs]
+    ignored = set()
     if untracked := [path for path in touched if path not in last.blobs]:
-        start = guard.baseline if guard else last
-        ignore = Ignore(start.rules if guard else rules, rules, folders_of(start.blobs), stats)
+        start = guard.baseline if guard else replace(last, rules=rules)
+        ignored_as = ignoring(start.rules, rules, folders_of(start.blobs), paths=stats)
         for path in untracked:
-            cause = ignore.cause(path)
+            cause = ignored_as(path)
             if cause and guard and guard.keep(path):
                 cause = None
             if cause or not _storable(path, stats[path]):
@@ -81,7 +82,9 @@ def take_snapshot(
     for path in gone:
         del blobs[path]
     tree = trees.edited(last.tree, clean, gone)
-    return Snapshot(tree, blobs, stats, rules, tuple(sorted(ignored)), clean != files)
+    return Snapshot(
+        tree, blobs, stats, rules=rules, ignored=tuple(sorted(ignored)), redacted=clean != files
+    )
 
 
 def _storable(path: str, stat: Stat) -> bool:
@@ -103,7 +106,7 @@ def _rules(
 
 
 def _check_size(last: Snapshot, stats: Mapping[str, Stat], wanted: list[str]) -> None:
-    """A tracked file of the same size may only have been touched, so it does not count."""
+    """Raises TooLarge. A tracked file of the same size may only be touched, and is not counted."""
     sizes = {
         path: stats[path].size
         for path in wanted
@@ -115,8 +118,9 @@ def _check_size(last: Snapshot, stats: Mapping[str, Stat], wanted: list[str]) ->
 
 
 def _redacted(file: File, trees: Trees, guard: Guard) -> File:
-    """Content is redacted before it is diffed, so that the patch still applies."""
-    redactor, before = guard.redactor, guard.baseline.blobs.get(file.path)
+    """The file without secrets. This comes before the diff, so that the patch still applies."""
+    redactor = guard.redactor
+    before = guard.baseline.blobs.get(file.path)
     content = redactor.bytes(file.content)
     if before and content != file.content:
         # What the repository itself holds is no secret, and changing it could break a fix.

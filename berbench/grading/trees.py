@@ -8,13 +8,16 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from berbench.errors import BerbenchError
 from berbench.git import Git, GitError
 from berbench.sandbox.protocol import File, FileKind
+
+Edits = Mapping[str, File | None]
+"""What each path is to become: None where it goes."""
 
 _MODES: dict[FileKind, str] = {"file": "100644", "executable": "100755", "symlink": "120000"}
 _KINDS = {mode: kind for kind, mode in _MODES.items()}
@@ -78,11 +81,19 @@ class Trees:
             found[os.fsdecode(path)] = Blob(_KINDS[mode], blob) if mode in _KINDS else None
         return found
 
+    def edits(self, old: str, new: str) -> Edits:
+        """The files to write and to remove, to turn `old` into `new`."""
+        changes = self.changes(old, new)
+        files = self.files({path: blob for path, blob in changes.items() if blob})
+        return dict.fromkeys(changes) | {file.path: file for file in files}
+
     def files(self, blobs: dict[str, Blob]) -> list[File]:
         if not blobs:
             return []
         wanted = "".join(f"{blob.id}\n" for blob in blobs.values())
-        output, at, files = self._run("cat-file", "--batch", stdin=wanted.encode()), 0, []
+        output = self._run("cat-file", "--batch", stdin=wanted.encode())
+        files = []
+        at = 0
         for path, blob in blobs.items():
             start = output.index(b"\n", at) + 1
             at = start + int(output[at:start].split()[2]) + 1
@@ -95,7 +106,7 @@ class Trees:
         return {os.fsdecode(entry.split(b"\t", 2)[-1]) for entry in _fields(listing)}
 
     def edited(self, tree: str, files: Iterable[File] = (), remove: Sequence[str] = ()) -> str:
-        """A file replaces whatever is in its way: a folder, or a parent that is not one."""
+        """Returns `tree` with these edits. A file replaces whatever is in its way."""
         edits = [b"D %s\n" % _quoted(path) for path in remove]
         for file in files:
             mode = _MODES[file.kind].encode()
@@ -116,7 +127,7 @@ class Trees:
         return Patch(data, sum(map(int, re.findall(rb"(\d+) (?:insertion|deletion)", statistics))))
 
     def apply(self, tree: str, patch: bytes) -> str:
-        """Strict, and all or nothing."""
+        """Returns the patched tree, or raises PatchError unless every hunk applies exactly."""
         if not patch:
             return tree
         with tempfile.TemporaryDirectory(dir=self.git.path) as folder:

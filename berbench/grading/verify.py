@@ -3,16 +3,17 @@
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from pathlib import Path
 from shlex import quote
 
 from berbench.errors import InfrastructureError, Interrupted
+from berbench.grading.hidden import HiddenTests
+from berbench.grading.log import Log
 from berbench.grading.runners import is_report, read_reports, runners_for
-from berbench.grading.runners.protocol import Runner
+from berbench.grading.runners.protocol import Runner, TestOutcome
 from berbench.grading.workspace import Workspace
-from berbench.records.grade import TestOutcome
-from berbench.records.recipe import Grader
-from berbench.sandbox.protocol import Command, File, Sandbox, Sink
+from berbench.sandbox.protocol import Command, File, Sandbox
 from berbench.text import keep_tail, last_lines
 from berbench.units import format_size
 
@@ -28,22 +29,29 @@ exec sh "$1"
 
 
 @dataclass(frozen=True)
-class Ran:
+class CommandResult:
     number: int  # from 1
     command: str
-    code: int | None = None  # None when the script ended before it
-    tests: Mapping[str, TestOutcome] = field(default_factory=dict)
+    code: int | None  # None when the script ended before it
+    tests: Mapping[str, TestOutcome]  # by id
 
 
 @dataclass(frozen=True)
-class Verified:
-    commands: Sequence[Ran]
+class VerifyResult:
+    """One run of all the verify commands."""
+
+    commands: Sequence[CommandResult]
     timed_out: bool
+    timeout_seconds: float
     faults: Sequence[str]  # of the reports
-    tail: bytes
+    tail: bytes  # of the log
+    shortened: Collection[str]  # the whole names of the tests whose ids are not their names
 
     def tests(self, reporting: Collection[int]) -> dict[str, TestOutcome]:
-        """Two commands may run tests of one name, so with several an id has the number too."""
+        """The outcomes that these commands reported, by id.
+
+        Two commands may run tests of one name, so with several an id starts with the number.
+        """
         return {
             f"{ran.number}: {name}" if len(reporting) > 1 else name: outcome
             for ran in self.commands
@@ -51,7 +59,7 @@ class Verified:
             for name, outcome in ran.tests.items()
         }
 
-    def broken(self, reporting: Collection[int]) -> Ran | None:
+    def broken(self, reporting: Collection[int]) -> CommandResult | None:
         """The first command whose failure no failed test accounts for."""
         for ran in self.commands:
             accounted = ran.number in reporting and "failed" in ran.tests.values()
@@ -60,52 +68,64 @@ class Verified:
         return None
 
 
-def verify(
-    workspace: Workspace, grader: Grader, paths: Collection[str], log: Sink, seed: int = 1
-) -> Verified:
-    """`paths` are the files of the validated tree, which tell the runners to expect.
+def verify(workspace: Workspace, hidden: HiddenTests, log: Path, seed: int = 1) -> VerifyResult:
+    """Runs the verify commands on the workspace as it is, and reads their reports.
 
     `seed` fixes the order of Python's sets, so that one patch always gets one verdict.
     """
-    sandbox, runners = workspace.sandbox, runners_for(paths)
-    ours, reports = f"{sandbox.fixed}/runners", f"{sandbox.scratch}/{os.urandom(8).hex()}"
+    sandbox = workspace.sandbox
+    runners = runners_for(hidden.paths)
+    ours = f"{sandbox.fixed}/runners"
+    reports = f"{sandbox.scratch}/{os.urandom(8).hex()}"
     texts = {path: text for runner in runners for path, text in runner.files.items()}
-    texts[_SCRIPT] = _script(grader.commands, runners, ours, reports)
+    texts[_SCRIPT] = _script(hidden.commands, runners, ours=ours, reports=reports)
     sandbox.write(ours, [File(p, os.fsencode(text), "executable") for p, text in texts.items()])
 
-    tail, progress = bytearray(), bytearray()
+    tail = bytearray()
+    progress = bytearray()
+    with Log(log) as whole_log:
 
-    def output(data: bytes) -> None:
-        log(data)
-        keep_tail(tail, data, _TAIL_BYTES)
+        def output(data: bytes) -> None:
+            whole_log.write(data)
+            keep_tail(tail, data, _TAIL_BYTES)
 
-    exit = sandbox.run(
-        Command(
-            ["sh", "-c", _LAUNCH, "sh", f"{ours}/{_SCRIPT}", str(seed)],
-            grader.timeout_seconds,
-            output,
-            lambda data: progress.extend(data[: _TAIL_BYTES - len(progress)]),
-            {"CI": "true", **workspace.proxy_env},
-            stop=workspace.stop,
+        exit = sandbox.run(
+            Command(
+                ["sh", "-c", _LAUNCH, "sh", f"{ours}/{_SCRIPT}", str(seed)],
+                hidden.timeout_seconds,
+                stdout=output,
+                stderr=lambda data: progress.extend(data[: _TAIL_BYTES - len(progress)]),
+                env={"CI": "true", **workspace.proxy_env},
+                stop=workspace.stop,
+            )
         )
-    )
     if exit.stopped:
         raise Interrupted
     # A command that started and has no code of its own took the shell with it.
     marks = re.findall(rb"^command (\d{1,9}) (\d{0,3})$", progress, re.MULTILINE)
-    codes = {int(number): int(code) if code else exit.code for number, code in marks}
+    codes = {int(number): int(code or exit.code) for number, code in marks}
     if not codes:
         cause = last_lines(bytes(tail + progress), 5)
         raise InfrastructureError(f"The verify commands could not be started. {cause}".strip())
 
     files, faults = _reports(sandbox, reports)
     commands = []
-    for number, command in enumerate(grader.commands, 1):
+    shortened: set[str] = set()
+    for number, command in enumerate(hidden.commands, 1):
         own = (file for file in files if file.path.startswith(f"{number}/"))
-        tests, unread = read_reports(own, sandbox.workdir)
-        commands.append(Ran(number, command, codes.get(number), tests))
+        by_name, unread = read_reports(own, sandbox.workdir)
+        by_id = {hidden.test_id(name): outcome for name, outcome in by_name.items()}
+        commands.append(CommandResult(number, command, code=codes.get(number), tests=by_id))
+        shortened |= by_name.keys() - by_id.keys()
         faults += unread
-    return Verified(commands, exit.timed_out, faults, bytes(tail))
+    return VerifyResult(
+        commands,
+        timed_out=exit.timed_out,
+        timeout_seconds=hidden.timeout_seconds,
+        faults=faults,
+        tail=bytes(tail),
+        shortened=shortened,
+    )
 
 
 def _reports(sandbox: Sandbox, folder: str) -> tuple[list[File], list[str]]:
@@ -117,11 +137,16 @@ def _reports(sandbox: Sandbox, folder: str) -> tuple[list[File], list[str]]:
     if sum(sizes.values()) > MAX_REPORT_BYTES or len(sizes) > MAX_REPORTS:
         limit = f"{format_size(MAX_REPORT_BYTES)} or {MAX_REPORTS:,} files"
         return [], [f"The test reports are over the limit of {limit}."]
-    return list(sandbox.read(folder, sorted(sizes))) if sizes else [], []
+    if not sizes:
+        return [], []
+    return list(sandbox.read(folder, sorted(sizes))), []
 
 
 def _script(commands: Sequence[str], runners: Sequence[Runner], ours: str, reports: str) -> str:
-    """Output goes to stdout. Only the marks go to stderr, which the commands do not inherit."""
+    """Writes the shell script that runs the commands.
+
+    Output goes to stdout. Only the marks go to stderr, which the commands do not inherit.
+    """
     numbers = range(1, len(commands) + 1)
 
     def enter(number: int) -> str:

@@ -1,8 +1,8 @@
 """A sandbox with a challenge's tree in it, and the git view of that tree."""
 
 import threading
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from berbench.errors import InfrastructureError, Interrupted
 from berbench.grading.snapshot import Guard, Snapshot, take_snapshot
@@ -19,29 +19,37 @@ class SetupError(InfrastructureError):
 
 @dataclass
 class Workspace:
-    """A fresh sandbox after setup. `current` is its tree as last seen or put."""
+    """A fresh sandbox. `current` is its tree as the last snapshot saw it."""
 
     sandbox: Sandbox
-    image: Image
     trees: Trees
     current: Snapshot
-    proxy_env: Mapping[str, str]  # empty when there is no way out
-    stop: threading.Event
+    base_tree: str  # the base commit's, before the Dockerfile or setup changed anything
+    setup: Sequence[str]
+    proxy_env: Mapping[str, str] = field(default_factory=dict)  # empty when there is no way out
+    stop: threading.Event = field(default_factory=threading.Event)
+    opened_from: Image | None = None  # an exported grader is already inside its image
+
+    @property
+    def image(self) -> Image:
+        assert self.opened_from, "grading itself must not need the image"
+        return self.opened_from
 
     def snapshot(self, guard: Guard | None = None) -> Snapshot:
+        """Reads the workdir's tree, and makes it `current`."""
         self.current = take_snapshot(self.sandbox, self.trees, self.current, guard)
         return self.current
 
     def put(self, tree: str) -> None:
         """Makes the workdir hold `tree`, by writing what differs from `current`."""
-        changes = self.trees.changes(self.current.tree, tree)
-        if changes:
-            files = self.trees.files({path: blob for path, blob in changes.items() if blob})
-            gone = [path for path, blob in changes.items() if not blob]
+        if edits := self.trees.edits(self.current.tree, tree):
+            files = [file for file in edits.values() if file]
+            gone = [path for path, file in edits.items() if not file]
             self.sandbox.write(self.sandbox.workdir, files, gone)
 
     def set_up(self) -> None:
-        for command in self.image.environment.setup:
+        """Runs the setup commands as root."""
+        for command in self.setup:
             try:
                 self.prepare("setup", command, {}, log=lambda _: None, as_root=True)
             except SetupError as error:
@@ -62,9 +70,9 @@ class Workspace:
             Command(
                 ["sh", "-c", command],
                 SETUP_TIMEOUT_SECONDS,
-                sink,
-                sink,
-                env,
+                stdout=sink,
+                stderr=sink,
+                env=env,
                 as_root=as_root,
                 stop=self.stop,
                 keep_children=True,

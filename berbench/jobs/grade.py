@@ -1,15 +1,60 @@
 """A take's patch, judged by what the proof expects."""
 
+import re
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from berbench.grading.trial import not_passed, shortfall, try_patch
+from berbench.grading.hidden import HiddenTests
+from berbench.grading.judge import Expected, lay_patch
+from berbench.grading.verify import verify
+from berbench.grading.workspace import Workspace
 from berbench.jobs.sandboxes import SandboxFactory
 from berbench.plan.exam import Exam
-from berbench.records.base import now
+from berbench.records.base import digest, now
 from berbench.records.grade import Grade, Proof, Verdict
 from berbench.records.take import Take
 from berbench.store import layout
+
+MAX_ID_LENGTH = 400
+
+_CUT_AT = MAX_ID_LENGTH - 35  # which leaves room for three dots and a digest
+_HIDDEN_TESTS: WeakKeyDictionary[Exam, HiddenTests] = WeakKeyDictionary()
+
+
+def stored_id(name: str) -> str:
+    """The id of a test in proofs and grades. Stored proofs rely on it, so it may never change."""
+    if len(name) <= MAX_ID_LENGTH:
+        return name
+    return f"{name[:_CUT_AT]}...{digest(name)}"
+
+
+def shortened_ids(proof: Proof) -> set[str]:
+    """The expected tests that `stored_id` shortened, without their commands' numbers."""
+    ids = list(proof.expected)
+    if len(proof.reporting) > 1:
+        ids = [id.partition(": ")[2] for id in ids]
+    return {id for id in ids if re.fullmatch(r"\.\.\.[0-9a-f]{32}", id[_CUT_AT:])}
+
+
+def hidden_tests(workspace: Workspace, exam: Exam) -> HiddenTests:
+    """Works the exam's hidden tests out in this fresh workspace, unless that is done already."""
+    if exam not in _HIDDEN_TESTS:
+        _HIDDEN_TESTS[exam] = HiddenTests(
+            workspace,
+            challenge=exam.id,
+            tests_patch=exam.tests_patch,
+            reference_patch=exam.reference_patch,
+            commands=exam.grader.commands,
+            timeout_seconds=exam.grader.timeout_seconds,
+            protected=exam.grader.protected,
+            test_id=stored_id,
+        )
+    return _HIDDEN_TESTS[exam]
+
+
+def expected_by(proof: Proof) -> Expected:
+    return Expected(proof.expected, proof.reporting, proof.weak)
 
 
 def grade(
@@ -21,7 +66,10 @@ def grade(
     patch: bytes,
     folder: Path,
 ) -> Grade:
-    """Raises PatchError, InfrastructureError or Interrupted when there is no verdict to give."""
+    """Runs the hidden tests on the patch in a fresh sandbox, with their log in `folder`.
+
+    Raises PatchError, InfrastructureError or Interrupted when there is no verdict to give.
+    """
 
     def graded(verdict: Verdict, reason: str, **findings: Any) -> Grade:
         return Grade(
@@ -40,17 +88,20 @@ def grade(
     if not patch:
         return graded("no_changes", "The agent changed nothing.")
     with sandboxes.workspace(exam.environment, exam.grader.allow_hosts) as workspace:
-        trial = try_patch(workspace, exam, pre_patch, patch, folder / layout.TEST_LOG)
-    if not trial.verified:
-        return graded("guard_violation", trial.overlay.violation)
-    reason = shortfall(exam, proof, trial.verified)
+        hidden = hidden_tests(workspace, exam)
+        laid = lay_patch(workspace, hidden, patch, pre_patch=pre_patch)
+        if laid.violation:
+            return graded("guard_violation", laid.violation)
+        run = verify(workspace, hidden, folder / layout.TEST_LOG)
+    expected = expected_by(proof)
+    reason = expected.shortfall(run)
     return graded(
         "failed" if reason else "passed",
-        reason,
+        reason or "",
         image=workspace.image.digest,
-        tests=trial.verified.tests(proof.reporting),
-        not_passed=not_passed(proof, trial.verified),
-        restored=trial.overlay.restored,
-        hooks=trial.overlay.hooks,
-        flagged=trial.overlay.flagged,
+        tests=run.tests(proof.reporting),
+        not_passed=expected.not_passed(run),
+        restored=laid.restored,
+        hooks=laid.hooks,
+        flagged=laid.flagged,
     )

@@ -5,37 +5,32 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from berbench.config.project import Project
 from berbench.egress.hosts import Forges, HostRule
 from berbench.errors import BerbenchError, Interrupted
 from berbench.git import Git
 from berbench.grading.snapshot import Snapshot, take_snapshot
 from berbench.grading.trees import Trees
 from berbench.grading.workspace import Workspace
-from berbench.paths import cache_dir
+from berbench.paths import cache_dir, data_dir, user_config_dir
 from berbench.records.recipe import Environment
 from berbench.records.take import EgressEvent
+from berbench.sandbox import provider
 from berbench.sandbox.protocol import Image, Provider, Sandbox, Service, Sink
 from berbench.sandbox.source import Source
 from berbench.store import disk
+from berbench.store.address import cache_address
 
 PROXY_PORT = 47831
 _LOOPBACK = ("localhost", "127.0.0.1")
 
 
-@dataclass
-class _Prepared:
-    """An image, built once. Its own tree is read once too, in the first sandbox."""
-
-    lock: threading.RLock = field(default_factory=threading.RLock)
-    image: Image | BerbenchError | None = None
-    snapshot: tuple[Git, Snapshot] | None = None
-
-
 class SandboxFactory:
+    """Use it in a `with` block. Its methods may be called from any thread."""
+
     def __init__(
         self,
         provider: Provider,
@@ -49,7 +44,10 @@ class SandboxFactory:
         self.stop = stop
         self._source_of = source_of
         self._build_log = build_log
-        self._prepared: dict[str, _Prepared] = defaultdict(_Prepared)
+        # All three are by the environment's key.
+        self._images: dict[str, Image | BerbenchError] = {}
+        self._snapshots: dict[str, tuple[Git, Snapshot]] = {}
+        self._locks: dict[str, threading.RLock] = defaultdict(threading.RLock)
         self._lock = threading.Lock()
         self._cleanup = ExitStack()
 
@@ -61,24 +59,26 @@ class SandboxFactory:
     def __exit__(self, *exception: object) -> None:
         self._cleanup.close()
 
-    def _entry(self, environment: Environment) -> _Prepared:
+    def _lock_of(self, environment: Environment) -> threading.RLock:
         with self._lock:
-            return self._prepared[environment.key]
+            return self._locks[environment.key]
 
     def image(self, environment: Environment) -> Image:
-        entry = self._entry(environment)
-        with entry.lock:
-            if entry.image is None:
-                try:
-                    source = self._source_of(environment.base_commit)
-                    entry.image = self.provider.build(
-                        environment, source, self._build_log, self.stop
-                    )
-                except BerbenchError as error:
-                    entry.image = error
-            if isinstance(entry.image, BerbenchError):
-                raise entry.image
-            return entry.image
+        """Finds or builds the image. A build that failed raises again, and is not repeated."""
+        with self._lock_of(environment):
+            if environment.key not in self._images:
+                self._images[environment.key] = self._build(environment)
+            image = self._images[environment.key]
+        if isinstance(image, BerbenchError):
+            raise image
+        return image
+
+    def _build(self, environment: Environment) -> Image | BerbenchError:
+        try:
+            source = self._source_of(environment.base_commit)
+            return self.provider.build(environment, source, self._build_log, self.stop)
+        except BerbenchError as error:
+            return error
 
     @contextmanager
     def workspace(
@@ -89,9 +89,11 @@ class SandboxFactory:
         mounts: Mapping[str, Path] | None = None,
         services: Mapping[int, Service] | None = None,
     ) -> Iterator[Workspace]:
+        """Opens a fresh sandbox, whose only way out is to `hosts`, and runs the setup in it."""
         if self.stop.is_set():
             raise Interrupted
-        image, services = self.image(environment), dict(services or {})
+        image = self.image(environment)
+        services = dict(services or {})
         with ExitStack() as stack:
             if hosts or services:  # with no host allowed, it still logs what is denied
                 from berbench.egress.proxy import Proxy
@@ -103,22 +105,41 @@ class SandboxFactory:
             objects, snapshot = self._image_snapshot(image, sandbox)
             folder = stack.enter_context(tempfile.TemporaryDirectory(dir=self._folder))
             trees = Trees(Git.create(Path(folder), objects))
-            proxy_env = _proxy_env(hosts) if services else {}
-            workspace = Workspace(sandbox, image, trees, snapshot, proxy_env, self.stop)
+            workspace = Workspace(
+                sandbox,
+                trees,
+                snapshot,
+                base_tree=image.source.tree,
+                setup=environment.setup,
+                proxy_env=_proxy_env(hosts) if services else {},
+                stop=self.stop,
+                opened_from=image,
+            )
             if environment.setup:
                 workspace.set_up()
                 workspace.snapshot()
             yield workspace
 
     def _image_snapshot(self, image: Image, untouched: Sandbox) -> tuple[Git, Snapshot]:
-        entry = self._entry(image.environment)
-        with entry.lock:
-            if entry.snapshot is None:
+        """The image's own tree and the repository that holds it, read in its first sandbox."""
+        key = image.environment.key
+        with self._lock_of(image.environment):
+            if key not in self._snapshots:
                 folder = Path(tempfile.mkdtemp(dir=self._folder))
                 trees = Trees(Git.create(folder, image.source.git))
                 source = Snapshot(image.source.tree, trees.blobs(image.source.tree))
-                entry.snapshot = trees.git, take_snapshot(untouched, trees, source)
-            return entry.snapshot
+                self._snapshots[key] = trees.git, take_snapshot(untouched, trees, source)
+            return self._snapshots[key]
+
+
+def provider_of(project: Project) -> Provider:
+    """The project's kind of sandbox, which shows no folder that holds an answer or a secret."""
+    settings = project.settings
+    hidden = [project.root, project.results, data_dir(), cache_dir(), user_config_dir()]
+    if (cache := cache_address(project)) and "://" not in cache.url:
+        hidden.append(Path(cache.url))  # it holds the patches of `gold`
+    mounts = [Path(mount) for mount in settings.sandbox_mounts]
+    return provider(settings.sandbox, mounts=mounts, hidden=hidden)
 
 
 def _proxy_env(hosts: Sequence[str]) -> dict[str, str]:

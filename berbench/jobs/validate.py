@@ -1,27 +1,30 @@
 """Evidence that a challenge's hidden tests fail at the base and pass with the reference patch."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from berbench.agents.install import host_architecture
-from berbench.grading.answers import Answers, answers_of
 from berbench.grading.causes import likely_cause, load_error
 from berbench.grading.copies import second_copies
-from berbench.grading.log import Log
+from berbench.grading.judge import lay_patch
 from berbench.grading.overlay import write
 from berbench.grading.trees import PatchError
-from berbench.grading.trial import not_passed, shortfall, try_patch
-from berbench.grading.verify import Verified, verify
-from berbench.grading.workspace import SetupError
+from berbench.grading.verify import VerifyResult, verify
+from berbench.grading.workspace import SetupError, Workspace
+from berbench.jobs.grade import expected_by, hidden_tests
 from berbench.jobs.sandboxes import SandboxFactory
+from berbench.loose_json import Json
 from berbench.plan.exam import Exam
 from berbench.records.base import new_id, now
 from berbench.records.grade import Proof
 from berbench.sandbox.protocol import File
 from berbench.text import last_lines, listed, plural, printable
 
+_LONG_NAMES = "long-test-names.json"  # beside a proof whose ids are shortened, for an export
 _LOG_LINES = 15
 _DEFINITION = re.compile(rb"^\+.*\b(?:fn|def|func|class) +(\w+)", re.MULTILINE)
 _INLINE_TESTS = re.compile(rb"^\+\s*(?:#\[|>>> )", re.MULTILINE)  # Rust's, and doctests
@@ -29,6 +32,8 @@ _INLINE_TESTS = re.compile(rb"^\+\s*(?:#\[|>>> )", re.MULTILINE)  # Rust's, and 
 
 @dataclass(frozen=True)
 class Validation:
+    """A proof, or why there is none."""
+
     base_fail: bool
     gold_pass: bool
     proof: Proof | None = None  # exactly when it holds
@@ -40,30 +45,56 @@ class Validation:
 def prove(
     sandboxes: SandboxFactory, exam: Exam, folder: Path, repeats: int, earliest: Proof | None
 ) -> Validation:
-    """Writes logs into `folder`. With `earliest`, confirms that proof's tests on today's image."""
-    prover = _Prover(sandboxes, exam, folder, repeats)
+    """Runs the tests with and without the reference patch, and writes the logs into `folder`.
+
+    With `earliest`, it confirms that proof's tests on today's image, and chooses none anew.
+    """
+    prover = _Prover(sandboxes, exam, folder)
     try:
-        validation = prover.validate(earliest)
+        validation = prover.validate(repeats, earliest)
     except (PatchError, SetupError) as error:
-        (folder / "failure.log").write_text(printable(error.message) + "\n", encoding="utf-8")
-        validation = Validation(False, False, None, printable(error.message), error.hint)
+        problem = printable(error.message)
+        (folder / "failure.log").write_text(problem + "\n", encoding="utf-8")
+        validation = Validation(base_fail=False, gold_pass=False, problem=problem, hint=error.hint)
     return replace(validation, warnings=tuple(prover.warnings))
 
 
-class _Prover:
-    answers: Answers
+def recorded_long_names(folder: Path) -> list[str]:
+    """The whole names behind the shortened ids of the proof in `folder`, if it recorded them."""
+    try:
+        return [name.text for name in Json.parse((folder / _LONG_NAMES).read_bytes())]
+    except FileNotFoundError:
+        return []
 
-    def __init__(self, sandboxes: SandboxFactory, exam: Exam, folder: Path, repeats: int) -> None:
-        self.sandboxes, self.exam, self.folder, self.repeats = sandboxes, exam, folder, repeats
+
+def find_long_names(sandboxes: SandboxFactory, exam: Exam, log: Path) -> Collection[str]:
+    """Runs the tests on the reference patch, for the names that a proof did not record."""
+    with _fresh_workspace(sandboxes, exam) as workspace:
+        hidden = hidden_tests(workspace, exam)
+        lay_patch(workspace, hidden, exam.reference_patch)
+        return verify(workspace, hidden, log).shortened
+
+
+def _fresh_workspace(sandboxes: SandboxFactory, exam: Exam) -> AbstractContextManager[Workspace]:
+    return sandboxes.workspace(exam.environment, exam.grader.allow_hosts)
+
+
+class _Prover:
+    """Makes the runs of one validation, and draws its conclusion from them."""
+
+    def __init__(self, sandboxes: SandboxFactory, exam: Exam, folder: Path) -> None:
+        self.sandboxes = sandboxes
+        self.exam = exam
+        self.folder = folder
         self.warnings: list[str] = []
-        self.golds: list[Verified] = []
-        self.bases: list[Verified] = []
+        self.golds: list[VerifyResult] = []
+        self.bases: list[VerifyResult] = []
         self.dropped: Sequence[str] = ()  # what grading takes out of the reference patch
 
-    def validate(self, earliest: Proof | None) -> Validation:
+    def validate(self, repeats: int, earliest: Proof | None) -> Validation:
         self.warnings += _emulation(self.sandboxes.image(self.exam.environment).architecture)
-        self._repeat()
-        proof = self._draft()
+        self._run_both(repeats)
+        proof = self._draft(repeats)
         if earliest:
             own = {"id", "created_at", "image", "architecture", "repeats"}
             proof = earliest.model_copy(update=proof.model_dump(include=own))
@@ -74,23 +105,25 @@ class _Prover:
         for run in self.golds:
             if passing and _meets_but_for_set_aside(proof, run):
                 continue  # the base is the fault to name
-            if reason := shortfall(self.exam, proof, run):
+            if reason := expected_by(proof).shortfall(run):
                 base_fail = not passing or all(map(_has_failure, self.bases))
                 return self._gold_fails(base_fail, reason, run, confirming=bool(earliest))
         if passing:
             return self._base_passes(proof, passing[0])
         self._warn(proof)
-        return Validation(True, True, proof)
+        if long_names := sorted(self.golds[0].shortened):
+            (self.folder / _LONG_NAMES).write_text(json.dumps(long_names))
+        return Validation(base_fail=True, gold_pass=True, proof=proof)
 
-    def _repeat(self) -> None:
-        """Each run has a sandbox of its own. They stop once no repeat could give a proof."""
-        for number in range(1, self.repeats + 1):
+    def _run_both(self, repeats: int) -> None:
+        """Runs the reference and the base in turn, until no further repeat could give a proof."""
+        for number in range(1, repeats + 1):
             # Other seeds expose a test that holds the reference to an accidental order. The base
             # keeps the seed of grading, where a patch that leaves the bug in must fail as it does.
-            gold = self._try(f"reference-{number}", self.exam.reference_patch, seed=number)
+            gold = self._run(f"reference-{number}", self.exam.reference_patch, seed=number)
             self.golds.append(gold)
             if not (self.bases and self.bases[0].timed_out):
-                self.bases.append(self._try(f"base-{number}", b""))
+                self.bases.append(self._run(f"base-{number}", b""))
             reporting = [ran.number for ran in gold.commands]
             if gold.timed_out or gold.broken(reporting):
                 return
@@ -98,33 +131,36 @@ class _Prover:
             if not _has_failure(base) and base.tests(reporting) == gold.tests(reporting):
                 return
 
-    def _try(self, name: str, patch: bytes, seed: int = 1) -> Verified:
-        with self.sandboxes.workspace(
-            self.exam.environment, self.exam.grader.allow_hosts
-        ) as workspace:
-            if first := not self.golds:
-                self.answers = answers_of(workspace, self.exam)
-                self.warnings += second_copies(workspace, self.answers)
-            trial = try_patch(workspace, self.exam, b"", patch, self.folder / f"{name}.log", seed)
-        self.dropped = trial.overlay.restored if first else self.dropped
-        assert trial.verified  # no link of the reference's is a violation
-        return trial.verified
+    def _run(self, name: str, patch: bytes, seed: int = 1) -> VerifyResult:
+        """Runs the hidden tests on `patch`, in a sandbox of their own."""
+        first = not self.golds
+        with _fresh_workspace(self.sandboxes, self.exam) as workspace:
+            hidden = hidden_tests(workspace, self.exam)
+            if first:
+                local = self.exam.environment.sandbox == "local"
+                self.warnings += second_copies(workspace, hidden, local)
+            laid = lay_patch(workspace, hidden, patch)
+            assert not laid.violation  # no link of the reference's is one
+            if first:
+                self.dropped = laid.restored
+            return verify(workspace, hidden, self.folder / f"{name}.log", seed=seed)
 
-    def _before(self) -> Verified:
-        """The tests as they were before the pull request."""
-        exam, commands = self.exam, " ".join(self.exam.grader.commands)
-        with self.sandboxes.workspace(exam.environment, exam.grader.allow_hosts) as workspace:
+    def _run_earlier_tests(self) -> VerifyResult:
+        """Runs the tests as they were before the pull request."""
+        commands = " ".join(self.exam.grader.commands)
+        with _fresh_workspace(self.sandboxes, self.exam) as workspace:
+            hidden = hidden_tests(workspace, self.exam)
             # A runner that is given a file which is not there yet would run nothing.
             named = [
                 path
-                for path in self.answers.hidden.keys() - workspace.current.blobs.keys()
+                for path in hidden.files.keys() - workspace.current.blobs.keys()
                 if Path(path).stem in commands and not path.endswith(".go")
             ]
             write(workspace, {path: File(path, b"") for path in named})
-            with Log(self.folder / "before.log") as log:
-                return verify(workspace, exam.grader, self.answers.paths, log.write)
+            return verify(workspace, hidden, self.folder / "before.log")
 
-    def _draft(self) -> Proof:
+    def _draft(self, repeats: int) -> Proof:
+        """A proof that expects no test yet."""
         image = self.sandboxes.image(self.exam.environment)
         reporting = {ran.number for run in self.golds for ran in run.commands if ran.tests}
         return Proof(
@@ -133,12 +169,14 @@ class _Prover:
             created_at=now(),
             image=image.digest,
             architecture=image.architecture,
-            repeats=self.repeats,
+            repeats=repeats,
             reporting=tuple(sorted(reporting)),
         )
 
     def _choose_tests(self, draft: Proof) -> Proof:
-        golds, bases = ([r.tests(draft.reporting) for r in rs] for rs in (self.golds, self.bases))
+        """Sorts the tests into those that a patch must pass and those that are set aside."""
+        golds = [run.tests(draft.reporting) for run in self.golds]
+        bases = [run.tests(draft.reporting) for run in self.bases]
         own = _tests_of_the_reference(self.exam)
         kinds = ("fail_to_pass", "pass_to_pass", "flaky", "tolerated", "reference_only")
         sets: dict[str, list[str]] = {kind: [] for kind in kinds}
@@ -155,12 +193,14 @@ class _Prover:
                 failing.append(name)
             elif with_gold != {"passed"} or len(passed_at_base) > 1:
                 sets["flaky"].append(name)
+            elif True in passed_at_base:
+                sets["pass_to_pass"].append(name)
             else:
-                sets["pass_to_pass" if True in passed_at_base else "fail_to_pass"].append(name)
+                sets["fail_to_pass"].append(name)
 
         # The rest stay among the expected tests, so that the reference is seen to miss them.
         suspects = [name for name in failing if not any(t.get(name) == "passed" for t in bases)]
-        before = self._before().tests(draft.reporting) if suspects else {}
+        before = self._run_earlier_tests().tests(draft.reporting) if suspects else {}
         sets["tolerated"] = [name for name in suspects if before.get(name) == "failed"]
         if not sets["fail_to_pass"] and not all(run.broken(draft.reporting) for run in self.bases):
             sets["tolerated"] = []  # the likelier story: these are the tests that it should fix
@@ -168,7 +208,7 @@ class _Prover:
         return draft.model_copy(update={kind: tuple(names) for kind, names in sets.items()})
 
     def _gold_fails(
-        self, base_fail: bool, reason: str, run: Verified, confirming: bool
+        self, base_fail: bool, reason: str, run: VerifyResult, confirming: bool
     ) -> Validation:
         cause, hint = likely_cause(run)
         if self.dropped:
@@ -177,13 +217,13 @@ class _Prover:
         elif confirming and not hint:
             hint = "It held on an earlier image, or by chance. Pin what the Dockerfile installs."
         lines = [f"The tests fail with the reference patch. {reason}"]
-        lines += [f"Likely cause: {cause}."] if cause else []
-        hint = (
-            hint or "Check that the tests run the tree's code, and that the image has their needs."
-        )
-        return Validation(base_fail, False, None, _with_log(lines, run), hint)
+        if cause:
+            lines.append(f"Likely cause: {cause}.")
+        if not hint:
+            hint = "Check that the tests run the tree's code, and that the image has their needs."
+        return Validation(base_fail, gold_pass=False, problem=_with_log(lines, run), hint=hint)
 
-    def _base_passes(self, proof: Proof, run: Verified) -> Validation:
+    def _base_passes(self, proof: Proof, run: VerifyResult) -> Validation:
         problem = "The tests pass at the base, so they cannot tell a fix from no change."
         hint = "Check that the command runs the new tests, on the tree's code and no other copy."
         if proof.flaky:
@@ -193,7 +233,8 @@ class _Prover:
             problem = "The tests do not always fail at the base, or only where they are set aside."
         elif skipped := _skipped(self.golds[0], proof):
             problem += f" Skipped even with the reference patch: {listed(skipped)}."
-        return Validation(False, True, None, _with_log([problem], run), hint)
+        problem = _with_log([problem], run)
+        return Validation(base_fail=False, gold_pass=True, problem=problem, hint=hint)
 
     def _warn(self, proof: Proof) -> None:
         base = self.bases[0]
@@ -218,7 +259,7 @@ def _emulation(image: str) -> list[str]:
 
 
 def _tests_of_the_reference(exam: Exam) -> set[str]:
-    """The names that it defines and that can be tests. A hidden test may be named as any other."""
+    """The names that the reference patch defines and that can be tests, less the hidden tests'."""
     names = {
         name
         for file in exam.reference_patch.split(b"\n+++ ")
@@ -229,18 +270,19 @@ def _tests_of_the_reference(exam: Exam) -> set[str]:
     return {name.decode() for name in names.difference(_DEFINITION.findall(exam.tests_patch))}
 
 
-def _meets_but_for_set_aside(proof: Proof, run: Verified) -> bool:
-    return not (run.timed_out or not_passed(proof, run) or run.broken(proof.reporting))
+def _meets_but_for_set_aside(proof: Proof, run: VerifyResult) -> bool:
+    missed = expected_by(proof).not_passed(run)
+    return not (run.timed_out or missed or run.broken(proof.reporting))
 
 
-def _has_failure(run: Verified) -> bool:
+def _has_failure(run: VerifyResult) -> bool:
     return run.timed_out or any(r.code != 0 or "failed" in r.tests.values() for r in run.commands)
 
 
-def _skipped(run: Verified, proof: Proof) -> list[str]:
+def _skipped(run: VerifyResult, proof: Proof) -> list[str]:
     return [name for name, outcome in run.tests(proof.reporting).items() if outcome == "skipped"]
 
 
-def _with_log(lines: list[str], run: Verified) -> str:
+def _with_log(lines: list[str], run: VerifyResult) -> str:
     end = printable(last_lines(run.tail, _LOG_LINES)).strip("\n").splitlines()
     return "\n".join([*lines, "The log ends:", *(f"  {line}" for line in end)])

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol
 
-from berbench.records.recipe import Environment
-
-if TYPE_CHECKING:  # a plan needs `File` alone
+if TYPE_CHECKING:  # an exported grader imports this module, and has neither
+    from berbench.records.recipe import Environment
     from berbench.sandbox.source import Source
 
 Sink = Callable[[bytes], None]
@@ -61,7 +60,7 @@ class Exit:
 class Image:
     """A built environment. It holds the source at the workdir, as a repository of one commit."""
 
-    environment: Environment
+    environment: "Environment"
     source: "Source"
     digest: str  # changes whenever what is installed may have changed
     architecture: Literal["x86_64", "aarch64"]
@@ -119,7 +118,7 @@ class Provider(Protocol):
         """Removes what dead berbench processes left behind, and nothing of living ones."""
 
     def build(
-        self, environment: Environment, source: "Source", log: Sink, stop: threading.Event
+        self, environment: "Environment", source: "Source", log: Sink, stop: threading.Event
     ) -> Image:
         """Finds or builds the image. Does not run `environment.setup`."""
 

@@ -3,10 +3,8 @@ import re
 from urllib.parse import unquote
 
 import pytest
-import xxhash
 
-from berbench.challenges.export.container.places import swebench_id
-from berbench.challenges.export.container.stand_ins.xxhash import xxh3_128_hexdigest
+from berbench.challenges.export.container import swebench_id
 from berbench.challenges.export.dockerfile import standalone
 from berbench.challenges.export.tasks import slug
 from berbench.errors import UserError
@@ -49,13 +47,6 @@ def test_a_dockerfile_reads_the_tree_from_a_stage(before, after):
 def test_a_dockerfile_that_would_change_its_meaning_is_refused(text):
     with pytest.raises(UserError, match="its Dockerfile"):
         standalone(text, {})
-
-
-def test_the_stand_in_digest_is_the_real_one():
-    generator = random.Random(1)
-    for size in (241, 1023, 1024, 1025, 1088, 2048, *generator.sample(range(241, 5000), 60)):
-        data = generator.randbytes(size)
-        assert xxh3_128_hexdigest(data) == xxhash.xxh3_128_hexdigest(data)
 
 
 def test_any_test_id_survives_a_log_and_any_name_a_file_system():

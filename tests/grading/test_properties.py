@@ -11,9 +11,10 @@ import pytest
 from berbench.git import Git
 from berbench.grading.hooks.sections import with_runner_sections
 from berbench.grading.redact import Redactor
-from berbench.grading.runners import MAX_ID_LENGTH, read_reports
+from berbench.grading.runners import read_reports
 from berbench.grading.snapshot import Guard, Snapshot, take_snapshot
 from berbench.grading.trees import Trees
+from berbench.jobs.grade import MAX_ID_LENGTH, stored_id
 from berbench.sandbox.local.folder import Folder
 from berbench.sandbox.local.sandbox import Setup, Unconfined
 from berbench.sandbox.protocol import File
@@ -137,7 +138,7 @@ def test_a_damaged_report_raises_nothing_and_gives_storable_ids(suffix):
 
         tests, _ = read_reports([File(f"r.{suffix}", report)], "/w")
 
-        assert all(name.encode() and len(name) <= MAX_ID_LENGTH for name in tests)
+        assert all(name.encode() and len(stored_id(name)) <= MAX_ID_LENGTH for name in tests)
         assert not any(control in name for name in tests for control in "\0\n\x1b")
 
 

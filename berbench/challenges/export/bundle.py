@@ -13,13 +13,12 @@ import berbench
 
 _MAIN = "berbench.challenges.export.container.main"
 _ROOT = Path(berbench.__file__).parent.parent
-_STAND_INS = {"pydantic": "pydantic", "xxhash": "xxhash", "berbench.plan.exam": "exam"}
 _LIBRARIES = ("pathspec", "tomlkit")  # pure Python
 
 
 @cache
 def grader_zip() -> bytes:
-    """The same bytes each time, so that an image's tag and layers stay as they are."""
+    """Packs the grader: the same bytes each time, so that an image's tag and layers stay."""
     files = {"__main__.py": f"from {_MAIN} import main\n\nmain()\n".encode()}
     _add(_MAIN, files)
     for library in _LIBRARIES:
@@ -39,16 +38,12 @@ def grader_zip() -> bytes:
 
 
 def _add(module: str, files: dict[str, bytes]) -> None:
-    """With its packages and its imports. A name that is no module of ours adds nothing."""
-    stem = module.replace(".", "/")
-    if module in _STAND_INS:
-        stand_in = Path(__file__).parent / "container" / "stand_ins" / f"{_STAND_INS[module]}.py"
-        found = {f"{stem}.py": stand_in}
-    elif stem.partition("/")[0] == "berbench":
-        found = {name: _ROOT / name for name in (f"{stem}.py", f"{stem}/__init__.py")}
-    else:
+    """Adds the module, its packages and its imports. A name that is not ours adds nothing."""
+    if module.partition(".")[0] != "berbench":
         return
-    for name, path in found.items():
+    stem = module.replace(".", "/")
+    for name in (f"{stem}.py", f"{stem}/__init__.py"):
+        path = _ROOT / name
         # By the listing, since a Mac would take `store/Store.py` for `store/store.py`.
         if name not in files and path in path.parent.glob("*.py"):
             files[name] = path.read_bytes()
@@ -57,6 +52,7 @@ def _add(module: str, files: dict[str, bytes]) -> None:
 
 
 def _imports(source: bytes) -> Iterator[str]:
+    """What the module imports as it loads: not for type checking, and not inside a function."""
     for node in ast.parse(source).body:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

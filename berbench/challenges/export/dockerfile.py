@@ -23,16 +23,19 @@ _NO_ADD = "Write it as COPY, and unpack it with RUN, in a copy to export with --
 def standalone(text: str, build_args: Mapping[str, str]) -> str:
     if re.search(r"(?im)^#\s*escape\s*=\s*`", text):
         raise UserError("its Dockerfile sets `escape`.", "Use the backslash.")
-    parts, staged = [], False
+    parts = []
+    staged = False
     for written, line, bodies in _instructions(text):
         found = _INSTRUCTION.fullmatch(line)
-        word, flags, rest = (found[1].upper(), found[2], found[3]) if found else ("", "", "")
+        word, flags, rest = found.groups() if found else ("", "", "")
+        word = word.upper()
         if word == "FROM" and not staged:
             parts.append(f"FROM scratch AS {_STAGE}\nADD {TREE_ARCHIVE} /\n\n")
             staged = True
         if word in ("COPY", "ADD", "RUN"):
             word, changed = _reading_the_stage(word, flags, rest)
-            written = written if changed == flags else f"{word} {changed}{rest}\n"
+            if changed != flags:
+                written = f"{word} {changed}{rest}\n"
         parts += [written, bodies]
         if word == "ARG":
             declared = re.findall(r"(?:^|\s)(\w+)(?==|\s|$)", _QUOTED.sub("", rest))
@@ -43,7 +46,7 @@ def standalone(text: str, build_args: Mapping[str, str]) -> str:
 
 
 def _instructions(text: str) -> Iterator[tuple[str, str, str]]:
-    """Each as it was written, as one line, and the here-documents that follow it."""
+    """Yields each instruction as written, as one line, and the here-documents that follow it."""
     lines = iter(f"{line}\n" for line in text.rstrip("\n").split("\n"))
     for written in lines:
         line = "" if written.lstrip().startswith("#") else written.rstrip()

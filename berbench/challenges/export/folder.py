@@ -16,7 +16,7 @@ _ELSEWHERE = "Give --output a new or empty folder."
 
 
 def write(path: Path, content: bytes | str, executable: bool = False) -> None:
-    """With fixed modes, since a container's users must read it whatever the umask is."""
+    """Writes a file with fixed modes, since a container's users must read it whatever the umask."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.parent.chmod(0o755)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -30,7 +30,8 @@ def replacing(target: Path) -> Iterator[Path]:
     _require_ours(target)
     nearest = next(parent for parent in target.parents if parent.is_dir())
     with tempfile.TemporaryDirectory(dir=nearest, prefix=".new-") as staging:
-        new, old = Path(staging, "new"), Path(staging, "old")
+        new = Path(staging, "new")
+        old = Path(staging, "old")
         new.mkdir()
         yield new
         write(new / MANIFEST, json.dumps({name: _digest(new / name) for name in _files(new)}))

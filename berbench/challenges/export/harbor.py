@@ -10,7 +10,7 @@ from typing import Any
 import tomlkit
 
 from berbench import __version__
-from berbench.challenges.export.container.places import CHANGE, RUN
+from berbench.challenges.export.container import CHANGE, RUN
 from berbench.challenges.export.folder import write
 from berbench.challenges.export.image import write_context
 from berbench.challenges.export.tasks import Task, slug
@@ -35,24 +35,30 @@ cd {WORKDIR} && exec git apply --whitespace=nowarn /solution/reference.patch
 
 
 def write_task(task: Task, parent: Path, agent_hosts: Sequence[str]) -> None:
-    folder, exam = parent / task.name, task.exam
+    """Writes the task's folder into `parent`."""
+    folder = parent / task.name
+    exam = task.exam
     write_context(task, folder / "environment", () if exam.environment.setup else ["prepare"])
     write(folder / "task.toml", tomlkit.dumps(_settings(task, agent_hosts)))
     write(folder / "instruction.md", _instruction(exam.prompt))
-    write(folder / "tests" / "exam.json", task.sheet)
+    write(folder / "tests" / "exam.json", task.exam_json)
     write(folder / "tests" / "test.sh", _TEST, executable=True)
     write(folder / "solution" / "reference.patch", exam.reference_patch)
     write(folder / "solution" / "solve.sh", _SOLVE, executable=True)
 
 
 def _instruction(prompt: str) -> str:
-    """Harbor drops a first line that is a heading or a comment with "canary" in it, unless a
-    blank line comes first. Then it drops that."""
+    """The prompt, written so that Harbor passes it on unchanged.
+
+    Harbor drops a first line that is a heading or a comment with "canary" in it, unless a blank
+    line comes first. Then it drops that.
+    """
     return f"\n{prompt}" if "canary" in prompt.partition("\n")[0].casefold() else prompt
 
 
 def _settings(task: Task, agent_hosts: Sequence[str]) -> dict[str, Any]:
-    exam, environment = task.exam, task.exam.environment
+    exam = task.exam
+    environment = exam.environment
     setup_seconds = SETUP_TIMEOUT_SECONDS * len(environment.setup)
     # Setup may start a server, so it runs in each container. This is Harbor's one hook for that.
     setup = {"command": f"{RUN} prepare", "timeout_sec": setup_seconds, "retries": 1}
@@ -93,6 +99,6 @@ def _settings(task: Task, agent_hosts: Sequence[str]) -> dict[str, Any]:
 
 
 def _network(hosts: Sequence[str]) -> dict[str, Any]:
-    """With no hosts, a phase has the environment's mode."""
+    """A phase's network settings: none without hosts, so that it has the environment's mode."""
     names = sorted({re.sub(r":\d+$", "", host).strip("[]") for host in hosts})
     return {"network_mode": "allowlist", "allowed_hosts": names} if names else {}

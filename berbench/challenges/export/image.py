@@ -8,7 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from berbench.challenges.export.bundle import grader_zip
-from berbench.challenges.export.container.places import OWN
+from berbench.challenges.export.container import OWN
 from berbench.challenges.export.dockerfile import TREE_ARCHIVE, standalone
 from berbench.challenges.export.folder import write
 from berbench.challenges.export.tasks import Task
@@ -28,7 +28,10 @@ CMD ["/bin/sh"]
 
 
 def write_context(task: Task, folder: Path, last_step: Sequence[str]) -> str:
-    """Returns a digest of it. `last_step` is the grader's command that ends the build, if any."""
+    """Writes the build context into `folder`, and returns a digest of it.
+
+    `last_step` is the grader's command that ends the build, if any.
+    """
     install = json.dumps(["/bin/sh", f"{OWN}/install.sh", *last_step])
     dockerfile = standalone(task.dockerfile, task.challenge.file.environment.build_args)
     dockerfile += _FINISH.format(own=OWN, install=install, workdir=WORKDIR)
@@ -48,7 +51,8 @@ def write_context(task: Task, folder: Path, last_step: Sequence[str]) -> str:
 
 def _pack(source: Source, path: Path) -> None:
     def as_root(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-        entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+        entry.uid = entry.gid = 0
+        entry.uname = entry.gname = ""
         entry.mode = 0o755 if entry.mode & 0o100 else 0o644
         return entry
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from berbench.challenges.export.container.places import RUN, VERDICT, swebench_id
+from berbench.challenges.export.container import RUN, VERDICT, swebench_id
 from berbench.challenges.export.folder import write
 from berbench.challenges.export.image import write_context
 from berbench.challenges.export.tasks import Omissions, Task, slug
@@ -40,8 +40,10 @@ cd "$(dirname "$0")/images"
 
 
 def write_instances(tasks: Sequence[Task], folder: Path, omissions: Omissions) -> list[Task]:
-    """Returns those that the format can hold."""
-    written, lines, builds = [], [], []
+    """Writes the instances and their build contexts. Returns the tasks that the format holds."""
+    written = []
+    lines = []
+    builds = []
     for task in tasks:
         with omissions.of(f"challenge {task.exam.id}"):
             patch = _text(task.exam.reference_patch, "its reference patch")
@@ -58,7 +60,8 @@ def write_instances(tasks: Sequence[Task], folder: Path, omissions: Omissions) -
 
 
 def _instance(task: Task, image: str) -> dict[str, str]:
-    proof, commit = task.proof, task.exam.environment.base_commit
+    proof = task.proof
+    commit = task.exam.environment.base_commit
     return {
         "instance_id": task.name,
         "repo": task.repository,
@@ -72,7 +75,7 @@ def _instance(task: Task, image: str) -> dict[str, str]:
         "PASS_TO_PASS": json.dumps(list(map(swebench_id, proof.pass_to_pass))),
         "image": image,
         # The harness edits the script where it sees one of its markers, even in a patch.
-        "eval_script": _EVAL % task.sheet.replace(">", "\\u003e"),
+        "eval_script": _EVAL % task.exam_json.replace(">", "\\u003e"),
         "log_parser": "parse_log_pytest_v2",
         "eval_type": "pass_and_fail",
     }
@@ -81,7 +84,7 @@ def _instance(task: Task, image: str) -> dict[str, str]:
 def write_predictions(
     cells: Sequence[Cell], tasks: Sequence[Task], store: Store, folder: Path, omissions: Omissions
 ) -> tuple[dict[str, int], list[Cell]]:
-    """Returns how many patches each file has, and the cells that are not measured."""
+    """Writes the cells' patches. Returns how many each file has, and the unmeasured cells."""
     by_id = {task.exam.id: task for task in tasks}
     files: dict[str, list[Mapping[str, str]]] = defaultdict(list)
     unmeasured = []
@@ -103,12 +106,13 @@ def write_predictions(
 
 
 def _whole_patch(task: Task, store: Store, take: Take) -> bytes:
-    """With what `pre` changed, as grading applies it."""
+    """The agent's patch joined to what `pre` changed, as grading applies them."""
     pre, patch = store.patches(take)
     if not (pre and patch):
         return patch
     with tempfile.TemporaryDirectory(prefix="berbench-export-") as folder:
-        trees, base = Trees(Git.create(Path(folder), task.source.git)), task.source.tree
+        trees = Trees(Git.create(Path(folder), task.source.git))
+        base = task.source.tree
         try:
             return trees.diff(base, trees.apply(trees.apply(base, pre), patch)).data
         except PatchError:

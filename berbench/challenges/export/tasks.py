@@ -1,35 +1,50 @@
 """Which challenges can be exported, and what every format needs of one."""
 
 import json
+import logging
 import re
-from collections.abc import Iterator, Sequence
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
 
 from berbench.config.challenge import Challenge
 from berbench.config.project import Project
-from berbench.errors import UserError
+from berbench.egress.hosts import Forges
+from berbench.errors import BerbenchError, Interrupted, UserError
 from berbench.git import Remote
+from berbench.jobs.grade import expected_by, shortened_ids, stored_id
+from berbench.jobs.sandboxes import SandboxFactory, provider_of
+from berbench.jobs.validate import find_long_names, recorded_long_names
 from berbench.plan.exam import Exam, exam_of
 from berbench.records.base import digest
 from berbench.records.grade import Proof
 from berbench.sandbox.source import Source
 from berbench.store import Store
 from berbench.store.address import open_cache
+from berbench.text import plural
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Task:
+    """A challenge that has a proof, with all that an export needs of it."""
+
     name: str  # owner__repo-ID, fit for a folder and a container
     repository: str  # owner/repo
     challenge: Challenge
     exam: Exam
     proof: Proof
+    long_ids: Mapping[str, str]  # the proof's shortened ids, by the tests' whole names
     dockerfile: str
     source: Source
 
     @property
-    def sheet(self) -> str:
+    def exam_json(self) -> str:
         """All that the exported grader knows of the answer, as one line of JSON."""
         exam = self.exam
         return json.dumps(
@@ -37,6 +52,8 @@ class Task:
                 "id": exam.id,
                 "grader": exam.grader.model_dump(mode="json", exclude={"environment"}),
                 "proof": self.proof.model_dump(mode="json"),
+                "expected": asdict(expected_by(self.proof)),
+                "long_ids": self.long_ids,
                 "tests_patch": exam.tests_patch.decode("latin-1"),  # which holds any bytes
                 "reference_patch": exam.reference_patch.decode("latin-1"),
             }
@@ -71,13 +88,17 @@ def tasks_of(
     dockerfile: str | None,
     omissions: Omissions,
 ) -> list[Task]:
-    """`dockerfile`, if given, takes the place of each challenge's own."""
+    """Makes a task of each challenge that can be exported, and adds the others to `omissions`.
+
+    `dockerfile`, if given, takes the place of each challenge's own.
+    """
     exams = {each.id: exam_of(project, each) for each in challenges if each.file.opted_in}
     keys = [exam.grader.key for exam in exams.values()]
     lacking = [f"validations/{key}" for key in keys if not store.proofs(key)]
     if lacking:
         open_cache(project, store).load().pull(lacking)
-    tasks, repository = [], _repository(project)
+    tasks = []
+    repository = _repository(project)
     for challenge in challenges:
         with omissions.of(f"challenge {challenge.id}"):
             hint = f"It is free: berbench challenge validate {challenge.id}"
@@ -85,15 +106,66 @@ def tasks_of(
                 raise UserError("it is not validated.", hint)
             if not (proofs := store.proofs(exam.grader.key)):
                 raise UserError("there is no proof for its files as they are now.", hint)
-            name = f"{repository.replace('/', '__')}-{slug(challenge.id)}"
-            source = Source.of(project.git, challenge.base_commit)
-            text = exam.environment.dockerfile if dockerfile is None else dockerfile
-            tasks.append(Task(name, repository, challenge, exam, proofs[0], text, source))
+            task = Task(
+                name=f"{repository.replace('/', '__')}-{slug(challenge.id)}",
+                repository=repository,
+                challenge=challenge,
+                exam=exam,
+                proof=proofs[0],
+                long_ids=_long_ids(project, store, exam, proofs=proofs),
+                dockerfile=exam.environment.dockerfile if dockerfile is None else dockerfile,
+                source=Source.of(project.git, challenge.base_commit),
+            )
+            tasks.append(task)
     return tasks
 
 
+def _long_ids(
+    project: Project, store: Store, exam: Exam, proofs: Sequence[Proof]
+) -> dict[str, str]:
+    """Finds the whole name behind each shortened id that the earliest proof expects.
+
+    Such an id ends in a hash that an exported grader cannot compute, and its beginning alone may
+    fit another test. So a name counts only if it hashes to the id.
+    """
+    wanted = shortened_ids(proofs[0])
+    found: dict[str, str] = {}
+
+    def take(names: Iterable[str]) -> None:
+        found.update((name, id) for name in sorted(names) if (id := stored_id(name)) in wanted)
+
+    for proof in proofs:
+        take(recorded_long_names(store.paths.proof(proof.grader, proof.id)))
+    if len(found) == len(wanted):
+        return found
+    problem = f"its proof has only shortened names for {plural(len(wanted) - len(found), 'test')}"
+    hint = f"Where its sandbox works, this records them: berbench challenge validate {exam.id}"
+    log.info("%s: running the reference once, for the whole names of long tests", exam.id)
+    try:
+        take(_long_names_from_a_run(project, exam))
+    except Interrupted:
+        raise
+    except BerbenchError as error:
+        raise UserError(f"{problem}, and its tests cannot run: {error.message}", hint) from None
+    if len(found) < len(wanted):
+        raise UserError(f"{problem}, and a run of the reference did not give them all.", hint)
+    return found
+
+
+def _long_names_from_a_run(project: Project, exam: Exam) -> Iterable[str]:
+    source_of = partial(Source.of, project.git)
+    forges = Forges(project.own_hosts)
+    with (
+        SandboxFactory(
+            provider_of(project), source_of, forges, stop=threading.Event()
+        ) as sandboxes,
+        tempfile.TemporaryDirectory(prefix="berbench-export-") as folder,
+    ):
+        return find_long_names(sandboxes, exam, Path(folder, "tests.log"))
+
+
 def slug(text: str) -> str:
-    """Fit for any file system and for Docker. Different texts stay different."""
+    """Makes `text` fit for any file system and for Docker. Different texts stay different."""
     plain = _plain(text.lower())
     return plain if plain == text else f"{plain or 'x'}-{digest(text)[:6]}"
 
@@ -103,6 +175,7 @@ def _plain(text: str) -> str:
 
 
 def _repository(project: Project) -> str:
-    named, remote = project.settings.source, Remote.parse(project.remote_url)
+    named = project.settings.source
+    remote = Remote.parse(project.remote_url)
     owner, _, name = (remote.path if remote else project.root.name).rpartition("/")
     return f"{_plain(named.owner or owner) or 'local'}/{_plain(named.repo or name) or 'repo'}"

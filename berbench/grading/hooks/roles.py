@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from berbench.grading.hooks import names, sections
-from berbench.grading.hooks.scripts import Reader, reach
+from berbench.grading.hooks.scripts import Reader, used_by
 from berbench.grading.ignore import folders_of
 
 Role = Literal["source", "build", "mixed", "settings", "hook", "test"]
@@ -26,7 +26,10 @@ def _top(path: str) -> str:
 
 
 class Roles:
-    """`base` is every path before the pull request; `hidden` and `fixed` are its two patches'."""
+    """Tells the part that each path plays in a challenge.
+
+    `base` is every path before the pull request; `hidden` and `fixed` are its two patches'.
+    """
 
     def __init__(
         self,
@@ -36,20 +39,21 @@ class Roles:
         fixed: Collection[str],
         read: Reader,
     ) -> None:
-        self._base, self._hidden = base, hidden
+        self._base = base
+        self._hidden = hidden
         self._paths = {*base, *hidden, *fixed}
         self._source = [p for p in fixed if not (names.TEST_FILE.search(p) or _is_settings(p))]
         self._source_folders = folders_of(self._source)
-        self.reach = reach(commands, self._paths, folders_of(self._paths), read)
-        self._programs = names.PROGRAMS.union(map(posixpath.basename, self.reach.words))
+        self.used = used_by(commands, self._paths, folders_of(self._paths), read=read)
+        self._programs = names.PROGRAMS.union(map(posixpath.basename, self.used.words))
         self._modules = re.findall(r"python[\d.]* -m (\w+)", "\n".join(commands))
 
         texts = read([*hidden, *self._source])
-        tests, source = (
-            {word for path in paths for word in re.findall(r"[\w-]+", texts.get(path, ""))}
-            for paths in (hidden, self._source)
-        )
-        self._named_by_tests_alone = tests - source
+
+        def words(paths: Collection[str]) -> set[str]:
+            return {word for path in paths for word in re.findall(r"[\w-]+", texts.get(path, ""))}
+
+        self._named_by_tests_alone = words(hidden) - words(self._source)
 
     def of(self, path: str) -> Role:
         if _is_settings(path):
@@ -66,9 +70,9 @@ class Roles:
 
     def _is_hook(self, path: str) -> bool:
         folder, _, name = path.rpartition("/")
-        if names.LOADED.search(path) or path in self.reach.scripts or self._is_dependency(path):
+        if names.LOADED.search(path) or path in self.used.scripts or self._is_dependency(path):
             return True
-        if self.reach.runs_make and names.MAKEFILE.search(path):
+        if self.used.runs_make and names.MAKEFILE.search(path):
             return True
         if name == "build.rs":
             return posixpath.join(folder, "Cargo.toml") in self._paths
@@ -77,8 +81,8 @@ class Roles:
         if name.endswith(".pth"):  # elsewhere, it is a model's weights
             return folder in self._import_roots or folder.endswith("-packages")
         # A program ahead of the real one on PATH, or a file that `make test` takes for its target.
-        in_reach = folder in self.reach.folders or posixpath.basename(folder) in ("bin", ".bin")
-        known = folder in self.reach.on_path or (in_reach and name in self._programs)
+        in_reach = folder in self.used.folders or posixpath.basename(folder) in ("bin", ".bin")
+        known = folder in self.used.on_path or (in_reach and name in self._programs)
         return (known and "." not in name) or self._shadows(path)
 
     def _is_dependency(self, path: str) -> bool:
@@ -108,7 +112,7 @@ class Roles:
     def _import_roots(self) -> set[str]:
         if not any(path.endswith(".py") for path in self._paths):
             return set()
-        roots = {*self.reach.folders, *map(posixpath.dirname, self._hidden)}
+        roots = {*self.used.folders, *map(posixpath.dirname, self._hidden)}
         # An editable install puts src/ on the path, unless it holds modules, as a package does.
         if not any(re.fullmatch(r"src/[^/]*\.py", path) for path in self._base):
             roots.add("src")

@@ -18,7 +18,9 @@ Reader = Callable[[Iterable[str]], Mapping[str, str]]
 
 
 @dataclass(frozen=True)
-class Reach:
+class UsedByCommands:
+    """What the verify commands name or start, directly or through scripts."""
+
     words: Set[str]  # of the commands, and of the package scripts that they run
     folders: Set[str]  # that they name, and so may work in or import from
     on_path: Set[str]  # the folders that they put on PATH
@@ -32,12 +34,13 @@ def words_in(text: str) -> set[str]:
     return {*words, *(part for word in words for part in word.split(":"))} - {""}
 
 
-def reach(
+def used_by(
     commands: Sequence[str], paths: Collection[str], folders: Collection[str], read: Reader
-) -> Reach:
-    """`read` gives the text of files in the validated tree."""
+) -> UsedByCommands:
+    """Follows the commands through the validated tree, whose files' text `read` gives."""
     text = "\n".join(commands)
-    words, scripts = words_in(text), set[str]()
+    words = words_in(text)
+    scripts: set[str] = set()
     while True:
         places = {"", *(word for word in map(_in_tree, words) if word in folders)}
         nearby = [path for path in paths if posixpath.dirname(path) in places]
@@ -73,7 +76,7 @@ def reach(
     scripts |= _files(setups, places, paths)
     on_path = {_in_tree(word) for value in _PATH.findall(text) for word in words_in(value)}
     on_path = {"" if folder in (".", "PWD") else folder for folder in on_path}
-    return Reach(words, places, on_path, scripts, runs_make)
+    return UsedByCommands(words, places, on_path, scripts=scripts, runs_make=runs_make)
 
 
 def _may_start(word: str) -> bool:

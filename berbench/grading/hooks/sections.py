@@ -55,7 +55,7 @@ def with_runner_sections(path: str, content: bytes, model: bytes, words: Words) 
 
 
 def _copy_keys(document: Any, model: Any, keys: list[list[str]]) -> bool:
-    """Whether anything had to change."""
+    """Gives `document` the model's values at `keys`. Returns whether anything changed."""
 
     def find(node: Any, key: list[str]) -> Any:
         for name in key:
@@ -97,15 +97,21 @@ def _package_json(text: str, model: str, words: Words) -> str | None:
     return json.dumps(document, indent=2) + "\n" if _copy_keys(document, wanted, keys) else None
 
 
-def _ini(text: str, model: str, _: Words) -> str | None:
+def _ini(text: str, model: str, words: Words) -> str | None:
     def split(text: str) -> tuple[str, str]:
-        parts, inside = (list[str](), list[str]()), False
+        others: list[str] = []
+        runners: list[str] = []
+        section = others
         for line in text.splitlines():
-            inside = bool(_INI_OPENS.match(line)) or (inside and not _INI_HEADER.fullmatch(line))
-            parts[inside].append(line)
-        return "\n".join(parts[0]).strip(), "\n".join(parts[1]).strip()
+            if _INI_OPENS.match(line):
+                section = runners
+            elif _INI_HEADER.fullmatch(line):
+                section = others
+            section.append(line)
+        return "\n".join(others).strip(), "\n".join(runners).strip()
 
-    (rest, own), wanted = split(text), split(model)[1]
+    rest, own = split(text)
+    _, wanted = split(model)
     return None if own == wanted else f"{rest}\n\n{wanted}\n"
 
 
@@ -140,7 +146,8 @@ def _pom(text: str, model: str, _: Words) -> str | None:
                 taken += take_out(child, (*way, (child.tag, child.findtext("id") or "")))
         return taken
 
-    root, wanted = parse(text), take_out(parse(model), ())
+    root = parse(text)
+    wanted = take_out(parse(model), ())
     if take_out(root, ()) == wanted:
         return None
     for way, markup in wanted:

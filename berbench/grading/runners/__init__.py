@@ -5,13 +5,9 @@ import re
 from collections.abc import Collection, Iterable
 
 from berbench.grading.runners import cargo, go, junit, node, pytest
-from berbench.grading.runners.protocol import Runner
-from berbench.records.base import digest
-from berbench.records.grade import TestOutcome
+from berbench.grading.runners.protocol import Runner, TestOutcome
 from berbench.sandbox.protocol import File
 from berbench.text import printable
-
-MAX_ID_LENGTH = 400
 
 _RUNNERS = (junit.RUNNER, pytest.RUNNER, node.RUNNER, go.RUNNER, cargo.RUNNER)
 _PARSERS = {suffix: parse for runner in _RUNNERS for suffix, parse in runner.parsers.items()}
@@ -28,7 +24,7 @@ def is_report(path: str) -> bool:
 
 
 def read_reports(files: Iterable[File], workdir: str) -> tuple[dict[str, TestOutcome], list[str]]:
-    """One command's outcomes by test id, and the faults of the reports that could not be read."""
+    """One command's outcomes by test name, and the faults of the reports that could not be read."""
     asked: dict[str, TestOutcome] = {}
     found: dict[str, TestOutcome] = {}
     faults = []
@@ -48,6 +44,6 @@ def read_reports(files: Iterable[File], workdir: str) -> tuple[dict[str, TestOut
 
 
 def _stable(name: str, workdir: str) -> str:
+    """The name without what differs from run to run, as one printable line."""
     name = _ADDRESS.sub("0x", name.replace(f"{workdir}/", ""))
-    name = printable(name).replace("\n", "\\n")
-    return name if len(name) <= MAX_ID_LENGTH else f"{name[: MAX_ID_LENGTH - 35]}...{digest(name)}"
+    return printable(name).replace("\n", "\\n")

@@ -5,8 +5,7 @@ Documentation tests have no such log, and count through the exit code.
 
 import re
 
-from berbench.grading.runners.protocol import Results, Runner, shim
-from berbench.records.grade import TestOutcome
+from berbench.grading.runners.protocol import Results, Runner, TestOutcome, shim
 
 _OUTCOMES: dict[str, TestOutcome] = {"ok": "passed", "failed": "failed", "ignored": "skipped"}
 # A reason, of any number of lines, may stand between the outcome and the name.

@@ -2,8 +2,7 @@
 
 from collections import Counter
 
-from berbench.grading.runners.protocol import Results, Runner, events, shim
-from berbench.records.grade import TestOutcome
+from berbench.grading.runners.protocol import Results, Runner, TestOutcome, events, shim
 
 _OUTCOMES: dict[str, TestOutcome] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
 

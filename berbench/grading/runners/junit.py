@@ -2,8 +2,7 @@
 
 from xml.parsers import expat
 
-from berbench.grading.runners.protocol import Results, Runner
-from berbench.records.grade import TestOutcome
+from berbench.grading.runners.protocol import Results, Runner, TestOutcome
 
 FOUND = ".found"
 
@@ -36,7 +35,8 @@ def parse(report: bytes) -> Results:
     parents: list[tuple[str, str]] = [("", "")]  # each open element's tag, and its suite
 
     def start(tag: str, attributes: dict[str, str]) -> None:
-        (parent, suite), name = parents[-1], attributes.get("name", "")
+        parent, suite = parents[-1]
+        name = attributes.get("name", "")
         if tag == "testcase" and name:
             group = attributes.get("classname") or suite
             found.append((f"{group}::{name}" if group else name, "passed"))

@@ -2,9 +2,8 @@
 
 import json
 
-from berbench.grading.runners.protocol import Results, Runner, events, shim
+from berbench.grading.runners.protocol import Results, Runner, TestOutcome, events, shim
 from berbench.loose_json import Json
-from berbench.records.grade import TestOutcome
 
 _OUTCOMES: dict[str, TestOutcome] = {"passed": "passed", "failed": "failed"}
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from berbench.loose_json import Json
-from berbench.records.grade import TestOutcome
 
+TestOutcome = Literal["passed", "failed", "skipped"]
 Results = Iterable[tuple[str, TestOutcome]]
 
 

@@ -4,55 +4,47 @@ import json
 import os
 import pickle
 import sys
-import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from berbench.challenges.export.container.here import Here
-from berbench.challenges.export.container.places import CHANGE, OWN, VERDICT, swebench_id
+from berbench.challenges.export.container import CHANGE, OWN, VERDICT, swebench_id
+from berbench.challenges.export.container.sandbox import ContainerSandbox
 from berbench.errors import BerbenchError
 from berbench.git import Git
+from berbench.grading.hidden import HiddenTests
+from berbench.grading.judge import Expected, lay_patch
 from berbench.grading.redact import Redactor
 from berbench.grading.snapshot import Guard, Snapshot, TooLarge
 from berbench.grading.trees import Trees
-from berbench.grading.trial import shortfall, try_patch
+from berbench.grading.verify import verify
 from berbench.grading.workspace import Workspace
-from berbench.plan.exam import Exam
-from berbench.records.grade import Proof
-from berbench.records.recipe import Environment, Grader, Problem
 from berbench.sandbox.local.folder import remove
-from berbench.sandbox.protocol import Image
-from berbench.sandbox.source import Source
 from berbench.text import printable
 
 _BASELINE = Path(OWN, "baseline")
 _LOG = Path(OWN, "tests.log")
-_PATCH, _VIOLATION = Path(CHANGE, "agent.patch"), Path(CHANGE, "violation.txt")
+_PATCH = Path(CHANGE, "agent.patch")
+_VIOLATION = Path(CHANGE, "violation.txt")
 _LOGS = Path("/logs/verifier")
 
 
-@dataclass(frozen=True)
-class _Result:
-    reason: str  # empty for a pass
-    tests: Mapping[str, str] = field(default_factory=dict)
-
-
-def _workspace(here: Here) -> Workspace:
-    """As it was after setup, which runs now if it has not yet."""
+def _workspace(sandbox: ContainerSandbox) -> Workspace:
+    """The workspace as it was after setup, which runs now if it has not yet."""
     facts = json.loads(Path(OWN, "environment.json").read_text())
-    source = Source(Git(Path(OWN, "base"), private=True), facts["tree"])
-    environment, trees = Environment.model_validate(facts["environment"]), Trees(source.git)
-    image = Image(environment, source, "", "x86_64", "unknown")  # grading reads only the source
+    trees = Trees(Git(Path(OWN, "base"), private=True))
+    tree = facts["tree"]
+    start = Snapshot(tree, trees.blobs(tree))
+    workspace = Workspace(
+        sandbox, trees, start, base_tree=tree, setup=facts["environment"]["setup"]
+    )
     if _BASELINE.exists():
-        baseline = pickle.loads(_BASELINE.read_bytes())
-        return Workspace(here, image, trees, baseline, {}, threading.Event())
-    start = Snapshot(source.tree, trees.blobs(source.tree))
-    workspace = Workspace(here, image, trees, start, {}, threading.Event())
+        workspace.current = pickle.loads(_BASELINE.read_bytes())
+        return workspace
     workspace.set_up()
-    here.hand_over()
+    sandbox.hand_over()
     seen = workspace.snapshot()
     # A time to the second could hide an edit, so what the tree holds is always read again.
     stats = {p: replace(s, stamp="") if p in seen.blobs else s for p, s in seen.stats.items()}
@@ -67,41 +59,51 @@ def _change(workspace: Workspace, keep: Callable[[str], bool]) -> bytes:
     return workspace.trees.diff(baseline.tree, changed.tree).data
 
 
-def _grade(workspace: Workspace, sheet: Mapping[str, Any], patch: bytes) -> _Result:
+def _grade(workspace: Workspace, exam: Mapping[str, Any], patch: bytes) -> tuple[bool, set[str]]:
+    """Prints the log and the verdict. Returns whether the patch passed, and the tests that did."""
     if not patch:
-        return _Result("The agent changed nothing.")
-    proof = Proof.model_validate(sheet["proof"])
-    exam = Exam(
-        id=sheet["id"],
-        prompt="",
-        problem=Problem(environment=workspace.image.environment, prompt="", timeout_seconds=0),
-        grader=Grader.model_validate(sheet["grader"]),
-        tests_patch=sheet["tests_patch"].encode("latin-1"),
-        reference_patch=sheet["reference_patch"].encode("latin-1"),
+        _say("The agent changed nothing.")
+        return False, set()
+    grader = exam["grader"]
+    hidden = HiddenTests(
+        workspace,
+        challenge=exam["id"],
+        tests_patch=exam["tests_patch"].encode("latin-1"),
+        reference_patch=exam["reference_patch"].encode("latin-1"),
+        commands=grader["commands"],
+        timeout_seconds=grader["timeout_seconds"],
+        protected=grader["protected"],
+        test_id=lambda name: exam["long_ids"].get(name, name),
     )
-    trial = try_patch(workspace, exam, b"", patch, _LOG)
-    _say(_LOG.read_text(errors="replace") if trial.verified else "")
-    for path in trial.overlay.restored:
+    laid = lay_patch(workspace, hidden, patch)
+    for path in laid.restored:
         _say(f"Put back: {path}")
-    if not trial.verified:
-        return _Result(trial.overlay.violation)
-    return _Result(shortfall(exam, proof, trial.verified), trial.verified.tests(proof.reporting))
+    if laid.violation:
+        _say(laid.violation)
+        return False, set()
+    run = verify(workspace, hidden, _LOG)
+    _say(_LOG.read_text(errors="replace"))
+    expected = Expected(**exam["expected"])
+    reason = expected.shortfall(run)
+    _say(reason or "Passed.")
+    return reason is None, set(expected.tests).difference(expected.not_passed(run))
 
 
 def _say(text: str) -> None:
     print(printable(text).replace(">>>>>", "> > > > >"))  # SWE-bench's markers start so
 
 
-def prepare(here: Here) -> None:
-    _workspace(here)
+def prepare(sandbox: ContainerSandbox) -> None:
+    """Runs the setup commands, unless they have run."""
+    _workspace(sandbox)
 
 
-def bake(here: Here) -> None:
-    """For SWE-bench, whose harness runs nothing before it applies a patch in /testbed."""
-    if os.path.realpath("/testbed") != here.workdir:
-        os.symlink(here.workdir, "/testbed")
+def bake(sandbox: ContainerSandbox) -> None:
+    """Runs setup in the build, since SWE-bench runs nothing before it patches /testbed."""
+    if os.path.realpath("/testbed") != sandbox.workdir:
+        os.symlink(sandbox.workdir, "/testbed")
     before = _processes()
-    _workspace(here)
+    _workspace(sandbox)
     if _processes() - before:
         raise BerbenchError(
             "A setup command left a process running, which an image cannot keep.",
@@ -118,64 +120,66 @@ def _processes() -> set[str]:
     return living
 
 
-def capture(here: Here, *needed: str) -> None:
-    """In the agent's container, once it is done. `needed` is kept even where it is ignored."""
+def capture(sandbox: ContainerSandbox, *needed: str) -> None:
+    """Saves the agent's change as a patch. `needed` paths, in hexadecimal, are never ignored."""
     Path(CHANGE).mkdir(exist_ok=True)
     keep = {os.fsdecode(bytes.fromhex(path)) for path in needed}
     try:
-        _PATCH.write_bytes(_change(_workspace(here), keep.__contains__))
+        _PATCH.write_bytes(_change(_workspace(sandbox), keep.__contains__))
     except TooLarge as error:
         _VIOLATION.write_text(printable(str(error)))
 
 
-def harbor(here: Here, folder: str) -> None:
-    """In a fresh container, which has been given what `capture` wrote."""
+def harbor(sandbox: ContainerSandbox, folder: str) -> None:
+    """Grades what `capture` saved, in a fresh container, and writes the reward."""
     os.chmod(folder, 0o700)
-    sheet = json.loads(Path(folder, "exam.json").read_text())
+    exam = json.loads(Path(folder, "exam.json").read_text())
     try:
         if _VIOLATION.exists():
-            result = _Result(_VIOLATION.read_text())
+            _say(_VIOLATION.read_text())
+            passed = False
         elif _PATCH.exists():
-            result = _grade(_workspace(here), sheet, _PATCH.read_bytes())
+            passed, _ = _grade(_workspace(sandbox), exam, _PATCH.read_bytes())
         else:
             raise BerbenchError("The agent's change was not collected: see the trial's log.")
     finally:
         for name in ("reward.json", "reward.txt"):  # the tests could write there too
             remove(_LOGS / name)
-    _say(result.reason or "Passed.")
-    (_LOGS / "reward.txt").write_text("0\n" if result.reason else "1\n")
+    (_LOGS / "reward.txt").write_text("1\n" if passed else "0\n")
 
 
-def swebench(here: Here, script: str) -> None:
-    """The harness has applied the prediction. That is undone, to lay it by our own rules."""
+def swebench(sandbox: ContainerSandbox, script: str) -> None:
+    """Undoes the prediction that the harness applied, grades it, and prints the results."""
     os.chmod(script, 0o600)
-    sheet, workspace = json.load(sys.stdin), _workspace(here)
+    exam = json.load(sys.stdin)
+    workspace = _workspace(sandbox)
     baseline = workspace.current
     try:
         patch = _change(workspace, lambda _: True)
     except TooLarge as error:
-        result = _Result(str(error))
+        _say(str(error))
+        passed = False
+        passed_tests: set[str] = set()
     else:
         workspace.put(baseline.tree)
         workspace.current = baseline
-        result = _grade(workspace, sheet, patch)
-    _say(result.reason or "Passed.")
+        passed, passed_tests = _grade(workspace, exam, patch)
     print(">>>>> Start Test Output")
-    for test in Proof.model_validate(sheet["proof"]).expected:
+    for test in exam["expected"]["tests"]:
         # Never SKIPPED, which SWE-bench would count as a pass.
-        print("PASSED" if result.tests.get(test) == "passed" else "FAILED", swebench_id(test))
-    print("FAILED" if result.reason else "PASSED", VERDICT)
+        print("PASSED" if test in passed_tests else "FAILED", swebench_id(test))
+    print("PASSED" if passed else "FAILED", VERDICT)
     print(">>>>> End Test Output")
 
 
 def main() -> None:
     commands: list[Callable[..., None]] = [prepare, bake, capture, harbor, swebench]
-    here = Here()
+    sandbox = ContainerSandbox()
     os.umask(0o022)
     os.chdir("/")
     os.environ["PATH"] = "/usr/local/bin:/usr/bin:/bin"  # the image's may lead into the tree
     try:
-        next(each for each in commands if each.__name__ == sys.argv[1])(here, *sys.argv[2:])
+        next(each for each in commands if each.__name__ == sys.argv[1])(sandbox, *sys.argv[2:])
     except BerbenchError as error:
         _say(f"berbench: {error}")
         sys.exit(1)

@@ -16,7 +16,7 @@ from berbench.sandbox.local.process import Pipes, exit_code
 from berbench.sandbox.protocol import Command, Exit, File, Stat
 
 
-class Here:
+class ContainerSandbox:
     workdir = WORKDIR
     scratch = f"{OURS}/scratch"
     fixed = f"{OURS}/fixed"
@@ -58,7 +58,8 @@ class Here:
         return Exit(exit_code(process.wait()), timed_out)
 
     def _start(self, command: Command, output: int | IO[bytes]) -> "subprocess.Popen[bytes]":
-        user, home = ("root", "/root") if command.as_root else ("agent", self.home)
+        user = "root" if command.as_root else "agent"
+        home = "/root" if command.as_root else self.home
         return subprocess.Popen(
             command.argv,
             stdin=subprocess.DEVNULL if command.keep_children else subprocess.PIPE,

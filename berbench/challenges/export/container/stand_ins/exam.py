@@ -1,7 +1,0 @@
-"""`berbench.plan.exam`, without the reading of configuration."""
-
-from pydantic import BaseModel
-
-
-class Exam(BaseModel):
-    pass
