@@ -28,7 +28,7 @@ _MAX_ARGUMENT_BYTES = 128 * 1024 - 1  # Linux's limit
 
 
 def refuse_unstartable(command: Command) -> Exit | None:
-    """The end of a command that no process could be given."""
+    """Fails a command that no process could be given, as a shell would. None for any other."""
     words = [*command.argv, *(f"{name}={value}" for name, value in command.env.items())]
     if not command.argv:
         fault = "the command is empty"

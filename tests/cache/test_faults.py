@@ -28,11 +28,11 @@ KILLED_WHILE_STARTING = """
 import os, random, time
 from berbench.records.recipe import Resources
 from berbench.sandbox.local import bubblewrap
-from berbench.sandbox.local.view import View
+from berbench.sandbox.local.view import HostView
 from berbench.sandbox.protocol import Command
 
 command = Command(["/bin/sh", "-c", f"/bin/sleep {input()} &"], 60, len, len)
-view, limits = View.of((), ()).arguments(), Resources(cpus=1, memory_bytes=2**30, pids=99)
+view, limits = HostView.of((), ()).arguments(), Resources(cpus=1, memory_bytes=2**30, pids=99)
 draw = random.Random(0)
 for _ in range(40):
     if not (child := os.fork()):

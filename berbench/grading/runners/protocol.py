@@ -30,7 +30,7 @@ class Runner:
 
 
 def events(report: bytes) -> Iterator[Json]:
-    """One object a line. Any other line is a build's output, or the cut-off end of a crash."""
+    """Reads one object a line. Any other line is a build's output, or the end of a crash."""
     lines = report.decode(errors="replace").split("\n")
     return filter(None, (Json.parse(line) for line in lines if line.startswith("{")))
 

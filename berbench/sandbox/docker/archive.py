@@ -33,7 +33,8 @@ def packed(
                 entry.mtime = time.time()
                 entry.mode = 0o644 if file.kind == "file" else 0o755
                 if file.kind == "symlink":
-                    entry.type, entry.linkname = tarfile.SYMTYPE, os.fsdecode(file.content)
+                    entry.type = tarfile.SYMTYPE
+                    entry.linkname = os.fsdecode(file.content)
                 else:
                     entry.size = len(file.content)
                 tar.addfile(entry, io.BytesIO(file.content))

@@ -4,10 +4,9 @@ import json
 import os
 import re
 import socket
-import threading
+import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,20 +20,51 @@ from urllib3.exceptions import HTTPError
 from berbench.errors import InfrastructureError, UserError
 from berbench.records.base import digest
 from berbench.sandbox.common import process_lives
-from berbench.sandbox.docker.stream import Stream
 
 LABEL = "run.ber.bench"
 OWNER = f"{LABEL}.owner"
 ENGINE_ERRORS = (DockerException, OSError, HTTPError)
+STDOUT = 1
+STDERR = 2
 
+_HEADER = struct.Struct(">BxxxI")
 _DEFAULT_ENDPOINT = "unix:///var/run/docker.sock"
 _ANSWER_SECONDS = 20
 
 
-@dataclass(frozen=True)
-class Container:
-    id: str
-    stream: Stream
+class Stream:
+    """The input and outputs of a process in a container, as one connection to the engine."""
+
+    def __init__(self, attached: Any) -> None:
+        """`attached` is what the SDK gives: a socket's file, a TLS socket or an SSH channel."""
+        self._attached = attached
+        self._socket = getattr(attached, "_sock", attached)
+        if isinstance(self._socket, socket.socket):
+            self._socket.settimeout(None)
+
+    def send(self, data: bytes) -> None:
+        self._socket.sendall(data)
+
+    def frames(self) -> Iterator[tuple[int, bytes]]:
+        """Yields (STDOUT or STDERR, bytes) until the end. Nothing is read ahead."""
+        while header := self._exactly(_HEADER.size):
+            number, size = _HEADER.unpack(header)
+            yield number, self._exactly(size)
+
+    def close(self) -> None:
+        with suppress(OSError, AttributeError):
+            self._socket.shutdown(socket.SHUT_RDWR)  # wakes a thread that is reading
+        with suppress(OSError, AttributeError, ValueError):
+            self._attached._response.close()
+        self._socket.close()
+
+    def _exactly(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (more := self._socket.recv(size - len(data))):
+                return b""
+            data += more
+        return data
 
 
 class Engine:
@@ -79,8 +109,11 @@ class Engine:
     @contextmanager
     def container(
         self, image: str, argv: list[str], user: str = "0:0", **host: Any
-    ) -> Iterator[Container]:
-        """Runs `argv`, which must end with its input: then it also ends if berbench is killed."""
+    ) -> Iterator[tuple[str, Stream]]:
+        """Starts a container, and yields its id and its stream.
+
+        `argv` must end with its input: then it also ends if berbench is killed.
+        """
         config = {
             "Image": image,
             "Entrypoint": argv,
@@ -109,7 +142,7 @@ class Engine:
             wanted = dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1)
             stream = Stream(self.api.attach_socket(made, wanted))
             self.api.start(made)
-            yield Container(made, stream)
+            yield made, stream
         finally:
             self._remove(made)
             if stream:
@@ -139,22 +172,10 @@ class Engine:
             self.api.remove_container(container, v=True, force=True)
 
 
-class SharedEngine:
-    """Connects on first use."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._engine: Engine | None = None
-
-    def __call__(self) -> Engine:
-        with self._lock:
-            self._engine = self._engine or Engine()
-            return self._engine
-
-
 def _endpoint() -> tuple[str, str, Any]:
     """The context, its address and its TLS settings, in the docker CLI's order of precedence."""
-    host, name = os.environ.get("DOCKER_HOST"), os.environ.get("DOCKER_CONTEXT")
+    host = os.environ.get("DOCKER_HOST")
+    name = os.environ.get("DOCKER_CONTEXT")
     try:
         if host:
             return "default", host, kwargs_from_env().get("tls")
@@ -197,7 +218,7 @@ def _unreachable(endpoint: str, error: BaseException) -> UserError:
 
 
 def own_tag(tag: str) -> str:
-    """For an image in the making. `sweep` removes it if this process dies."""
+    """Tags an image in the making as this process's, so that `sweep` removes it if that dies."""
     return f"{tag}-{_machine()}-{os.getpid()}"
 
 

@@ -3,13 +3,12 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from shlex import join, quote
 from typing import TypeVar
 
 import xxhash
 
-from berbench.sandbox.common import path_parts
+from berbench.sandbox.common import locate, path_parts
 from berbench.sandbox.docker.archive import packed, spool, unpacked
 from berbench.sandbox.docker.engine import Engine
 from berbench.sandbox.docker.shell import Shell
@@ -26,95 +25,93 @@ folder() { plain "$1" || { rm -f "$1"; mkdir "$1"; chown "$owner" "$1"; }; }
 """
 
 
-@dataclass(frozen=True)
-class Place:
-    """A folder: `base`, which the agent cannot replace, then `parts`, which may be anything."""
+class ContainerFiles:
+    """Works in folders at or below `bases`, which the agent cannot replace. Anything below a base
+    may be a link, and is checked before it is entered."""
 
-    base: str
-    parts: Sequence[str] = ()
-
-    def __str__(self) -> str:
-        return "/".join([self.base, *self.parts])
-
-    def parents(self, path: str = "") -> list[str]:
-        """The folders below the base that lead to `path`."""
-        parts = [*self.parts, *(path_parts(path)[:-1] if path else ())]
-        return ["/".join([self.base, *parts[: depth + 1]]) for depth in range(len(parts))]
-
-
-class Files:
-    def __init__(self, engine: Engine, shell: Shell, *, gnu_find: bool, tar: bool) -> None:
+    def __init__(
+        self, engine: Engine, shell: Shell, bases: Sequence[str], *, gnu_find: bool, tar: bool
+    ) -> None:
+        self._bases = bases
         self._api = engine.api
         self._shell = shell
         self._gnu_find = gnu_find
         self._tar = tar
         shell.run_in_place(_FUNCTIONS)
 
-    def scan(self, place: Place) -> dict[str, Stat]:
-        if not self._shell.run_in_place(f"! plain {join(place.parents())} || echo found"):
+    def scan(self, folder: str) -> dict[str, Stat]:
+        if not self._shell.run_in_place(f"! plain {join(self._parents(folder))} || echo found"):
             return {}
         if not self._gnu_find:
             return {
                 file.path: Stat(
                     file.kind, len(file.content), xxhash.xxh3_128_hexdigest(file.content)
                 )
-                for file in self._download(place)
+                for file in self._download(folder)
                 if ".git" not in file.path.split("/")
             }
         found = {}
-        listing = self._shell.run(f"cd {quote(str(place))}; {_FIND}")
+        listing = self._shell.run(f"cd {quote(folder)}; {_FIND}")
         for line in os.fsdecode(listing).split("\0")[:-1]:
             letter, mode, size, stamp, path = line.split(" ", 4)
             kind: FileKind = "executable" if int(mode, 8) & 0o100 else "file"
             found[path] = Stat("symlink" if letter == "l" else kind, int(size), stamp)
         return found
 
-    def read(self, place: Place, paths: Sequence[str]) -> Iterator[File]:
-        present = [path for batch in _batches(paths) for path in self._present(place, batch)]
+    def read(self, folder: str, paths: Sequence[str]) -> Iterator[File]:
+        present = [path for batch in _batches(paths) for path in self._present(folder, batch)]
         if present and not self._tar:
             wanted = set(present)
-            yield from (file for file in self._download(place) if file.path in wanted)
+            yield from (file for file in self._download(folder) if file.path in wanted)
             return
         for batch in _batches(present):
             with spool() as archive:
                 names = join(f"./{path}" for path in batch)
                 # Exit 1 is for a file that a kept process changed meanwhile.
                 self._shell.run(
-                    f"cd {quote(str(place))}; tar -cf - {names} || [ $? = 1 ]",
+                    f"cd {quote(folder)}; tar -cf - {names} || [ $? = 1 ]",
                     archive.write,  # type: ignore[arg-type]
                 )
                 yield from unpacked(archive)
 
-    def write(self, place: Place, files: Sequence[File], remove: Sequence[str], owner: str) -> None:
+    def write(self, folder: str, files: Sequence[File], remove: Sequence[str], owner: str) -> None:
         script = [f"owner={owner}"]
         for path in remove:
             script.append(
-                f"! plain {join(place.parents(path))} || rm -rf {quote(f'{place}/{path}')}"
+                f"! plain {join(self._parents(folder, path))} || rm -rf {quote(f'{folder}/{path}')}"
             )
-        folders = [*place.parents(), *(up for file in files for up in place.parents(file.path))]
-        script += [f"folder {quote(folder)}" for folder in dict.fromkeys(folders)]
-        targets = [join(batch) for batch in _batches([f"{place}/{file.path}" for file in files])]
+        parents = self._parents(folder)
+        parents += [up for file in files for up in self._parents(folder, file.path)]
+        script += [f"folder {quote(parent)}" for parent in dict.fromkeys(parents)]
+        targets = [join(batch) for batch in _batches([f"{folder}/{file.path}" for file in files])]
         script += [f"rm -rf {batch}" for batch in targets]
         if sum(len(file.content) + 256 for file in files) <= _INLINE_BYTES:
-            script += [_creation(quote(f"{place}/{file.path}"), file) for file in files]
+            script += [_creation(quote(f"{folder}/{file.path}"), file) for file in files]
         else:
             self._shell.run("\n".join(script))
             with packed(files) as archive:
-                self._api.put_archive(self._shell.container, str(place), archive)
+                self._api.put_archive(self._shell.container, folder, archive)
             script = []
         self._shell.run("\n".join([*script, *(f"chown -h {owner} {batch}" for batch in targets)]))
 
-    def _present(self, place: Place, paths: Sequence[str]) -> list[str]:
+    def _parents(self, folder: str, path: str = "") -> list[str]:
+        """The folders below the base that lead to `folder`, and on to `path` in it."""
+        base, parts = locate(folder, self._bases)
+        if path:
+            parts += path_parts(path)[:-1]
+        return ["/".join([base, *parts[: depth + 1]]) for depth in range(len(parts))]
+
+    def _present(self, folder: str, paths: Sequence[str]) -> list[str]:
         script = [
-            f"plain {join(place.parents(path))} && file={quote(f'{place}/{path}')} && "
+            f"plain {join(self._parents(folder, path))} && file={quote(f'{folder}/{path}')} && "
             f'{{ [ -L "$file" ] || [ -f "$file" ]; }} && echo {index}'
             for index, path in enumerate(paths)
         ]
         found = self._shell.run_in_place("\n".join([*script, ":"]))
         return [paths[int(index)] for index in found.split()]
 
-    def _download(self, place: Place) -> Iterator[File]:
-        chunks, _ = self._api.get_archive(self._shell.container, str(place))
+    def _download(self, folder: str) -> Iterator[File]:
+        chunks, _ = self._api.get_archive(self._shell.container, folder)
         with spool() as archive:
             for chunk in chunks:
                 archive.write(chunk)

@@ -41,7 +41,7 @@ _NEEDS_BUILDKIT = re.compile(
 
 
 @dataclass(frozen=True)
-class Facts:
+class ImageFacts:
     """What layer.sh found out; kept in a label, so no sandbox has to ask again."""
 
     owner: str  # the agent's UID:GID
@@ -52,15 +52,8 @@ class Facts:
     python: str
 
     @classmethod
-    def of(cls, image: Mapping[str, Any]) -> "Facts":
+    def of(cls, image: Mapping[str, Any]) -> "ImageFacts":
         return cls(**json.loads(image["Config"]["Labels"][_FACTS]))
-
-
-@dataclass(frozen=True)
-class _Job:
-    context: IO[bytes]
-    tag: str
-    args: Mapping[str, str]
 
 
 def image_tag(environment: Environment, source: Source) -> str:
@@ -71,7 +64,7 @@ def image_tag(environment: Environment, source: Source) -> str:
 def find_or_build(
     engine: Engine, environment: Environment, source: Source, log: Sink, stop: threading.Event
 ) -> tuple[Mapping[str, Any], bool]:
-    """The image, and whether this call built it."""
+    """Returns the image, and whether this call built it."""
     tag = image_tag(environment, source)
     if found := engine.find_image(tag):
         return found, False
@@ -82,8 +75,8 @@ def find_or_build(
         unfinished = own_tag(tag)
         with disk.staging(cache_dir() / "work") as folder:
             source.checkout(folder)
-            _build(engine, environment, folder, unfinished, log, stop)
-            _finish(engine, folder, unfinished, tag)
+            _build(engine, environment, folder, tag=unfinished, log=log, stop=stop)
+            _finish(engine, folder, unfinished, tag=tag)
         return engine.api.inspect_image(tag), True
 
 
@@ -126,7 +119,7 @@ def _build(
     # As an archive, the context is taken whole: only a client applies .dockerignore.
     with packed([File(_DOCKERFILE, environment.dockerfile.encode())], tree) as context:
         build = _with_buildx if buildx else _with_sdk
-        if build(engine, _Job(context, tag, environment.build_args), record, stop):
+        if build(engine, context, tag, args=environment.build_args, log=record, stop=stop):
             return
     hint = "Fix the Dockerfile; --verbose-build shows the whole log."
     if not buildx and _NEEDS_BUILDKIT.search(environment.dockerfile):
@@ -137,14 +130,21 @@ def _build(
     )
 
 
-def _with_buildx(engine: Engine, job: _Job, log: Sink, stop: threading.Event) -> bool:
-    argv = ["docker", "buildx", "build", "--load", "--progress=plain", f"--tag={job.tag}"]
+def _with_buildx(
+    engine: Engine,
+    context: IO[bytes],
+    tag: str,
+    args: Mapping[str, str],
+    log: Sink,
+    stop: threading.Event,
+) -> bool:
+    argv = ["docker", "buildx", "build", "--load", "--progress=plain", f"--tag={tag}"]
     argv += [f"--builder={engine.context}"]  # the engine's own, which sees its local images
     argv += [f"--file={_DOCKERFILE}", f"--label={LABEL}=image"]
-    argv += [f"--build-arg={name}={value}" for name, value in job.args.items()]
+    argv += [f"--build-arg={name}={value}" for name, value in args.items()]
     with subprocess.Popen(
         [*argv, "-"],
-        stdin=job.context,
+        stdin=context,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         start_new_session=True,
@@ -159,14 +159,21 @@ def _with_buildx(engine: Engine, job: _Job, log: Sink, stop: threading.Event) ->
     return process.returncode == 0
 
 
-def _with_sdk(engine: Engine, job: _Job, log: Sink, stop: threading.Event) -> bool:
+def _with_sdk(
+    engine: Engine,
+    context: IO[bytes],
+    tag: str,
+    args: Mapping[str, str],
+    log: Sink,
+    stop: threading.Event,
+) -> bool:
     def start() -> Iterator[Any]:
         yield from engine.api.build(
-            fileobj=job.context,
+            fileobj=context,
             custom_context=True,
             dockerfile=_DOCKERFILE,
-            tag=job.tag,
-            buildargs=dict(job.args),
+            tag=tag,
+            buildargs=dict(args),
             labels={LABEL: "image"},
             rm=True,
             forcerm=True,
@@ -186,7 +193,7 @@ def _with_sdk(engine: Engine, job: _Job, log: Sink, stop: threading.Event) -> bo
 
 
 def _until(stop: threading.Event, start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
-    """The items, from another thread: a build may be silent for long after `stop` is set."""
+    """Yields the items from another thread: a build may be silent for long after `stop` is set."""
     items: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def fetch() -> None:

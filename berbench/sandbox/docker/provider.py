@@ -9,8 +9,8 @@ from typing import Any
 from berbench.records.recipe import Environment, Resources
 from berbench.sandbox.common import architecture
 from berbench.sandbox.docker import volumes
-from berbench.sandbox.docker.engine import Engine, SharedEngine
-from berbench.sandbox.docker.image import Facts, find_or_build
+from berbench.sandbox.docker.engine import Engine
+from berbench.sandbox.docker.image import ImageFacts, find_or_build
 from berbench.sandbox.docker.sandbox import DockerSandbox
 from berbench.sandbox.docker.shell import open_shell
 from berbench.sandbox.docker.sidecar import open_relay
@@ -24,8 +24,16 @@ class DockerProvider:
     isolated = True
 
     def __init__(self) -> None:
-        self._engine = SharedEngine()
-        self._facts: dict[str, Facts] = {}
+        self._connecting = threading.Lock()
+        self._connected: Engine | None = None
+        self._facts: dict[str, ImageFacts] = {}
+
+    def _engine(self) -> Engine:
+        """Connects on first use."""
+        with self._connecting:
+            if not self._connected:
+                self._connected = Engine()
+            return self._connected
 
     def check(self) -> str:
         engine = self._engine()
@@ -41,10 +49,10 @@ class DockerProvider:
     ) -> Image:
         engine = self._engine()
         with engine.errors("build the image"):
-            found, built = find_or_build(engine, environment, source, log, stop)
-        libc = self._facts.setdefault(found["Id"], Facts.of(found)).libc
+            found, built = find_or_build(engine, environment, source, log=log, stop=stop)
+        libc = self._facts.setdefault(found["Id"], ImageFacts.of(found)).libc
         machine = architecture(found["Architecture"])
-        return Image(environment, source, found["Id"], machine, libc, built)
+        return Image(environment, source, found["Id"], architecture=machine, libc=libc, built=built)
 
     @contextmanager
     def open(
@@ -53,20 +61,24 @@ class DockerProvider:
         mounts: Mapping[str, Path] | None = None,
         services: Mapping[int, Service] | None = None,
     ) -> Iterator[Sandbox]:
-        engine, name, mounts = self._engine(), image.digest, mounts or {}
+        engine = self._engine()
+        name = image.digest
+        mounts = mounts or {}
         with ExitStack() as stack:
             with engine.errors("start a container"):
-                facts = self._facts.get(name) or Facts.of(engine.api.inspect_image(name))
+                facts = self._facts.get(name) or ImageFacts.of(engine.api.inspect_image(name))
                 host = _limits(engine, image.environment.resources)
                 host["Mounts"] = [volumes.mount(each) for each in mounts]
                 host["ExtraHosts"] = ["sandbox:127.0.0.1"]
                 shell = stack.enter_context(open_shell(engine, name, **host))
-                volumes.fill(engine, shell, name, mounts)
+                volumes.fill(engine, shell, name, mounts=mounts)
                 relay = None
                 if services:
-                    sidecar = open_relay(engine, shell.container, name, facts.python, services)
+                    sidecar = open_relay(
+                        engine, shell.container, name, python=facts.python, services=services
+                    )
                     relay = stack.enter_context(sidecar)
-                sandbox = DockerSandbox(engine, shell, facts, relay)
+                sandbox = DockerSandbox(engine, shell, facts, relay=relay)
             yield sandbox
 
 

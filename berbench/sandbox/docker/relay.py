@@ -57,7 +57,8 @@ class Link:
             end = _HEADER.size + size
             if len(self._received) < end:
                 return
-            payload, self._received = self._received[_HEADER.size : end], self._received[end:]
+            payload = self._received[_HEADER.size : end]
+            self._received = self._received[end:]
             channel = self._channels.get(number)
             if channel:
                 channel.deliver(kind, payload)
@@ -123,7 +124,8 @@ def main(ports: "list[int]") -> None:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 
-    link, numbers = Link(write), itertools.count(1)
+    link = Link(write)
+    numbers = itertools.count(1)
 
     def accept(listener: socket.socket, port: int) -> None:
         while True:

@@ -12,12 +12,11 @@ from berbench.errors import InfrastructureError
 from berbench.sandbox import common
 from berbench.sandbox.common import OURS, WORKDIR
 from berbench.sandbox.docker import volumes
-from berbench.sandbox.docker.engine import Engine
-from berbench.sandbox.docker.files import Files, Place
-from berbench.sandbox.docker.image import Facts
+from berbench.sandbox.docker.engine import STDOUT, Engine, Stream
+from berbench.sandbox.docker.files import ContainerFiles
+from berbench.sandbox.docker.image import ImageFacts
 from berbench.sandbox.docker.shell import Shell
 from berbench.sandbox.docker.sidecar import Relay
-from berbench.sandbox.docker.stream import STDOUT, Stream
 from berbench.sandbox.protocol import Command, Exit, File, Stat
 from berbench.text import last_lines
 
@@ -60,13 +59,18 @@ class DockerSandbox:
     scratch = f"{OURS}/scratch"
     fixed = f"{OURS}/fixed"
 
-    def __init__(self, engine: Engine, shell: Shell, facts: Facts, relay: Relay | None) -> None:
+    def __init__(
+        self, engine: Engine, shell: Shell, facts: ImageFacts, relay: Relay | None
+    ) -> None:
         self._engine = engine
         self._shell = shell
         self._facts = facts
         self.home = facts.home
         self._relay = relay
-        self._files = Files(engine, shell, gnu_find=bool(facts.find), tar=bool(facts.tar))
+        bases = (self.workdir, self.scratch, self.fixed, self.home, "/tmp", _RUN)
+        self._files = ContainerFiles(
+            engine, shell, bases, gnu_find=bool(facts.find), tar=bool(facts.tar)
+        )
         self._turn = threading.Lock()
         self._mark = _FIRST_MARK_KIB
         self._has_kept = False
@@ -77,17 +81,17 @@ class DockerSandbox:
 
     def scan(self, folder: str) -> dict[str, Stat]:
         with self._engine.errors(f"list {folder}"):
-            return self._files.scan(self._place(folder))
+            return self._files.scan(folder)
 
     def read(self, folder: str, paths: Sequence[str]) -> Iterator[File]:
         with self._engine.errors(f"read from {folder}"):
-            yield from self._files.read(self._place(folder), paths)
+            yield from self._files.read(folder, paths)
 
     def write(self, folder: str, files: Iterable[File], remove: Sequence[str] = ()) -> None:
-        place = self._place(folder)
-        owner = _ROOT if place.base == self.fixed else self._facts.owner
+        is_fixed = f"{folder}/".startswith(f"{self.fixed}/")
+        owner = _ROOT if is_fixed else self._facts.owner
         with self._engine.errors(f"write to {folder}"):
-            self._files.write(place, list(files), remove, owner)
+            self._files.write(folder, list(files), remove, owner=owner)
 
     def run(self, command: Command) -> Exit:
         if refused := common.refuse_unstartable(command):
@@ -107,7 +111,8 @@ class DockerSandbox:
         return ending
 
     def _execute(self, command: Command) -> Exit:
-        api, line = self._engine.api, self._prepare(command)
+        api = self._engine.api
+        line = self._prepare(command)
         argv = ["/bin/sh", "-c", _LAUNCH, "sh"]
         made = api.exec_create(self._shell.container, argv, stdin=True, user=self._user(command))
         with closing(Stream(api.exec_start(made, socket=True))) as stream:
@@ -157,8 +162,9 @@ class DockerSandbox:
             files += [File("stdout", b""), File("stderr", b"")]
             redirections += f" >>{_RUN}/stdout 2>>{_RUN}/stderr"
         if files:
-            self._files.write(Place(_RUN), files, (), self._facts.owner)
-        user, home = ("root", "/root") if command.as_root else ("agent", self._facts.home)
+            self._files.write(_RUN, files, remove=(), owner=self._facts.owner)
+        user = "root" if command.as_root else "agent"
+        home = "/root" if command.as_root else self.home
         env = {"HOME": home, "USER": user, "LOGNAME": user, **command.env}
         steps = (
             f"ulimit -m {self._mark} || exit",
@@ -179,10 +185,6 @@ class DockerSandbox:
             script = f"find {folders} {others} -exec chown -h {owner} {{}} +"
         self._shell.run(f"{script} || {script}")  # a kept process may remove a file meanwhile
 
-    def _place(self, folder: str) -> Place:
-        bases = (self.workdir, self.scratch, self.fixed, self._facts.home, "/tmp")
-        return Place(*common.locate(folder, bases))
-
 
 class _Output:
     """Passes a command's output on, after its first line, which is the process id."""
@@ -192,7 +194,8 @@ class _Output:
         self._command = command
         self._failure: Exception | None = None
         self._done = threading.Event()
-        first, self._early = b"", []
+        self._early = []
+        first = b""
         for number, data in self._frames:
             if number != STDOUT:
                 self._early.append((number, data))
@@ -216,8 +219,10 @@ class _Output:
         try:
             for frames in (self._early, self._frames):
                 for number, data in frames:
-                    if data:
-                        (self._command.stdout if number == STDOUT else self._command.stderr)(data)
+                    if data and number == STDOUT:
+                        self._command.stdout(data)
+                    elif data:
+                        self._command.stderr(data)
         except Exception as error:
             self._failure = error
         self._done.set()

@@ -12,8 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from berbench.errors import InfrastructureError
-from berbench.sandbox.docker.engine import Container, Engine
-from berbench.sandbox.docker.stream import STDERR, STDOUT
+from berbench.sandbox.docker.engine import STDERR, STDOUT, Engine, Stream
 from berbench.sandbox.protocol import Sink
 from berbench.text import last_lines
 
@@ -30,9 +29,9 @@ umask 022
 
 
 class Shell:
-    def __init__(self, container: Container) -> None:
-        self.container = container.id
-        self._stream = container.stream
+    def __init__(self, container: str, stream: Stream) -> None:
+        self.container = container
+        self._stream = stream
         self._lock = threading.Lock()
         self._stream.send(_PRELUDE.encode())
 
@@ -41,11 +40,14 @@ class Shell:
         return self.run_in_place(f"(set -e\n{script}\n)", sink)
 
     def run_in_place(self, script: str, sink: Sink | None = None) -> bytes:
-        """Starts no process for `script`. Returns its output, unless that goes to `sink`."""
+        """Runs `script` with no new process. Returns its output, unless that goes to `sink`."""
         end = secrets.token_hex(16)
         request = f'{{ {script}\n}} </dev/null; echo "{end}$((!$?))"; echo {end}1 >&2\n'
-        marker, size = end.encode(), len(end) + 2
-        output, errors, held = bytearray(), bytearray(), {STDOUT: b"", STDERR: b""}
+        marker = end.encode()
+        size = len(end) + 2  # with the outcome and the newline
+        output = bytearray()
+        errors = bytearray()
+        held = {STDOUT: b"", STDERR: b""}
         sinks = {STDOUT: sink or output.extend, STDERR: errors.extend}
         with self._lock:
             self._stream.send(os.fsencode(request))
@@ -66,5 +68,5 @@ class Shell:
 
 @contextmanager
 def open_shell(engine: Engine, image: str, **host: Any) -> Iterator[Shell]:
-    with engine.container(image, _ARGV, **host) as container:
-        yield Shell(container)
+    with engine.container(image, _ARGV, **host) as (container, stream):
+        yield Shell(container, stream)

@@ -12,8 +12,7 @@ from docker.errors import APIError
 from berbench.errors import InfrastructureError
 from berbench.sandbox.common import MAX_CONNECTIONS, serve_aside
 from berbench.sandbox.docker import relay
-from berbench.sandbox.docker.engine import Engine
-from berbench.sandbox.docker.stream import STDOUT, Stream
+from berbench.sandbox.docker.engine import STDOUT, Engine, Stream
 from berbench.sandbox.protocol import Service
 from berbench.text import last_lines
 
@@ -34,7 +33,7 @@ class Relay:
         self.check()
 
     def check(self) -> None:
-        """Without its relay an agent fails through no fault of its own."""
+        """Raises if the relay has ended, since an agent then fails through no fault of its own."""
         if self._ended:
             cause = last_lines(self._errors, 5)
             raise InfrastructureError(f"The sandbox's network relay has ended. {cause}".strip())
@@ -65,13 +64,15 @@ class Relay:
 def open_relay(
     engine: Engine, sandbox: str, image: str, python: str, services: Mapping[int, Service]
 ) -> Iterator[Relay]:
-    """`python` is the interpreter in `image`, or empty if it has none."""
+    """Starts the relay. `python` is the interpreter in `image`, or empty if it has none."""
     if not python:
-        image, python = _relay_image(engine), "python3"
+        image = _relay_image(engine)
+        python = "python3"
     program = files(__package__).joinpath("relay.py").read_text()
     argv = [python, "-I", "-S", "-B", "-c", program, *map(str, services)]
-    with engine.container(image, argv, NetworkMode=f"container:{sandbox}", CapDrop=["ALL"]) as made:
-        yield Relay(made.stream, services)
+    network = f"container:{sandbox}"
+    with engine.container(image, argv, NetworkMode=network, CapDrop=["ALL"]) as (_, stream):
+        yield Relay(stream, services)
 
 
 def _relay_image(engine: Engine) -> str:

@@ -12,16 +12,15 @@ Kind = Literal["image", "volume"]
 
 
 def idle_size(engine: Engine, kind: Kind, name: str) -> int | None:
-    """None if it is gone, is not berbench's, or has a container. 0 if the size is unknown."""
+    """The size in bytes, or 0 if unknown. None if it is gone, is not ours, or has a container."""
     with engine.errors(f"inspect the {kind}"), suppress(NotFound):
         if kind == "image":
-            found, users = engine.api.inspect_image(name), {"ancestor": name}
+            found = engine.api.inspect_image(name)
+            users = {"ancestor": name}
             labels = found["Config"]["Labels"]
         else:
-            found, users = (
-                engine.api.inspect_volume(volume_name(name)),
-                {"volume": volume_name(name)},
-            )
+            found = engine.api.inspect_volume(volume_name(name))
+            users = {"volume": volume_name(name)}
             labels = found["Labels"]
         if LABEL in (labels or {}) and not engine.api.containers(all=True, filters=users):
             return int(found.get("Size", 0))
@@ -29,7 +28,7 @@ def idle_size(engine: Engine, kind: Kind, name: str) -> int | None:
 
 
 def remove(engine: Engine, kind: Kind, name: str) -> None:
-    """Never by force: the engine refuses what has come into use meanwhile."""
+    """Removes it, never by force: the engine refuses what has come into use meanwhile."""
     with engine.errors(f"remove the {kind}"), suppress(NotFound):
         if kind == "image":
             engine.api.remove_image(name)

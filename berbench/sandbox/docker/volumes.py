@@ -18,12 +18,12 @@ def volume_name(name: str) -> str:
 
 
 def content(name: str) -> str:
-    """Appears by a rename, so it is whole if it is there."""
+    """Where a sandbox finds the folder. It appears by a rename, so it is whole if it is there."""
     return f"{_target(name)}/content"
 
 
 def mount(name: str, *, writable: bool = False) -> dict[str, Any]:
-    """The engine makes the volume, empty, if there is none yet."""
+    """The settings that mount the volume. The engine makes it, empty, if there is none yet."""
     return {
         "Type": "volume",
         "Source": volume_name(name),
@@ -34,6 +34,8 @@ def mount(name: str, *, writable: bool = False) -> dict[str, Any]:
 
 
 def fill(engine: Engine, sandbox: Shell, image: str, mounts: Mapping[str, Path]) -> None:
+    """Uploads each folder whose volume is still empty."""
+
     def filled(name: str) -> bool:
         return bool(sandbox.run_in_place(f"[ ! -d {content(name)} ] || echo yes"))
 
@@ -41,7 +43,7 @@ def fill(engine: Engine, sandbox: Shell, image: str, mounts: Mapping[str, Path])
         if not filled(name):
             with exclusively(volume_name(name)):
                 if not filled(name):
-                    _upload(engine, image, name, folder)
+                    _upload(engine, image, name, folder=folder)
 
 
 def _upload(engine: Engine, image: str, name: str, folder: Path) -> None:

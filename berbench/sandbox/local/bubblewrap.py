@@ -10,14 +10,14 @@ import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from berbench.errors import InfrastructureError
 from berbench.records.recipe import Resources
-from berbench.sandbox.common import EXEC, signal_group, supervise
-from berbench.sandbox.local import orphans
+from berbench.sandbox.common import EXEC, process_lives, signal_group, supervise
 from berbench.sandbox.local.process import Pipes, exit_code, spawn
-from berbench.sandbox.local.view import View, launcher_python
+from berbench.sandbox.local.view import HostView, launcher_python
 from berbench.sandbox.protocol import Command, Exit, Service
 from berbench.text import keep_tail, last_lines
 from berbench.units import format_size
@@ -54,7 +54,7 @@ def fault(*arguments: str, script: str = ":") -> str | None:
     """Why bubblewrap does not work here with these arguments; None if it does."""
     if not (program := shutil.which("bwrap")):
         return "bubblewrap is not installed"
-    argv = [program, *orphans.mark(), *CONFINEMENT, *View.of((), ()).arguments(), *arguments]
+    argv = [program, *_owner_mark(), *CONFINEMENT, *HostView.of((), ()).arguments(), *arguments]
     try:
         done = subprocess.run(
             [*argv, "/bin/sh", "-c", script],
@@ -87,7 +87,7 @@ def run(
             numbers = ",".join(map(str, services))
             argv = [str(launcher_python()), "-IS", "-c", _LISTEN, str(fds[2]), numbers, *argv]
         program = shutil.which("bwrap") or "bwrap"
-        options = [*orphans.mark(), "--args", str(fds[0]), "--json-status-fd", str(fds[1])]
+        options = [*_owner_mark(), "--args", str(fds[0]), "--json-status-fd", str(fds[1])]
         process = spawn([program, *options, *argv], {}, fds=fds)
         stack.enter_context(process)
         stack.callback(process.kill)
@@ -113,7 +113,7 @@ def run(
             keep_tail(errors, data, _ERROR_BYTES)
             command.stderr(data)
 
-        pipes = Pipes(process, Command((), 0, command.stdout, stderr, stdin=command.stdin))
+        pipes = Pipes(process, replace(command, stderr=stderr))
         stack.callback(pipes.close)
         for fd, service in zip(listeners, services.values(), strict=True):
             pipes.listen(socket.socket(fileno=fd), service)
@@ -130,6 +130,32 @@ def run(
         elif not (timed_out or stopped or b"exit-code" in reports.read()):
             raise _failure(bytes(errors))
         return Exit(exit_code(process.returncode), timed_out, stopped)
+
+
+def sweep() -> None:
+    """Kills the sandboxes that outlived berbench.
+
+    `--die-with-parent` takes effect only once bubblewrap has set the sandbox up. If berbench is
+    killed before that, the sandbox stays. So each carries its owner on its command line.
+    """
+    marked = re.compile(rf"[^\0]*/bwrap\0--unsetenv\0{_owner_prefix()}([0-9]{{1,9}})\0".encode())
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            owner = marked.match((folder / "cmdline").read_bytes())
+            if owner and folder.stat().st_uid == os.getuid() and not process_lives(int(owner[1])):
+                os.kill(int(folder.name), signal.SIGKILL)  # its namespace ends with it
+
+
+def _owner_mark() -> tuple[str, str]:
+    """bubblewrap's first arguments, which name this process and change nothing in the sandbox."""
+    return "--unsetenv", f"{_owner_prefix()}{os.getpid()}"
+
+
+def _owner_prefix() -> str:
+    """Names the namespace in which the owner's process id has a meaning."""
+    with suppress(OSError):
+        return f"berbench-owner-{os.stat('/proc/self/ns/pid').st_ino}-"
+    return "berbench-owner-0-"
 
 
 def _failure(output: bytes) -> InfrastructureError:
@@ -160,7 +186,10 @@ class _Namespace:
             time.sleep(0.001)
 
     def enforce_limits(self) -> None:
-        """By polling: cgroups need privileges, and rlimits break runtimes that reserve memory."""
+        """Kills the processes if they are over a limit.
+
+        This polls, since cgroups need privileges and rlimits break runtimes that reserve memory.
+        """
         if time.monotonic() < self._checked + _LIMITS_EVERY_SECONDS:
             return
         self._checked = time.monotonic()

@@ -16,7 +16,7 @@ Listing = dict[str, Stat | bool]  # True for a folder, False for anything else t
 
 
 class Folder:
-    """With `lower`, the overlay of `root` on that folder, which never changes."""
+    """The files in `root` or, with `lower`, in an overlay of `root` on that unchanging folder."""
 
     def __init__(self, root: Path, lower: Path | None = None) -> None:
         self.root = root
@@ -151,7 +151,9 @@ _list_unchanging = lru_cache(maxsize=20_000)(_list)
 
 
 def _kind(mode: int) -> FileKind:
-    return "symlink" if stat.S_ISLNK(mode) else "executable" if mode & stat.S_IXUSR else "file"
+    if stat.S_ISLNK(mode):
+        return "symlink"
+    return "executable" if mode & stat.S_IXUSR else "file"
 
 
 def _mode(path: str | Path) -> int:

@@ -22,7 +22,7 @@ _PIPE_CHUNKS = 17  # a pipe holds 1 MiB at most
 def spawn(
     argv: Sequence[str], env: Mapping[str, str], cwd: str = "/", fds: Sequence[int] = ()
 ) -> "subprocess.Popen[bytes]":
-    """In a session of its own, out of reach of the user's Ctrl-C, but never deaf to ours."""
+    """Starts a process out of reach of the user's Ctrl-C, but never deaf to our own SIGINT."""
     deaf = signal.getsignal(signal.SIGINT) is signal.SIG_IGN  # as after `&` in a script
     return subprocess.Popen(
         argv,

@@ -10,15 +10,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import Literal
 
 from berbench.paths import cache_dir
 from berbench.records.base import digest
 from berbench.records.recipe import Environment
 from berbench.sandbox.common import WORKDIR, architecture, our_fault
-from berbench.sandbox.local import bubblewrap, orphans
+from berbench.sandbox.local import bubblewrap
 from berbench.sandbox.local.folder import Folder, remove
-from berbench.sandbox.local.sandbox import Confined, Setup, Unconfined
-from berbench.sandbox.local.view import View
+from berbench.sandbox.local.sandbox import ConfinedSandbox, UnconfinedSandbox
+from berbench.sandbox.local.view import HostView
 from berbench.sandbox.protocol import Image, Sandbox, Service, Sink
 from berbench.sandbox.source import Source, made_once
 
@@ -33,7 +34,7 @@ _INSTALLED = ("bin", "lib", "lib/python*/*-packages", "lib/node_modules", "conda
 class LocalProvider:
     def __init__(self, mounts: Sequence[Path], hidden: Sequence[Path]) -> None:
         self._mounts = [Path(os.path.abspath(mount)) for mount in mounts]
-        self._view = cache(partial(View.of, self._mounts, [*hidden, cache_dir()]))
+        self._view = cache(partial(HostView.of, self._mounts, [*hidden, cache_dir()]))
 
     @cached_property
     def _fault(self) -> str | None:
@@ -69,7 +70,7 @@ class LocalProvider:
         return f"local, not isolated: {self._fault}. To run agents, {fix}"
 
     def sweep(self) -> None:
-        orphans.sweep()
+        bubblewrap.sweep()
         for marker in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/locked"):
             with suppress(OSError):
                 if marker.parent.lstat().st_uid == os.getuid():
@@ -81,13 +82,12 @@ class LocalProvider:
     ) -> Image:
         with our_fault("check out the base commit"):
             _tree(source)
-        musl = any(Path("/lib").glob("ld-musl-*"))
         return Image(
             environment,
             source,
             digest=f"local:{digest(ascii([source.tree, self.isolated, *self._installed()]))}",
             architecture=architecture(platform.machine()),
-            libc="glibc" if platform.libc_ver()[0] == "glibc" else "musl" if musl else "unknown",
+            libc=_libc(),
         )
 
     @contextmanager
@@ -97,14 +97,28 @@ class LocalProvider:
         mounts: Mapping[str, Path] | None = None,
         services: Mapping[int, Service] | None = None,
     ) -> Iterator[Sandbox]:
+        mounts = mounts or {}
+        services = services or {}
         with ExitStack() as stack:
             with our_fault("make a local sandbox"):
                 root = stack.enter_context(_own_folder())
                 tree = self._workspace(root / "workspace", _tree(image.source))
-                resources = image.environment.resources
-                setup = Setup(root, tree, self._mounts, mounts or {}, services or {}, resources)
                 view = self._view(bool(services))
-                sandbox = Confined(setup, view) if self.isolated else Unconfined(setup)
+                sandbox: Sandbox
+                if self.isolated:
+                    sandbox = ConfinedSandbox(
+                        root,
+                        tree,
+                        programs=self._mounts,
+                        mounts=mounts,
+                        services=services,
+                        resources=image.environment.resources,
+                        view=view,
+                    )
+                else:
+                    sandbox = UnconfinedSandbox(
+                        root, tree, programs=self._mounts, mounts=mounts, services=services
+                    )
             yield sandbox
 
     def _workspace(self, root: Path, tree: Path) -> Folder:
@@ -117,7 +131,7 @@ class LocalProvider:
         return copy
 
     def _installed(self) -> Iterator[tuple[str, int]]:
-        """Installing, upgrading or removing a package changes the time of one of these."""
+        """Paths with their times, one of which changes when any package is changed."""
         prefixes = (*self._mounts, Path("/usr"), Path("/usr/local"), Path("/opt/homebrew"))
         folders = (path for at in prefixes for name in _INSTALLED for path in sorted(at.glob(name)))
         for path in (*map(Path, _PACKAGE_LISTS), *self._mounts, *folders):
@@ -126,6 +140,14 @@ class LocalProvider:
 
 
 create = LocalProvider
+
+
+def _libc() -> Literal["glibc", "musl", "unknown"]:
+    if platform.libc_ver()[0] == "glibc":
+        return "glibc"
+    if any(Path("/lib").glob("ld-musl-*")):
+        return "musl"
+    return "unknown"
 
 
 def _tree(source: Source) -> Path:

@@ -8,7 +8,6 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 
 from berbench.records.recipe import Resources
@@ -17,34 +16,40 @@ from berbench.sandbox.common import OURS, WORKDIR, our_fault, path_parts, signal
 from berbench.sandbox.local import bubblewrap
 from berbench.sandbox.local.folder import Folder
 from berbench.sandbox.local.process import Pipes, exit_code, spawn
-from berbench.sandbox.local.view import SYSTEM_PATH, View
+from berbench.sandbox.local.view import SYSTEM_PATH, HostView
 from berbench.sandbox.protocol import Command, Exit, File, Service, Stat
 
 _FOLDERS = ("workspace", "scratch", "fixed", "home", "tmp")
 
 
-@dataclass(frozen=True)
-class Setup:
-    root: Path  # the sandbox's own, on the host
-    tree: Folder
-    programs: Sequence[Path]  # folders whose bin/ go first on PATH
-    mounts: Mapping[str, Path]
-    services: Mapping[int, Service]
-    resources: Resources
-
-
 class LocalSandbox(ABC):
-    def __init__(self, setup: Setup, places: Mapping[str, str], path: str) -> None:
-        """`places` says where commands find each of the sandbox's folders."""
-        self._setup = setup
-        self._places = places
-        self.workdir, self.scratch, self.fixed, self.home = (places[n] for n in _FOLDERS[:4])
-        self._folders = {places[name]: Folder(setup.root / name) for name in _FOLDERS}
-        self._folders[self.workdir] = setup.tree
+    """What the two local sandboxes share: their files, which are in `root` on the host.
+
+    `places` says where commands find each of the sandbox's folders. The bin/ of each of
+    `programs` goes on PATH, ahead of `path`.
+    """
+
+    def __init__(
+        self,
+        root: Path,
+        tree: Folder,
+        *,
+        places: Mapping[str, str],
+        programs: Sequence[Path],
+        path: str,
+    ) -> None:
+        self._root = root
+        self._tree = tree
+        self.workdir = places["workspace"]
+        self.scratch = places["scratch"]
+        self.fixed = places["fixed"]
+        self.home = places["home"]
+        self._folders = {places[name]: Folder(root / name) for name in _FOLDERS}
+        self._folders[self.workdir] = tree
         for folder in self._folders.values():
             folder.root.mkdir(exist_ok=True)
         self._env = {
-            "PATH": ":".join([*(str(folder / "bin") for folder in setup.programs), path]),
+            "PATH": ":".join([*(str(folder / "bin") for folder in programs), path]),
             "HOME": places["home"],
             "USER": "agent",
             "LOGNAME": "agent",
@@ -64,7 +69,7 @@ class LocalSandbox(ABC):
             return refused
         with self._turn, our_fault("run a command in the sandbox"):
             self._let_the_clock_tick()
-            self._setup.tree.make([])
+            self._tree.make([])
             return self._run(command, self._env | dict(command.env))
 
     def scan(self, folder: str) -> dict[str, Stat]:
@@ -95,8 +100,8 @@ class LocalSandbox(ABC):
         return self._folders[place], parts
 
     def _let_the_clock_tick(self) -> None:
-        """File times are coarse: a change within the tick of the last one would not show."""
-        root = self._setup.root
+        """Waits for the next file time: a change within the tick of the last would not show."""
+        root = self._root
         root.touch()
         before = root.stat().st_ctime_ns
         root.touch()
@@ -105,15 +110,29 @@ class LocalSandbox(ABC):
             root.touch()
 
 
-class Confined(LocalSandbox):
-    def __init__(self, setup: Setup, view: View) -> None:
+class ConfinedSandbox(LocalSandbox):
+    """Runs each command under bubblewrap."""
+
+    def __init__(
+        self,
+        root: Path,
+        tree: Folder,
+        *,
+        programs: Sequence[Path],
+        mounts: Mapping[str, Path],
+        services: Mapping[int, Service],
+        resources: Resources,
+        view: HostView,
+    ) -> None:
         places = {name: f"{OURS}/{name}" for name in _FOLDERS} | {"tmp": "/tmp"}
         if not any(path.is_relative_to(WORKDIR) for path in view.shown):
             places["workspace"] = WORKDIR
-        super().__init__(setup, places, SYSTEM_PATH)
+        super().__init__(root, tree, places=places, programs=programs, path=SYSTEM_PATH)
+        self._services = services
+        self._resources = resources
         self._view = view
         self._arguments = [*self._own_folders(), *self._identity(), *view.arguments()]
-        for name, folder in setup.mounts.items():
+        for name, folder in mounts.items():
             self._arguments += ["--ro-bind", str(folder.resolve()), self.mounted(name)]
         self._arguments += ["--remount-ro", "/", "--chdir", self.workdir]
 
@@ -125,15 +144,16 @@ class Confined(LocalSandbox):
         for path in (*self._view.shown, *self._view.links):
             if path.is_relative_to("/tmp"):
                 self._folders["/tmp"].make(path.parts[2:-1])
-                if path in self._view.links or Path(self._setup.root, *path.parts[1:]).is_symlink():
+                if path in self._view.links or Path(self._root, *path.parts[1:]).is_symlink():
                     self._folders["/tmp"].remove(path.parts[2:])
-        setup = self._setup
-        return bubblewrap.run(command, self._arguments, env, setup.services, setup.resources)
+        return bubblewrap.run(
+            command, self._arguments, env, services=self._services, resources=self._resources
+        )
 
     def _own_folders(self) -> Iterator[str]:
         for place, folder in self._folders.items():
             if folder.lower:
-                (work := self._setup.root / "overlay").mkdir()
+                (work := self._root / "overlay").mkdir()
                 yield from ("--overlay-src", str(folder.lower))
                 yield from ("--overlay", str(folder.root), str(work), place)
             else:
@@ -143,30 +163,41 @@ class Confined(LocalSandbox):
     def _identity(self) -> Iterator[str]:
         number = bubblewrap.AGENT_ID
         for name, text in {
-            "passwd": f"agent:x:{number}:{number}::{self._places['home']}:/bin/sh\n",
+            "passwd": f"agent:x:{number}:{number}::{self.home}:/bin/sh\n",
             "group": f"agent:x:{number}:\n",
             "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
         }.items():
-            (self._setup.root / name).write_text(text)
-            yield from ("--ro-bind", str(self._setup.root / name), f"/etc/{name}")
+            (self._root / name).write_text(text)
+            yield from ("--ro-bind", str(self._root / name), f"/etc/{name}")
 
 
-class Unconfined(LocalSandbox):
+class UnconfinedSandbox(LocalSandbox):
     """Only a folder, a clean environment and a process group: for trusted commands."""
 
-    def __init__(self, setup: Setup) -> None:
-        places = {name: str(setup.root / name) for name in _FOLDERS}
-        super().__init__(setup, places, f"/opt/homebrew/bin:{SYSTEM_PATH}")
+    def __init__(
+        self,
+        root: Path,
+        tree: Folder,
+        *,
+        programs: Sequence[Path],
+        mounts: Mapping[str, Path],
+        services: Mapping[int, Service],
+    ) -> None:
+        places = {name: str(root / name) for name in _FOLDERS}
+        path = f"/opt/homebrew/bin:{SYSTEM_PATH}"
+        super().__init__(root, tree, places=places, programs=programs, path=path)
+        self._mounts = mounts
+        self._services = services
         self._env["TMPDIR"] = places["tmp"]
 
     def mounted(self, name: str) -> str:
-        return os.path.abspath(self._setup.mounts[name])
+        return os.path.abspath(self._mounts[name])
 
     def _run(self, command: Command, env: dict[str, str]) -> Exit:
         with ExitStack() as stack:
             listeners = [
                 (stack.enter_context(socket.create_server(("127.0.0.1", port))), service)
-                for port, service in self._setup.services.items()
+                for port, service in self._services.items()
             ]
             process = spawn(["/bin/sh", "-c", common.EXEC, "sh", *command.argv], env, self.workdir)
             pipes = Pipes(process, command)

@@ -23,14 +23,14 @@ _ETC = """
 
 
 @dataclass(frozen=True)
-class View:
+class HostView:
     shown: tuple[Path, ...]
     links: dict[Path, Path]
     hidden: tuple[Path, ...]
 
     @classmethod
-    def of(cls, mounts: Sequence[Path], hidden: Sequence[Path], python: bool = False) -> "View":
-        """With `python`, the view includes `launcher_python()`."""
+    def of(cls, mounts: Sequence[Path], hidden: Sequence[Path], python: bool = False) -> "HostView":
+        """Shows the system, `mounts` and, with `python`, `launcher_python()`; never `hidden`."""
         private = [path.resolve() for path in (*hidden, Path.home())]
         links = {path: path.readlink() for path in _system() if _is_top_link(path)}
         shown = [path for path in _system() if path not in links]
@@ -61,7 +61,7 @@ class View:
         return cls(tuple(dict.fromkeys(shown)), links, (*private, *packages))
 
     def arguments(self) -> list[str]:
-        """Outer folders come first, so the innermost rule for a path decides."""
+        """bubblewrap's arguments. Outer folders come first, so the innermost rule decides."""
         steps = {path: ["--ro-bind", str(path.resolve()), str(path)] for path in self.shown}
         steps |= {path: ["--symlink", str(to), str(path)] for path, to in self.links.items()}
         for path in self.shown:
