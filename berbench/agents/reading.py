@@ -33,8 +33,5 @@ def last_words(output: Output) -> str:
     return f"exit status {output.exit.code}{': ' if said else ''}{said}"
 
 
-def faulted(
-    kind: FaultKind, message: str, usage: Usage, notes: Iterable[str] = (), overloaded: bool = False
-) -> Reading:
-    fault = Fault(kind=kind, message=message[:1000], overloaded=overloaded)
-    return Reading("fault", usage, fault, tuple(notes))
+def faulted(kind: FaultKind, message: str, usage: Usage, notes: Iterable[str] = ()) -> Reading:
+    return Reading("fault", usage, Fault(kind=kind, message=message[:1000]), notes=tuple(notes))

@@ -8,9 +8,9 @@ from berbench.agents.protocol import USAGE_FILE, Credentials, Event, Launch, Out
 from berbench.agents.reading import faulted, last_words
 from berbench.agents.step import Step
 from berbench.loose_json import Json
-from berbench.models.prices import Request, price_requests
+from berbench.models.prices import price_charges
 from berbench.records.recipe import SandboxKind
-from berbench.records.usage import BUCKETS, Tokens, Usage
+from berbench.records.usage import BUCKETS, Charge, Tokens, Usage
 
 NOT_MY_FAULT = 75
 _BASE_URLS = {
@@ -86,7 +86,7 @@ def _usage(step: Step, output: Output) -> tuple[Usage, tuple[str, ...]]:
     models = None
     if not bad and given.keys() & BUCKETS:
         tokens = Tokens(**{name: data[name].count for name in BUCKETS})
-        models = price_requests([Request(step.recipe.model, tokens, is_total=True)])
+        models = price_charges([Charge(model=step.recipe.model, tokens=tokens, is_total=True)])
     if "cost_usd" in given and data["cost_usd"].usd is None:
         bad.append("cost_usd")
     notes = [f"The usage file's '{name}' is not a valid amount, and was ignored." for name in bad]

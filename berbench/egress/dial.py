@@ -13,6 +13,9 @@ from berbench.egress.hosts import as_address, authority
 
 CONNECT_SECONDS = 30
 _MAX_ANSWER_BYTES = 32 * 1024
+# Seconds of silence before the first probe (macOS calls it TCP_KEEPALIVE), seconds between
+# probes, and how many may go unanswered.
+_KEEP_ALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 8}
 
 
 class LocalAddress(OSError):
@@ -39,7 +42,17 @@ def dial(host: str, port: int, *, allow_local: bool = True) -> socket.socket:
 def _connect(host: str, port: int) -> socket.socket:
     connection = socket.create_connection((host, port), CONNECT_SECONDS)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    _keep_alive(connection)
     return connection
+
+
+def _keep_alive(connection: socket.socket) -> None:
+    """A model may think in silence for minutes, and a NAT or firewall drops a silent connection."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEP_ALIVE.items():
+        if hasattr(socket, name):
+            with suppress(OSError):  # then the system's own timing holds
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
 def _setting(name: str) -> str:

@@ -91,7 +91,8 @@ class HostRule:
     @classmethod
     def parse(cls, text: str) -> "HostRule":
         text = text.strip()
-        wildcard, authority = text.startswith("*."), text.removeprefix("*.")
+        wildcard = text.startswith("*.")
+        authority = text.removeprefix("*.")
         if "/" in text or "@" in text:
             # Not quoted back: a URL may hold a password.
             raise ValueError(f"a host has no scheme, user or path, as a URL has; {_FORMS}")

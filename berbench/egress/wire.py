@@ -18,7 +18,8 @@ class Refused(Exception):
 
 
 def read_head(client: socket.socket, parser: h11.Connection, seconds: float) -> h11.Request | None:
-    deadline, room = time.monotonic() + seconds, MAX_HEAD_BYTES
+    deadline = time.monotonic() + seconds
+    room = MAX_HEAD_BYTES
     try:
         while (event := parser.next_event()) is h11.NEED_DATA:
             if not room:

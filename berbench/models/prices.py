@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal
 
@@ -11,20 +11,34 @@ from berbench.config.pricing import Rates
 from berbench.errors import UserError
 from berbench.paths import user_config_dir
 from berbench.records.take import ModelRequest
-from berbench.records.usage import BUCKETS, ModelUsage, Tokens, Usage
+from berbench.records.usage import BUCKETS, Charge, ModelUsage, Tokens, Usage
 
 Source = Literal["tool", "user", "builtin"]
 
+# What a cost can lack. The last is followed by a model's id.
+NO_USAGE = "the agent's usage"
+UNKNOWN_REQUESTS = "requests that did not say what they used"
+NO_RATES = "the rates of "
+
 _MILLION = 1_000_000
 _BASE_TIER_TOKENS = 1000
-
-
-@dataclass(frozen=True)
-class Request:
-    model: str
-    tokens: Tokens
-    cache_write_1h: int = 0  # the part of `cache_write` that is kept for an hour, at a higher rate
-    is_total: bool = False  # of several requests, so its size says nothing about long-context rates
+_HOUR_OVER_FIVE_MINUTES = 2 / 1.25  # a cache write's price, by how long it is kept
+# Terms that do the same to every model's price. What the others do depends on the model.
+_FACTORS = {
+    ("service_tier", "flex"): 0.5,
+    ("service_tier", "batch"): 0.5,
+    ("inference_geo", "us"): 1.1,
+}
+_PUBLIC_NAME = re.compile(r"claude-[a-z0-9.-]+|gpt-\d[a-z0-9.-]*")
+_RELEASE = re.compile(r"(-\d{8}|-\d{4}-\d\d-\d\d|-latest|-v\d+)+$")
+# How genai-prices is told that tokens lie in a bucket.
+_PARTS = {
+    "input": (),
+    "cache_read": ("cache_read_tokens",),
+    "cache_write": ("cache_write_tokens",),
+    "cache_write_1h": ("cache_write_tokens", "cache_write_1h_tokens"),
+    "output": ("output_tokens",),
+}
 
 
 @dataclass(frozen=True)
@@ -32,29 +46,51 @@ class Cost:
     usd: float | None
     source: Source | None  # None exactly when `usd` is
     at_least: float  # the part that is known
+    missing: tuple[str, ...] = field(default=(), compare=False)  # what is not, in words
 
 
 def cost_of(usage: Usage, rates: Mapping[str, Rates]) -> Cost:
-    """The tool's own figure, else the user's rates over the built-in ones, else unknown."""
-    if usage.tool_cost_usd is not None:
-        return Cost(usage.tool_cost_usd, "tool", usage.tool_cost_usd)
-    total, known, by_user = 0.0, usage.models is not None and usage.complete, False
-    for used in usage.models or ():
+    """The tool's own figure, else the user's rates over the built-in ones, else a lower bound.
+
+    A tool prices tokens on standard terms, so its figure gives way where replies stated others.
+    """
+    models = usage.models or ()
+    figure = usage.tool_cost_usd
+    is_standard = not any(used.terms or used.unpriced for used in models)
+    if figure is not None and is_standard:
+        if usage.complete:
+            return Cost(figure, "tool", figure)
+        return Cost(None, None, figure, missing=(UNKNOWN_REQUESTS,))
+
+    total = 0.0
+    source: Source = "builtin"
+    missing = []
+    if usage.models is None:
+        missing.append(NO_USAGE)
+    elif not usage.complete:
+        missing.append(UNKNOWN_REQUESTS)
+    for used in models:
         own = _own_rates(used, rates)
-        unpriced = own is not None and _all_zeros(own)
+        builtin = used.builtin_usd or {}
+        if own and _all_zeros(own):
+            own = None
+            builtin = {}
         for bucket in BUCKETS:
             if not (count := getattr(used.tokens, bucket)):
                 continue
-            if not unpriced and (rate := getattr(own, bucket, None)) is not None:
-                total, by_user = total + count * rate / _MILLION, True
-            elif not unpriced and bucket in (used.builtin_usd or {}):
-                total += (used.builtin_usd or {})[bucket]
+            if (rate := getattr(own, bucket, None)) is not None:
+                total += used.billed_tokens.get(bucket, count) * rate / _MILLION
+                source = "user"
+            elif bucket in builtin:
+                total += builtin[bucket]
             else:
-                known = False
+                missing.append(NO_RATES + (used.model or "an unnamed model"))
+        missing += [f"the price of {item}" for item in used.unpriced]
     total = round(total, 10)
-    return (
-        Cost(total, "user" if by_user else "builtin", total) if known else Cost(None, None, total)
-    )
+    if not missing:
+        return Cost(total, source, total)
+    # Where no rate is known, the tool's figure is all that there is to go by.
+    return Cost(None, None, total or figure or 0.0, missing=tuple(dict.fromkeys(missing)))
 
 
 def _own_rates(used: ModelUsage, rates: Mapping[str, Rates]) -> Rates | None:
@@ -91,34 +127,117 @@ def _all_zeros(rates: Rates) -> bool:
 
 def usage_of(requests: Sequence[ModelRequest]) -> Usage:
     """What the gateway metered, with the built-in prices."""
-    used = (Request(r.model, r.tokens, r.cache_write_1h) for r in requests if r.tokens.total)
-    return Usage(models=price_requests(used), complete=all(each.complete for each in requests))
-
-
-def price_requests(requests: Iterable[Request]) -> tuple[ModelUsage, ...]:
-    """Each request is priced alone, because a long one pays higher rates."""
-    by_model = defaultdict(list)
-    for request in requests:
-        by_model[request.model].append(request)
-    return tuple(_price_model(model, made) for model, made in by_model.items())
-
-
-def _price_model(model: str, requests: list[Request]) -> ModelUsage:
-    usd = None
-    if listing := _listing(model):
-        prices = [_price(request, *listing) for request in requests]
-        usd = {bucket: round(sum(price[bucket] for price in prices), 10) for bucket in BUCKETS}
-    return ModelUsage(
-        model=model,
-        tokens=sum((request.tokens for request in requests), Tokens()),
-        requests=None if any(request.is_total for request in requests) else len(requests),
-        builtin_usd=usd,
+    charges = [charge for request in requests for charge in request.all_charges]
+    unknown = sum(not request.complete for request in requests)
+    return Usage(
+        models=price_charges(each for each in charges if each.tokens.total or each.unpriced),
+        complete=not unknown,
+        requests=sum(bool(request.tokens.total) or not request.complete for request in requests),
+        unknown_requests=unknown,
     )
 
 
+def price_charges(charges: Iterable[Charge]) -> tuple[ModelUsage, ...]:
+    """Adds charges up by the model that they are billed as."""
+    by_model = defaultdict(list)
+    for charge in map(_as_answered, charges):
+        by_model[charge.model].append(charge)
+    return tuple(_price_model(model, made) for model, made in by_model.items())
+
+
+def _as_answered(charge: Charge) -> Charge:
+    """Moves a charge to the model that answered, if that is another one.
+
+    A reply may also give a dated name, a deployment's or a file's. Then the name that was asked
+    for stays, since the user's rates are kept under it.
+    """
+    asked = charge.model
+    answered = charge.answered_by
+    if not answered:
+        return charge
+    ours = _listed_id(asked)
+    theirs = _listed_id(answered)
+    if _public_name(asked) and _public_name(answered):
+        same_listing = bool(ours) and ours == theirs
+        is_another = _public_name(asked) != _public_name(answered) and not same_listing
+    else:
+        is_another = bool(ours and theirs and ours != theirs)
+    if not is_another:
+        return charge
+    if theirs:
+        return charge.model_copy(update={"model": answered})
+    return charge.model_copy(update={"unpriced": (*charge.unpriced, f"answers by {answered}")})
+
+
+def _listed_id(model: str) -> str | None:
+    listing = _listing(model)
+    return listing[2] if listing else None
+
+
+def _public_name(model: str) -> str:
+    """A Claude or GPT model's name without its route and date. Empty for any other."""
+    match = _PUBLIC_NAME.search(model.lower())
+    return _RELEASE.sub("", match[0]).replace(".", "-") if match else ""
+
+
+def _price_model(model: str, charges: list[Charge]) -> ModelUsage:
+    """Each charge is priced alone, because a long request pays higher rates."""
+    listing = _listing(model)
+    usd = dict.fromkeys(BUCKETS, 0.0)
+    billed = dict.fromkeys(BUCKETS, 0.0)
+    unpriced = [item for charge in charges for item in charge.unpriced]
+    for charge in charges:
+        size = max(1, charge.tokens.total - charge.tokens.output)
+        if charge.is_total:
+            size = _BASE_TIER_TOKENS
+        for part, count in _counts(charge).items():
+            weight = float(count)
+            for term in charge.terms.items():
+                factor = _FACTORS.get(term) or _listed_factor(model, part, size, term)
+                if factor is None:
+                    unpriced.append(" ".join(term))
+                else:
+                    weight *= factor
+            bucket = part.removesuffix("_1h")
+            billed[bucket] += weight if part == bucket else weight * _HOUR_OVER_FIVE_MINUTES
+            if listing:
+                usd[bucket] += weight * _rate(model, part, size)
+    tokens = sum((charge.tokens for charge in charges), Tokens())
+    return ModelUsage(
+        model=model,
+        tokens=tokens,
+        requests=None if any(charge.is_total for charge in charges) else len(charges),
+        builtin_usd={bucket: round(usd[bucket], 10) for bucket in BUCKETS} if listing else None,
+        terms=tuple(sorted({" ".join(term) for each in charges for term in each.terms.items()})),
+        billed_tokens={
+            bucket: round(count, 4)
+            for bucket, count in billed.items()
+            if count != getattr(tokens, bucket)
+        },
+        unpriced=tuple(dict.fromkeys(unpriced)),
+    )
+
+
+def _counts(charge: Charge) -> dict[str, int]:
+    """Its tokens by the keys of `_PARTS`, without those that it has none of."""
+    counts: dict[str, int] = charge.tokens.model_dump()
+    counts["cache_write_1h"] = min(charge.cache_write_1h, charge.tokens.cache_write)
+    counts["cache_write"] -= counts["cache_write_1h"]
+    return {part: count for part, count in counts.items() if count}
+
+
+def _listed_factor(model: str, part: str, size: int, term: tuple[str, str]) -> float | None:
+    """What a term multiplies a model's rate by. None if genai-prices does not say."""
+    # Given a term that it does not know, it answers with the standard price.
+    if not _listing(model) or _rate(model, "output", size, term) == _rate(model, "output", size):
+        return None
+    standard = _rate(model, part, size)
+    return _rate(model, part, size, term) / standard if standard else 1.0
+
+
 @cache
-def _listing(model: str) -> tuple[str, str | None] | None:
-    """The name and provider under which genai-prices has a price for this model."""
+def _listing(model: str) -> tuple[str, str | None, str] | None:
+    """The name and provider by which genai-prices finds a price for this model, and its own id."""
     if not model:
         return None
     import genai_prices
@@ -132,36 +251,24 @@ def _listing(model: str) -> tuple[str, str | None] | None:
     for reference, provider_id in candidates:
         usage = genai_prices.Usage(input_tokens=_BASE_TIER_TOKENS, output_tokens=1)
         try:
-            if genai_prices.calc_price(usage, reference, provider_id=provider_id).total_price:
-                return reference, provider_id
+            price = genai_prices.calc_price(usage, reference, provider_id=provider_id)
         except (LookupError, ValueError):
             continue
+        if price.total_price:
+            return reference, provider_id, price.model.id
     return None
 
 
-def _price(request: Request, model: str, provider: str | None) -> dict[str, float]:
-    """genai-prices adds the input buckets up, so each rate comes from a request of the same size
-    that lies wholly in one bucket."""
+def _rate(model: str, part: str, size: int, *terms: tuple[str, str]) -> float:
+    """The built-in price of one token, in a request of `size` input tokens.
+
+    genai-prices adds the input buckets up, so it is asked about a request that lies wholly in one.
+    """
     import genai_prices
 
-    tokens = request.tokens
-    size = _BASE_TIER_TOKENS if request.is_total else max(1, tokens.total - tokens.output)
-
-    def usd(count: int, *parts: str) -> float:
-        if not count:
-            return 0.0
-        usage = genai_prices.Usage(input_tokens=size, **dict.fromkeys(parts, size))
-        price = genai_prices.calc_price(usage, model, provider_id=provider)
-        return (
-            float((price.output_price if "output_tokens" in parts else price.input_price) / size)
-            * count
-        )
-
-    for_an_hour = min(request.cache_write_1h, tokens.cache_write)
-    return {
-        "input": usd(tokens.input),
-        "cache_read": usd(tokens.cache_read, "cache_read_tokens"),
-        "cache_write": usd(tokens.cache_write - for_an_hour, "cache_write_tokens")
-        + usd(for_an_hour, "cache_write_tokens", "cache_write_1h_tokens"),
-        "output": usd(tokens.output, "output_tokens"),
-    }
+    listing = _listing(model)
+    assert listing
+    name, provider, _ = listing
+    usage = genai_prices.Usage(input_tokens=size, **dict.fromkeys(_PARTS[part], size))
+    price = genai_prices.calc_price(usage, name, provider_id=provider, price_context=dict(terms))
+    return float((price.output_price if part == "output" else price.input_price) / size)

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from berbench.records.base import Record
-from berbench.records.usage import Tokens, Usage
+from berbench.records.usage import Charge, Tokens, Usage
 
 Ending = Literal["finished", "failed", "timeout", "max_turns", "context", "max_cost", "fault"]
 """Why a step stopped. Every ending but `fault` is the agent's own doing, and is measured."""
@@ -70,6 +70,8 @@ class ModelRequest(Record):
     """None when no answer came."""
     tokens: Tokens
     cache_write_1h: int = 0
+    charges: tuple[Charge, ...] = ()
+    """How `tokens` are billed, unless all of them are `model`'s, on standard terms."""
     complete: bool
     """False when the reply never said all that it used, so that `tokens` is a lower bound."""
     error: str = ""
@@ -78,6 +80,11 @@ class ModelRequest(Record):
     """The request did not fit the model's context, which is the agent's own doing."""
     overloaded: bool = False
     """With the fault `outage`: the provider said that it is too busy."""
+
+    @property
+    def all_charges(self) -> tuple[Charge, ...]:
+        plain = Charge(model=self.model, tokens=self.tokens, cache_write_1h=self.cache_write_1h)
+        return self.charges or (plain,)
 
     @property
     def throttled(self) -> bool:

@@ -122,8 +122,7 @@ def test_a_timeout_is_measured_unless_the_time_went_on_retries(bench, api, gatew
     cells = bench.report("e")["cells"]
     assert [(cell["verdict"], cell["timed_out"]) for cell in cells] == [("passed", True)] * 2
     assert sorted(cell["cost_at_least_usd"] for cell in cells) == pytest.approx([0.0014, 0.0015])
-    # Only the gateway knows that a request was left in flight.
-    assert [cell["cost_usd"] is None for cell in cells] == [gateway] * 2
+    assert [cell["cost_usd"] for cell in cells] == [None] * 2  # a request was left in flight
 
 
 def test_an_agent_that_kills_its_cli_is_measured_with_its_tokens(bench, api):

@@ -159,6 +159,7 @@ def test_an_oauth_token_and_a_key_in_codexs_file(bench, api, home):
     (home / ".codex/auth.json").write_text('{"OPENAI_API_KEY": "sk-in-a-file", "tokens": null}')
     bench.prepare().run(CLAUDE, CODEX, env=NO_KEYS | {"CLAUDE_CODE_OAUTH_TOKEN": "made-up-oauth"})
     assert api.answered("anthropic")[0].headers["authorization"] == "Bearer made-up-oauth"
+    assert '"ttl": "1h"' not in json.dumps(api.answered("anthropic")[0].body)  # as on a key
     assert api.answered("openai")[0].headers["authorization"] == "Bearer sk-in-a-file"
 
 

@@ -5,31 +5,36 @@ import pytest
 
 from berbench.agents.definition import builtin, builtin_names
 from berbench.config.pricing import Rates
-from berbench.models.prices import Cost, Request, cost_of, has_price, price_requests
-from berbench.records.usage import Tokens, Usage
+from berbench.models.prices import Cost, cost_of, has_price, price_charges
+from berbench.records.usage import Charge, Tokens, Usage
 from tests.support.mock_model_api import TOKENS
 
-SONNET = Request("claude-sonnet-5", Tokens(**TOKENS))  # $2, $0.20, $2.50 and $10 a million
-UNKNOWN = Request("in-house", Tokens(input=1_000_000, output=1_000_000))
+
+def charge(model, tokens, cache_write_1h=0, **fields):
+    return Charge(model=model, tokens=tokens, cache_write_1h=cache_write_1h, **fields)
+
+
+SONNET = charge("claude-sonnet-5", Tokens(**TOKENS))  # $2, $0.20, $2.50 and $10 a million
+UNKNOWN = charge("in-house", Tokens(input=1_000_000, output=1_000_000))
 ZEROS = Rates(input=0, cache_read=0, cache_write=0, output=0)
 
 
 def cost(*requests, rates=None, **usage):
-    return cost_of(Usage(models=price_requests(requests), **usage), rates or {})
+    return cost_of(Usage(models=price_charges(requests), **usage), rates or {})
 
 
 def test_each_bucket_has_its_own_price():
-    [used] = price_requests([SONNET, SONNET])
+    [used] = price_charges([SONNET, SONNET])
     usd = {"input": 0.0004, "cache_read": 0.0004, "cache_write": 0.001, "output": 0.001}
     assert (used.requests, used.builtin_usd) == (2, usd)
-    assert cost(Request("claude-sonnet-5", Tokens(cache_write=2000), 1000)).usd == 0.0065
+    assert cost(charge("claude-sonnet-5", Tokens(cache_write=2000), 1000)).usd == 0.0065
 
 
 def test_only_a_long_request_pays_the_long_context_rate():
     half, whole = (Tokens(input=count) for count in (200_000, 400_000))
-    assert cost(*[Request("gpt-5.6-terra", half)] * 2).usd == 0.8
-    assert cost(Request("gpt-5.6-terra", whole)).usd == 1.6
-    assert cost(Request("gpt-5.6-terra", whole, is_total=True)).usd == 0.8
+    assert cost(*[charge("gpt-5.6-terra", half)] * 2).usd == 0.8
+    assert cost(charge("gpt-5.6-terra", whole)).usd == 1.6
+    assert cost(charge("gpt-5.6-terra", whole, is_total=True)).usd == 0.8
 
 
 def test_the_tools_figure_then_the_users_rates_then_the_builtin_ones():
@@ -65,9 +70,8 @@ def test_has_price():
 
 
 def test_what_a_plan_imports_is_light():
-    modules = ", ".join(
-        f"berbench.agents.{m}" for m in ("adapters", "credentials", "install", "prices")
-    )
+    names = ("agents.adapters", "agents.credentials", "agents.install", "report.build")
+    modules = ", ".join(f"berbench.{name}" for name in names)
     script = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"genai_prices", "httpx", "berbench.agents.session"} & set(loaded)
@@ -75,7 +79,7 @@ def test_what_a_plan_imports_is_light():
 
 def test_a_rate_under_a_prefixed_id_prices_only_a_model_that_has_no_other():
     def usd(model, *ids):
-        used = price_requests([Request(model, Tokens(output=1_000_000))])
+        used = price_charges([charge(model, Tokens(output=1_000_000))])
         return cost_of(Usage(models=used), dict.fromkeys(ids, Rates(input=1, output=7))).usd
 
     assert usd("in-house", "openai/in-house") == 7

@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 from berbench.agents.adapters import adapter_for
+from berbench.agents.builtin.claude_code import HOUR_NOTE
 from berbench.agents.protocol import Output
 from berbench.agents.session import WEB_NOTE
+from berbench.models.prices import cost_of
 from berbench.records.usage import Tokens
 from berbench.sandbox.protocol import Exit, File
 from tests.agents.bench import step_of
@@ -103,7 +105,8 @@ def test_capture(read, capture):
     reading = read(capture)
     assert outcome(reading) == expected
     assert reading.usage.tokens == (None if paid is None else replies(paid))
-    assert reading.usage.complete
+    # A request may have been on its way when the time ran out.
+    assert reading.usage.complete == (expected != "timeout")
     assert bool(reading.fault and reading.fault.overloaded) == capture.endswith("_529")
     assert (WEB_NOTE in reading.notes) == (capture == "codex_web_search")
 
@@ -168,6 +171,59 @@ def test_a_web_tool_in_claude_codes_transcript_is_noted(read):
         line.replace('"name":"Bash"', '"name":"WebSearch"') for line in lines_of("claude_success")
     ]
     assert read("claude_success", lines=lines).notes == (WEB_NOTE,)
+
+
+def sigterm_with(read, tmp_path, monkeypatch, **usage):
+    """Claude Code's capture of one reply, whose usage says this too. Its totals stay the same."""
+    for name in ("claude_sigterm", "claude_sigterm.transcript"):
+        events = [json.loads(line) for line in lines_of(name)]
+        for event in events:
+            if event["type"] == "assistant":
+                event["message"]["usage"] |= usage
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, events)))
+    monkeypatch.setitem(globals(), "STREAMS", tmp_path)
+    return read("claude_sigterm", exit=1)
+
+
+def test_claude_codes_compaction_pass_counts(read, tmp_path, monkeypatch):
+    passes = [{"type": "compaction", "input_tokens": 150_000, "output_tokens": 3000}]
+    usage = sigterm_with(read, tmp_path, monkeypatch, iterations=passes).usage
+    assert usage.tokens.total == replies(1).total + 153_000
+    assert cost_of(usage, {}).at_least == pytest.approx(0.3314)
+
+
+def test_claude_codes_figure_gives_way_to_a_surcharge(read, tmp_path, monkeypatch):
+    usage = sigterm_with(read, tmp_path, monkeypatch, inference_geo="us").usage
+    assert cost_of(usage, {}).at_least == pytest.approx(0.0014 * 1.1)
+
+
+def test_one_hour_cache_writes_are_noted(read, tmp_path, monkeypatch):
+    lifetimes = {"ephemeral_1h_input_tokens": 200}
+    assert sigterm_with(read, tmp_path, monkeypatch, cache_creation=lifetimes).notes == (HOUR_NOTE,)
+
+
+@pytest.mark.parametrize(
+    ("capture", "retry"),
+    [
+        ("claude_success", {"type": "system", "subtype": "api_retry", "error_status": None}),
+        ("codex_success", {"type": "error", "message": "stream disconnected before completion"}),
+    ],
+)
+def test_a_stream_that_broke_off_makes_the_cost_a_lower_bound(read, capture, retry):
+    reading = read(capture, lines=[json.dumps(retry), *lines_of(capture)])
+    cost = cost_of(reading.usage, {})
+    assert (reading.ending, reading.usage.unknown_requests) == ("finished", 1)
+    assert (cost.usd, cost.at_least) == (None, cost_of(read(capture).usage, {}).usd)
+
+
+def test_the_tier_that_codex_asks_for_is_priced(repo, tmp_path):
+    overlay = {"extends": "builtin", "args": ["-c", 'service_tier="priority"']}
+    repo.write({".ber/bench/tools/codex.yaml": overlay})
+    step = step_of(repo, "codex", model="gpt-5.6-terra")
+    (tmp_path / "err").touch()
+    output = Output(Exit(0), STREAMS / "codex_success.jsonl", tmp_path / "err", [])
+    usage = adapter_for("codex", "builtin").read(step, output).usage
+    assert cost_of(usage, {}).usd == pytest.approx(2 * 0.003)
 
 
 def test_older_codex_rollouts_have_only_running_counts(read, monkeypatch, tmp_path):

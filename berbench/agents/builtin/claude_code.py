@@ -3,20 +3,20 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from berbench.agents.credentials import aws_region
 from berbench.agents.definition import builtin
 from berbench.agents.protocol import Credentials, Event, Launch, Output, Places, Reading
 from berbench.agents.reading import last_words, session_files, stdout_events
-from berbench.agents.session import WEB_NOTE, Session
+from berbench.agents.session import WEB_NOTE, conclude
 from berbench.agents.step import Step
 from berbench.errors import UserError, suggest
 from berbench.loose_json import Json
-from berbench.models.prices import Request, price_requests
+from berbench.models.charges import anthropic_charges
+from berbench.models.prices import price_charges
 from berbench.records.recipe import SandboxKind
 from berbench.records.take import Ending, Fault, FaultKind, kind_of_status, says_overloaded
-from berbench.records.usage import BUCKETS, Tokens, Usage
+from berbench.records.usage import BUCKETS, Charge, Tokens, Usage
 
 _TRANSCRIPTS = ".claude/projects/*.jsonl"
 _WEB_TOOLS = ("WebSearch", "WebFetch", "RemoteTrigger")
@@ -37,6 +37,9 @@ _ENV = {
     "CLAUDE_CODE_USE_FOUNDRY": "",
     "CLAUDE_CODE_EFFORT_LEVEL": "",
 }
+
+_CHOOSES_CACHE_LIFETIME = ("ENABLE_PROMPT_CACHING_1H", "CLAUDE_CODE_PROMPT_CACHE_TTL")
+HOUR_NOTE = "Cache writes were kept for an hour, and cost 60% more than five-minute ones."
 
 _ENDINGS: dict[str, Ending] = {
     "max_turns": "max_turns",
@@ -71,7 +74,8 @@ class ClaudeCode:
             )
 
     def launch(self, step: Step, places: Places, credentials: Credentials, prompt: str) -> Launch:
-        recipe, options = step.recipe, step.recipe.options
+        recipe = step.recipe
+        options = recipe.options
         env = _environment(step, places, credentials)
         # The repository's hooks stay off, but a plugin or a user's settings need theirs.
         has_own_hooks = options.get("user_settings") == "all" or any(
@@ -103,34 +107,52 @@ class ClaudeCode:
         return Launch(argv, stdin.encode(errors="replace"), env, grace_seconds=5)
 
     def read(self, step: Step, output: Output) -> Reading:
-        session, result, api_error = Session(), Json(), Json()
-        started: dict[str, Request] = {}
+        result = api_error = Json()
+        retrying = None
+        broken_streams = 0
+        started: dict[str, list[Charge]] = {}  # by message
+        notes = []
         for event in stdout_events(output):
-            kind, message = event["type"].text, event["message"]
+            kind = event["type"].text
+            message = event["message"]
+            by_subagent = bool(event["parent_tool_use_id"])
             if kind == "result":
                 result = event
             elif event["subtype"].text == "api_retry":
                 status = event["error_status"].count
                 text = f"{event['error'].text} ({f'HTTP {status}' if status else 'no connection'})"
-                session.retrying = _fault(event["error"].text, status, text)
+                retrying = _fault(event["error"].text, status, text)
+                broken_streams += not status
             elif kind == "assistant" and event["error"]:
-                if event["parent_tool_use_id"]:
-                    session.note(f"A subagent met an API error: {_text(message['content'])}")
+                if by_subagent:
+                    notes.append(f"A subagent met an API error: {_text(message['content'])}")
                 else:
                     api_error = event
-            elif kind == "assistant" and (request := _request(message)):
-                started[message["id"].text] = request
-                session.worked, session.retrying = True, None
-                if not event["parent_tool_use_id"]:
+            elif kind == "assistant" and (charges := _charges(message)):
+                started[message["id"].text] = charges
+                retrying = None
+                if not by_subagent:
                     api_error = Json()
-                    if step.recipe.model.partition("[")[0] not in request.model:
-                        session.note(f"{request.model} answered, for {step.recipe.model}.")
+                    if step.recipe.model.partition("[")[0] not in message["model"].text:
+                        notes.append(f"{message['model'].text} answered, for {step.recipe.model}.")
                 if any(block["name"].text in _WEB_TOOLS for block in message["content"]):
-                    session.note(WEB_NOTE)
+                    notes.append(WEB_NOTE)
         if "Unknown --effort value" in last_words(output):
-            session.note(f"This version ignored the effort '{step.recipe.effort}'.")
-        _end(session, result, api_error)
-        return session.conclude(step, output, _usage(output, result, started))
+            notes.append(f"This version ignored the effort '{step.recipe.effort}'.")
+        if any(charge.cache_write_1h for charges in started.values() for charge in charges):
+            notes.append(HOUR_NOTE)
+        ending, error = _ending(result, api_error)
+        return conclude(
+            step,
+            output,
+            _usage(output, result, started),
+            worked=bool(started),
+            ending=ending,
+            error=error,
+            retrying=retrying,
+            broken_streams=broken_streams,
+            notes=notes,
+        )
 
     def events(self, line: str) -> Sequence[Event]:
         return [event for event in _events(Json.parse(line)) if event.text]
@@ -138,13 +160,17 @@ class ClaudeCode:
 
 def _environment(step: Step, places: Places, credentials: Credentials) -> dict[str, str]:
     """Never a secret: all of this is repeated on the command line, as settings."""
-    options, env = step.recipe.options, dict(_ENV)
+    options = step.recipe.options
+    env = dict(_ENV)
     if options.get("provider") == "bedrock":
         env |= {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": aws_region()}
     if places.gateway:
         env["ANTHROPIC_BASE_URL"] = places.gateway
     if step.recipe.endpoint:  # which may serve no other model, not even for asides
         env |= {f"ANTHROPIC_DEFAULT_{size}_MODEL": step.recipe.model for size in _SIZES}
+    if not any(name.startswith(_CHOOSES_CACHE_LIFETIME) for name in step.recipe.env):
+        # A subscription would get an hour, and the same work would cost more than on a key.
+        env["FORCE_PROMPT_CACHING_5M"] = "1"
     if options.get("project_doc") == "none":
         env["CLAUDE_CODE_DISABLE_CLAUDE_MDS"] = "1"
     if options.get("plugins") == "none":
@@ -155,19 +181,24 @@ def _environment(step: Step, places: Places, credentials: Credentials) -> dict[s
     return {name: value for name, value in env.items() if name not in theirs}
 
 
-def _end(session: Session, result: Json, api_error: Json) -> None:
-    """An API error comes with the subtype "success"; a SIGINT with no ending of its own."""
+def _ending(result: Json, api_error: Json) -> tuple[Ending | None, Fault | None]:
+    """How the CLI says that it ended, or the error that it gave up on.
+
+    An API error comes with the subtype "success"; a SIGINT with no ending of its own.
+    """
     reason = result["terminal_reason"].text
-    error, said = api_error["error"].text, api_error["message"]
+    error = api_error["error"].text
+    said = api_error["message"]
     if ending := _ENDINGS.get(reason) or _ENDINGS.get(result["subtype"].text):
-        session.ending = ending
-    elif error == "max_output_tokens" or said["stop_reason"].text == "refusal":
-        session.ending = "failed"  # these are the model's own doing
-    elif api_error or reason in ("api_error", "model_error"):
+        return ending, None
+    if error == "max_output_tokens" or said["stop_reason"].text == "refusal":
+        return "failed", None  # these are the model's own doing
+    if api_error or reason in ("api_error", "model_error"):
         status = api_error["api_error_status"].count or result["api_error_status"].count
-        session.error = _fault(error, status, _text(said["content"]) or f"API error {status}")
-    elif result["is_error"].value is False:
-        session.ending = "finished"
+        return None, _fault(error, status, _text(said["content"]) or f"API error {status}")
+    if result["is_error"].value is False:
+        return "finished", None
+    return None, None
 
 
 def _fault(error: str, status: int, message: str) -> Fault:
@@ -178,68 +209,100 @@ def _fault(error: str, status: int, message: str) -> Fault:
     return Fault(kind=kind, message=message, overloaded=overloaded)
 
 
-def _request(message: Json) -> Request | None:
-    """None for a message that the CLI made up."""
-    if message["model"].text in ("", "<synthetic>"):
-        return None
-    usage = message["usage"]
-    tokens = Tokens(
-        input=usage["input_tokens"].count,
-        cache_read=usage["cache_read_input_tokens"].count,
-        cache_write=usage["cache_creation_input_tokens"].count,
-        output=usage["output_tokens"].count,
-    )
-    for_an_hour = usage["cache_creation"]["ephemeral_1h_input_tokens"].count
-    return Request(message["model"].text, tokens, for_an_hour)
+def _charges(message: Json) -> list[Charge]:
+    """None at all for a message that the CLI made up."""
+    model = message["model"].text
+    if model in ("", "<synthetic>"):
+        return []
+    return anthropic_charges(model, model, message["usage"])
 
 
-def _total(model: str, usage: Json) -> Request:
+def _total(model: str, usage: Json) -> Charge:
     tokens = Tokens(
         input=usage["inputTokens"].count,
         cache_read=usage["cacheReadInputTokens"].count,
         cache_write=usage["cacheCreationInputTokens"].count,
         output=usage["outputTokens"].count,
     )
-    return Request(model, tokens, usage["cacheCreationEphemeral1hInputTokens"].count, is_total=True)
+    return Charge(
+        model=model,
+        tokens=tokens,
+        cache_write_1h=usage["cacheCreationEphemeral1hInputTokens"].count,
+        unpriced=("web_search_requests",) if usage["webSearchRequests"].count else (),
+        is_total=True,
+    )
 
 
-def _usage(output: Output, result: Json, started: dict[str, Request]) -> Usage:
+def _usage(output: Output, result: Json, started: dict[str, list[Charge]]) -> Usage:
     """The CLI's totals hold every call. The transcripts hold most, one by one, and survive a kill.
     Stdout has each request's usage only as it was when the reply began."""
-    finished: dict[str, Request] = {}
+    finished: dict[str, list[Charge]] = {}
     saved = Json()
     for transcript in session_files(output, _TRANSCRIPTS):
         for line in transcript:
             if line["type"].text == "cost-state":
                 saved = line
-            elif line["type"].text == "assistant" and (request := _request(line["message"])):
-                finished[line["message"]["id"].text] = request
-    requests = list((started | finished).values())
+            elif line["type"].text == "assistant" and (charges := _charges(line["message"])):
+                finished[line["message"]["id"].text] = charges
+    messages = started | finished
+    seen = [charge for charges in messages.values() for charge in charges]
     by_model = (result or saved)["modelUsage"].items()
     totals = [_total(model, usage) for model, usage in by_model]
-    counted, seen = (sum(each.tokens.total for each in group) for group in (totals, requests))
-    if not (counted or seen):
+    if not (_sum(totals).total or _sum(seen).total):
         return Usage(models=() if result and not started else None)
-    if counted < seen:
-        return Usage(models=price_requests(requests), complete=started.keys() <= finished.keys())
+    if _sum(totals).total < _sum(seen).total:
+        # The totals are missing, or leave out passes. They may still know of calls to other models.
+        others = [each for each in totals if not any(_is_part(part, each) for part in seen)]
+        unknown = len(started.keys() - finished.keys())
+        return Usage(
+            models=price_charges([*seen, *others]),
+            complete=not unknown,
+            requests=len(messages),
+            unknown_requests=unknown,
+        )
     is_guess = (not result and saved["hasUnknownModelCost"]) or any(
         usage["costBasis"].text == "unknown" for _, usage in by_model
     )
     usd = result["total_cost_usd"].usd if result else saved["totalCostUSD"].usd
-    parts = (part for total in totals for part in _split(total, list(finished.values())))
-    return Usage(models=price_requests(parts), tool_cost_usd=None if is_guess else usd or None)
+    known = [charge for charges in finished.values() for charge in charges]
+    return Usage(
+        models=price_charges(part for total in totals for part in _split(total, known, seen)),
+        tool_cost_usd=None if is_guess else usd or None,
+        requests=len(messages),
+    )
 
 
-def _split(total: Request, requests: list[Request]) -> list[Request]:
-    """A model's total as its known requests, and whatever is left over."""
-    own = [request for request in requests if request.model == total.model]
-    known = sum((request.tokens for request in own), Tokens())
-    rest = {name: getattr(total.tokens, name) - getattr(known, name) for name in BUCKETS}
+def _sum(charges: Sequence[Charge]) -> Tokens:
+    return sum((charge.tokens for charge in charges), Tokens())
+
+
+def _is_part(charge: Charge, total: Charge) -> bool:
+    """A total may be named with a region, or with `[1m]`."""
+    return charge.model in total.model or total.model.partition("[")[0] in charge.model
+
+
+def _split(total: Charge, known: Sequence[Charge], seen: Sequence[Charge]) -> list[Charge]:
+    """A model's total as its known charges, and whatever is left over.
+
+    A total states no terms, so it takes them from the messages that were `seen`.
+    """
+    parts = [charge for charge in seen if _is_part(charge, total)]
+    unpriced = [*total.unpriced, *(item for part in parts for item in part.unpriced)]
+    terms = parts[0].terms if parts else {}
+    if any(part.terms != terms for part in parts):
+        terms = {}
+        unpriced.append("requests whose terms are not recorded")
+    total = total.model_copy(update={"terms": terms, "unpriced": tuple(unpriced)})
+
+    own = [charge for charge in known if charge.model == total.model]
+    rest = {name: getattr(total.tokens, name) - getattr(_sum(own), name) for name in BUCKETS}
     if min(rest.values()) < 0:
         return [total]
-    for_an_hour = max(0, total.cache_write_1h - sum(request.cache_write_1h for request in own))
-    left = replace(total, tokens=Tokens(**rest), cache_write_1h=for_an_hour)
-    return [*own, left] if left.tokens.total else own
+    if not any(rest.values()):
+        return own
+    for_an_hour = max(0, total.cache_write_1h - sum(charge.cache_write_1h for charge in own))
+    left = total.model_copy(update={"tokens": Tokens(**rest), "cache_write_1h": for_an_hour})
+    return [*own, left]
 
 
 def _text(content: Json) -> str:

@@ -9,14 +9,15 @@ from collections.abc import Sequence
 from berbench.agents.definition import builtin
 from berbench.agents.protocol import Credentials, Event, Launch, Output, Places, Reading
 from berbench.agents.reading import session_files, stdout_events
-from berbench.agents.session import WEB_NOTE, Session
+from berbench.agents.session import WEB_NOTE, conclude
 from berbench.agents.step import Step
 from berbench.errors import UserError
 from berbench.loose_json import Json
-from berbench.models.prices import Request, price_requests
+from berbench.models.charges import terms_of
+from berbench.models.prices import price_charges
 from berbench.records.recipe import SandboxKind
-from berbench.records.take import Fault, FaultKind, kind_of_status, says_overloaded
-from berbench.records.usage import Tokens, Usage
+from berbench.records.take import Ending, Fault, FaultKind, kind_of_status, says_overloaded
+from berbench.records.usage import Charge, Tokens, Usage
 from berbench.sandbox.protocol import File
 
 _ROLLOUTS = ".codex/sessions/*.jsonl"
@@ -35,6 +36,8 @@ _FAULTS: tuple[tuple[FaultKind, str], ...] = (
     ("outage", r"proxy|connection failed|at capacity|high demand"),
     ("unknown_model", r"model_not_found|no such model|model.* (not exist|not found|not supported)"),
 )
+# Its words for a reply that broke off. It uses them too for a connection that never opened.
+_BROKEN_STREAM = re.compile(r"stream disconnected before completion(?!.*(URL error|Proxy conn))")
 
 
 class Codex:
@@ -50,7 +53,8 @@ class Codex:
             )
 
     def launch(self, step: Step, places: Places, credentials: Credentials, prompt: str) -> Launch:
-        codex, recipe = f"{places.install}/bin/codex", step.recipe
+        codex = f"{places.install}/bin/codex"
+        recipe = step.recipe
         argv = [codex, "exec", "--json", "-m", recipe.model, "--skip-git-repo-check"]
         argv += ["--ignore-user-config", "--ignore-rules"]
         if recipe.version in builtin("codex").install.wheels:
@@ -71,41 +75,63 @@ class Codex:
         return Launch(argv, prompt.encode(errors="replace"), env, (folder,), grace_seconds=2)
 
     def read(self, step: Step, output: Output) -> Reading:
-        session, total, has_subagents = Session(), Json(), False
+        ending: Ending | None = None
+        error = retrying = None
+        worked = has_subagents = False
+        broken_streams = 0
+        total = Json()
+        notes = []
         for event in stdout_events(output):
-            kind, item = event["type"].text, event["item"]["type"].text
+            kind = event["type"].text
+            item = event["item"]["type"].text
             if kind == "turn.completed":
-                session.ending, total = "finished", event["usage"]
+                ending = "finished"
+                total = event["usage"]
             elif kind == "turn.failed":
                 message = event["error"]["message"].text
                 if re.match(r"Codex ran out of room|.*\bcontext_length_exceeded", message):
-                    session.ending = "context"
+                    ending = "context"
                 else:
-                    session.error = _fault(message)
+                    error = _fault(message)
             elif kind == "error":
-                session.retrying = _fault(event["message"].text)
+                retrying = _fault(event["message"].text)
+                broken_streams += bool(_BROKEN_STREAM.search(retrying.message))
             elif item == "error":
-                _warning(session, event["item"]["message"].text)
+                warning = event["item"]["message"].text
+                if warning.startswith("Code Mode is unavailable"):  # so no tool can be called
+                    error = Fault(kind="tool", message=warning)
+                elif not warning.startswith("Falling back from WebSockets"):
+                    notes.append(warning)
             elif item:
-                session.worked, session.retrying = True, None
+                worked = True
+                retrying = None
                 has_subagents |= item == "collab_tool_call"
                 if item == "web_search":
-                    session.note(WEB_NOTE)
-        requests = _requests(step, output, session)
-        session.worked |= bool(requests)
-        reported = _tokens(total)
-        if reported.total > sum(request.tokens.total for request in requests):
-            whole = Request(step.recipe.model, reported, is_total=True)  # less any subagent's
-            usage = Usage(models=price_requests([whole]), complete=not has_subagents)
-        elif any(request.tokens.total for request in requests):
-            usage = Usage(models=price_requests(requests))
-        else:
-            usage = Usage(models=None if session.worked or output.exit.timed_out else ())
-        return session.conclude(step, output, usage)
+                    notes.append(WEB_NOTE)
+
+        charges, searched = _read_rollouts(step, output)
+        worked |= bool(charges)
+        if searched:
+            notes.append(WEB_NOTE)
+        usage = _usage(step, charges, _tokens(total), has_subagents, searched=WEB_NOTE in notes)
+        if usage is None:
+            usage = Usage(models=None if worked or output.exit.timed_out else ())
+        return conclude(
+            step,
+            output,
+            usage,
+            worked=worked,
+            ending=ending,
+            error=error,
+            retrying=retrying,
+            broken_streams=broken_streams,
+            notes=notes,
+        )
 
     def events(self, line: str) -> Sequence[Event]:
         event = Json.parse(line)
-        kind, item = event["type"].text, event["item"]
+        kind = event["type"].text
+        item = event["item"]
         what = item["type"].text
         if kind == "error":
             found = Event("error", event["message"].text)
@@ -182,15 +208,9 @@ def _fault(message: str) -> Fault:
     return Fault(kind=kind, message=message, overloaded=kind == "outage" and busy)
 
 
-def _warning(session: Session, message: str) -> None:
-    if message.startswith("Code Mode is unavailable"):  # then the model can call no tool at all
-        session.error = Fault(kind="tool", message=message)
-    elif not message.startswith("Falling back from WebSockets"):
-        session.note(message)
-
-
 def _tokens(usage: Json) -> Tokens:
-    read, written = usage["cached_input_tokens"].count, usage["cache_write_input_tokens"].count
+    read = usage["cached_input_tokens"].count
+    written = usage["cache_write_input_tokens"].count
     return Tokens(
         input=max(0, usage["input_tokens"].count - read - written),
         cache_read=read,
@@ -199,22 +219,53 @@ def _tokens(usage: Json) -> Tokens:
     )
 
 
-def _requests(step: Step, output: Output, session: Session) -> list[Request]:
-    """Rollouts, one for each thread, hold subagents' requests too, and survive errors and kills."""
-    records: dict[str, Request] = {}
-    counts: dict[str, Request] = {}  # all that older versions write, some of them twice
+def _read_rollouts(step: Step, output: Output) -> tuple[list[Charge], bool]:
+    """A charge for each request, and whether any of them searched the web.
+
+    Rollouts, one for each thread, hold subagents' requests too, and survive errors and kills.
+    """
+    records: dict[str, Charge] = {}
+    counts: dict[str, Charge] = {}  # all that older versions write, some of them twice
+    searched = False
     for rollout in session_files(output, _ROLLOUTS):
         model = step.recipe.model
+        terms = _asked_terms(step)
         for line in rollout:
-            kind, payload = line["type"].text, line["payload"]
+            kind = line["type"].text
+            payload = line["payload"]
             if kind == "turn_context":
                 model = payload["model"].text or model
+                terms = terms_of(payload) or terms
             elif kind == "token_usage_record":
                 name = payload["response_id"].text or str(len(records))
-                records[name] = Request(model, _tokens(payload["usage"]))
+                records[name] = Charge(model=model, tokens=_tokens(payload["usage"]), terms=terms)
             elif payload["type"].text == "token_count" and (info := payload["info"]):
                 so_far = repr(_tokens(info["total_token_usage"]))
-                counts.setdefault(so_far, Request(model, _tokens(info["last_token_usage"])))
+                last = _tokens(info["last_token_usage"])
+                counts.setdefault(so_far, Charge(model=model, tokens=last, terms=terms))
             elif payload["type"].text.startswith("web_search"):
-                session.note(WEB_NOTE)
-    return list((records or counts).values())
+                searched = True
+    return list((records or counts).values()), searched
+
+
+def _asked_terms(step: Step) -> dict[str, str]:
+    """The tier in an overlay's arguments. Codex does not record which one it was given."""
+    tiers = re.findall(r"service_tier ?= ?[\"']?(\w+)", " ".join(step.recipe.args))
+    return terms_of(Json({"service_tier": tiers[-1]})) if tiers else {}
+
+
+def _usage(
+    step: Step, charges: list[Charge], reported: Tokens, has_subagents: bool, *, searched: bool
+) -> Usage | None:
+    """From the rollouts, or else from the total on stdout. None if neither has any tokens."""
+    requests = len(charges)
+    complete = True
+    if reported.total > sum(charge.tokens.total for charge in charges):
+        terms = _asked_terms(step)
+        charges = [Charge(model=step.recipe.model, tokens=reported, terms=terms, is_total=True)]
+        complete = not has_subagents  # whose tokens are not on stdout
+    if not any(charge.tokens.total for charge in charges):
+        return None
+    if searched:
+        charges = [each.model_copy(update={"unpriced": ("web_search_call",)}) for each in charges]
+    return Usage(models=price_charges(charges), complete=complete, requests=requests)

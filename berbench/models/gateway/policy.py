@@ -81,7 +81,8 @@ def _content(content: Any) -> Iterator[str]:
             pending += part
         elif type(part) is dict:
             for key in part.keys() - _PLAIN_FIELDS:
-                name, value = key.casefold(), part[key]
+                name = key.casefold()
+                value = part[key]
                 if type(value) is str:
                     if name.endswith("url") and value and not value.startswith("data:"):
                         yield "a URL for the provider to fetch"

@@ -67,43 +67,32 @@ def _trust(ca_bundle: bytes) -> ssl.SSLContext:
     return context
 
 
-class _Gathering(http.client.HTTPConnection):
-    """Sends a request's head and body as one. Between two sends, a thread would wait for the
-    interpreter's lock behind every other request of a burst."""
+class Line(http.client.HTTPConnection):
+    """One connection to the provider, kept between one client's requests."""
 
-    def __init__(self, host: str, port: int) -> None:
-        super().__init__(host, port)
+    def __init__(self, upstream: Upstream) -> None:
+        super().__init__(upstream.host, upstream.port)
+        self._upstream = upstream
         self._unsent: list[bytes] = []
+        # Unlike `sock`, this stays set while a reply that ends the connection is being read.
+        self.socket: socket.socket | None = None
+
+    def open(self) -> None:
+        if self.sock:
+            poller = select.poll()
+            poller.register(self.sock, select.POLLIN)
+            if not poller.poll(0):  # an idle connection has something to say only when it closes
+                return
+            self.close()
+        self.socket = self.sock = self._upstream.connect()
 
     def send(self, data: Any) -> None:
         self._unsent.append(data)
 
-    def getresponse(self) -> http.client.HTTPResponse:
-        request, self._unsent = b"".join(self._unsent), []
-        super().send(request)
-        return super().getresponse()
-
-
-class Line:
-    """One connection to the provider, kept between one client's requests."""
-
-    def __init__(self, upstream: Upstream) -> None:
-        self._upstream = upstream
-        self._http = _Gathering(upstream.host, upstream.port)
-        self.socket: socket.socket | None = None
-
-    def open(self) -> None:
-        if self._http.sock:
-            poller = select.poll()
-            poller.register(self._http.sock, select.POLLIN)
-            if not poller.poll(0):  # an idle connection has something to say only when it closes
-                return
-            self.close()
-        self.socket = self._http.sock = self._upstream.connect()
-
     def post(self, target: str, body: bytes, headers: dict[str, str]) -> http.client.HTTPResponse:
-        self._http.request("POST", target, body, headers)
-        return self._http.getresponse()
-
-    def close(self) -> None:
-        self._http.close()
+        """Sends a request's head and body as one. Between two sends, a thread would wait for the
+        interpreter's lock behind every other request of a burst."""
+        self._unsent.clear()
+        self.request("POST", target, body, headers)
+        super().send(b"".join(self._unsent))
+        return self.getresponse()
