@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -40,63 +40,72 @@ Status = Literal["ok", "warning", "failed"]
 
 
 @dataclass(frozen=True)
-class Check:
+class Diagnosis:
+    """What one check found. A warning is worth knowing, but is no reason not to run."""
+
     name: str
     status: Status
     detail: str
     fix: str = ""
 
 
-class _Caution(BerbenchError):
-    """Worth knowing, but no reason not to run."""
-
-
-def _check(name: str, look: Callable[[], str], needed: bool = True) -> Check:
-    try:
-        return Check(name, "ok", look())
-    except BerbenchError as error:
-        fails = needed and not isinstance(error, _Caution)
-        return Check(name, "failed" if fails else "warning", error.message, error.hint)
-
-
-def examine(project: Project) -> Iterator[Check]:
+def examine(project: Project) -> Iterator[Diagnosis]:
+    """Makes the checks one by one. One that fails does not stop the others."""
+    # Reading the experiments fills these, as far as it gets.
     used: list[Step] = []
     tools: list[Tool] = []
-    yield _check("git", partial(_git, project))
-    yield _check("challenges", partial(_challenges, project))
-    yield _check("experiments", partial(_experiments, project, used, tools))
-    yield _check("sandbox", partial(_sandbox, project, used))
+    yield _diagnose("git", _git, project)
+    yield _diagnose("challenges", _challenges, project)
+    yield _diagnose("experiments", partial(_experiments, used=used, tools=tools), project)
+    yield _diagnose("sandbox", partial(_sandbox, used=used), project)
     if project.settings.sandbox == "docker":
-        yield _check("Dockerfile", lambda: shown(dockerfile_path(project)))
-    yield _check("store", partial(_store, project))
-    yield _check("cache", partial(_cache, project))
-    for tool in (tool for tool in tools if tool.kind != "control"):
+        yield _diagnose("Dockerfile", _dockerfile, project)
+    yield _diagnose("store", _store, project)
+    yield _diagnose("cache", _cache, project)
+    for tool in tools:
         steps = [step for step in used if step.tool.name == tool.name]
         if tool.builtin:
-            yield _check(tool.name, partial(_installed, project, tool, steps))
-        look = partial(_credentials, project, tool, steps)
-        yield _check(f"{tool.name} credentials", look, needed=bool(steps))
-    yield _check("prices", partial(_prices, project, used))
+            yield _diagnose(tool.name, partial(_installed, tool=tool, steps=steps), project)
+        if tool.kind != "control":
+            check = partial(_credentials, tool=tool, steps=steps)
+            yield _diagnose(f"{tool.name} credentials", check, project)
+    yield _diagnose("prices", partial(_prices, used=used), project)
 
 
-def _git(project: Project) -> str:
+def _diagnose(name: str, check: Callable[[Project], Diagnosis], project: Project) -> Diagnosis:
+    """Makes one check, and names its result. A check fails by raising."""
+    try:
+        return replace(check(project), name=name)
+    except BerbenchError as error:
+        return Diagnosis(name, "failed", error.message, fix=error.hint)
+
+
+def _ok(detail: str) -> Diagnosis:
+    return Diagnosis("", "ok", detail)
+
+
+def _warning(detail: str, fix: str) -> Diagnosis:
+    return Diagnosis("", "warning", detail, fix=fix)
+
+
+def _git(project: Project) -> Diagnosis:
     version = project.git.text("--version")
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < MIN_GIT:
         raise UserError(f"{version} is too old.", "Install git {}.{} or later.".format(*MIN_GIT))
     if not project.git.commit_id("HEAD"):
         raise UserError(f"{project.root} has no commits.", "Use a clone with its history.")
     if project.git.text("rev-parse", "--is-shallow-repository") == "true":
-        raise _Caution("The clone is shallow.", "To make challenges: git fetch --unshallow")
-    return version
+        return _warning("The clone is shallow.", "To make challenges: git fetch --unshallow")
+    return _ok(version)
 
 
-def _challenges(project: Project) -> str:
+def _challenges(project: Project) -> Diagnosis:
     challenges = load_challenges(project)
     validated = [exam_of(project, each) for each in challenges if each.file.opted_in]
-    return f"{plural(len(challenges), 'challenge')}, {len(validated)} validated"
+    return _ok(f"{plural(len(challenges), 'challenge')}, {len(validated)} validated")
 
 
-def _experiments(project: Project, used: list[Step], tools: list[Tool]) -> str:
+def _experiments(project: Project, used: list[Step], tools: list[Tool]) -> Diagnosis:
     configured_hosts(project)
     registry = Registry(project)
     tools += registry.tools()
@@ -109,20 +118,26 @@ def _experiments(project: Project, used: list[Step], tools: list[Tool]) -> str:
             if isinstance(tool, Workflow):
                 check_workflow(registry, tool)
         except UserError as error:
-            raise _Caution(f"{error.message} No experiment uses it.", error.hint) from None
-    return ", ".join(paths) or "none yet"
+            return _warning(f"{error.message} No experiment uses it.", error.hint)
+    return _ok(", ".join(paths) or "none yet")
 
 
-def _sandbox(project: Project, used: list[Step]) -> str:
+def _sandbox(project: Project, used: list[Step]) -> Diagnosis:
     provider = provider_of(project)
     description = provider.check()
     if provider.isolated:
-        return description
-    kind = UserError if any(step.tool.kind != "control" for step in used) else _Caution
-    raise kind(f"{description}.", "Until then, only validation and the controls can run.")
+        return _ok(description)
+    fix = "Until then, only validation and the controls can run."
+    if any(step.tool.kind != "control" for step in used):
+        raise UserError(f"{description}.", fix)
+    return _warning(f"{description}.", fix)
 
 
-def _store(project: Project) -> str:
+def _dockerfile(project: Project) -> Diagnosis:
+    return _ok(shown(dockerfile_path(project)))
+
+
+def _store(project: Project) -> Diagnosis:
     root = project.results
     cells = len(Store(root, lambda _: None).keys())
     existing = next(folder for folder in (root, *root.parents) if folder.exists())
@@ -131,43 +146,44 @@ def _store(project: Project) -> str:
         raise UserError(f"{existing} cannot be written.", f"Change its permissions. {hint}")
     if (free := shutil.disk_usage(existing).free) < MIN_FREE_BYTES:
         raise UserError(f"{existing} has {format_size(free)} free.", f"Make room. {hint}")
-    return f"{root}, {plural(cells, 'cell')}"
+    return _ok(f"{root}, {plural(cells, 'cell')}")
 
 
-def _cache(project: Project) -> str:
+def _cache(project: Project) -> Diagnosis:
     if not cache_address(project):
-        return "none; `cache:` in config.yaml shares results with a team and with CI"
+        return _ok("none; `cache:` in config.yaml shares results with a team and with CI")
     warnings: list[str] = []
     cache = open_cache(project, Store(project.results, warnings.append))
     assert isinstance(cache, SharedCache)
     cells = sum(subject.startswith("cells/") for subject in cache.load().subjects())
-    backend, probe = cache.mirror.backend, f"claims/doctor/{new_id()}"
+    backend = cache.mirror.backend
+    probe = f"claims/doctor/{new_id()}"
     created = cache.attempt(lambda: [backend.create(probe, b"1") for _ in range(2)], writing=True)
     cache.attempt(lambda: backend.delete(probe), writing=True)
     if warnings:
-        raise _Caution(warnings[0], "Check the URL, and the endpoint and keys in the environment.")
+        return _warning(warnings[0], "Check the URL, and the endpoint and keys in the environment.")
     if created and created != [True, False]:
-        raise _Caution(
+        return _warning(
             f"The cache {cache.label} overwrites objects, so claims exclude nobody.",
             "Use a server that supports conditional writes (If-None-Match).",
         )
     mode = "read-only" if cache.read_only else "read-write"
-    return f"{cache.label}, {mode}, {plural(cells, 'cell')}"
+    return _ok(f"{cache.label}, {mode}, {plural(cells, 'cell')}")
 
 
-def _installed(project: Project, tool: Tool, steps: list[Step]) -> str:
+def _installed(project: Project, tool: Tool, steps: list[Step]) -> Diagnosis:
     for step in steps:
         adapter_for(tool.name, tool.kind).check(step, project.settings.sandbox)
     versions = sorted({step.recipe.version for step in steps} or {tool.version})
     if absent := [v for v in versions if not is_installed(tool, v, host_architecture())]:
-        raise _Caution(
+        return _warning(
             f"{', '.join(absent)} is not installed yet.",
             "The first run that needs it fetches it. To do it now: berbench tools install",
         )
-    return f"{', '.join(versions)} installed"
+    return _ok(f"{', '.join(versions)} installed")
 
 
-def _credentials(project: Project, tool: Tool, steps: list[Step]) -> str:
+def _credentials(project: Project, tool: Tool, steps: list[Step]) -> Diagnosis:
     choice = Choice(model=next(iter(tool.models), ""))
     try:
         found = {
@@ -175,17 +191,20 @@ def _credentials(project: Project, tool: Tool, steps: list[Step]) -> str:
             for step in steps or [resolve_step("agent", tool, choice, lambda *_: tool.name)]
         }
     except UserError as error:
-        unused = "" if steps else " No experiment uses it."
-        raise UserError(error.message + unused, error.hint) from None
-    return ", ".join(sorted(found - {""})) or "none needed"
+        if steps:
+            raise
+        return _warning(f"{error.message} No experiment uses it.", error.hint)
+    return _ok(", ".join(sorted(found - {""})) or "none needed")
 
 
-def _prices(project: Project, used: list[Step]) -> str:
+def _prices(project: Project, used: list[Step]) -> Diagnosis:
     rates = load_rates(project)
     models = sorted({step.recipe.model for step in used if step.tool.builtin})
     if unknown := [model for model in models if not has_price(model, rates)]:
-        raise _Caution(
+        return _warning(
             f"No price is known for {', '.join(unknown)}, so reports may show no cost.",
             f"Add rates to {user_config_dir() / 'pricing.yaml'}.",
         )
-    return f"known for {', '.join(models)}" if models else "no experiment has a built-in model yet"
+    if not models:
+        return _ok("no experiment has a built-in model yet")
+    return _ok(f"known for {', '.join(models)}")

@@ -10,12 +10,30 @@ import logging
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["reports"]
+__all__ = [
+    "cache",
+    "challenges",
+    "experiments",
+    "export",
+    "paths",
+    "reports",
+    "repository",
+    "tools",
+]
 
 logging.getLogger("berbench").addHandler(logging.NullHandler())
 
 if TYPE_CHECKING:
-    from berbench.api import reports
+    from berbench.api import (
+        cache,
+        challenges,
+        experiments,
+        export,
+        paths,
+        reports,
+        repository,
+        tools,
+    )
 else:
 
     def __getattr__(name: str) -> object:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from berbench.api.arguments import require_choice
 from berbench.api.bench import Bench, as_names
 from berbench.config.experiment import experiment_paths
 from berbench.config.pricing import load_rates
@@ -13,14 +14,27 @@ from berbench.errors import UserError
 from berbench.plan.cells import load_matrix
 from berbench.plan.plan import pulled_plan
 from berbench.records.run import Run
-from berbench.report import artifacts, terminal
+from berbench.report import artifacts, head_to_head, terminal
 from berbench.report.artifacts import Format
 from berbench.report.build import report_of_plan, report_of_run
+from berbench.report.head_to_head import HeadToHead
 from berbench.report.model import Report
 from berbench.store import Store
 from berbench.store.address import open_cache
 
-__all__ = ["Format", "Run", "build", "path", "render", "render_cell", "runs", "write"]
+__all__ = [
+    "Format",
+    "HeadToHead",
+    "Run",
+    "build",
+    "compare",
+    "path",
+    "render",
+    "render_cell",
+    "render_comparison",
+    "runs",
+    "write",
+]
 
 
 def build(bench: Bench, name: str, challenges: Iterable[str] = ()) -> Report:
@@ -60,6 +74,7 @@ def runs(bench: Bench) -> list[Run]:
 
 def write(bench: Bench, report: Report, format: Format = "json") -> Path:
     """Writes `report` into the results directory, and gives the file's path."""
+    require_choice("format", format, Format)
     project = bench.project
     store = Store(project.results)
     if format == "html" and report.run:
@@ -71,12 +86,23 @@ def write(bench: Bench, report: Report, format: Format = "json") -> Path:
 
 def path(bench: Bench, name: str, format: Format = "json") -> Path:
     """Gives the path at which `write` puts the whole report of an experiment or a run."""
+    require_choice("format", format, Format)
     return artifacts.path(Store(bench.project.results), name, format)
+
+
+def compare(report: Report, first: str, second: str) -> HeadToHead:
+    """Compares two of a report's configs, over the challenges that both were measured on."""
+    return head_to_head.head_to_head(report, first, second)
 
 
 def render(report: Report, width: int = 80, colour: bool = False) -> str:
     """Gives the leaderboard and the advice as text for a terminal."""
     return terminal.render(report, width, colour)
+
+
+def render_comparison(comparison: HeadToHead, width: int = 80, colour: bool = False) -> str:
+    """Gives what `compare` found as text for a terminal."""
+    return head_to_head.render(comparison, width, colour)
 
 
 def render_cell(bench: Bench, key: str, width: int = 80, colour: bool = False) -> str:

@@ -1,22 +1,22 @@
 """A pull request or a commit, written out as a challenge's folder."""
 
+import logging
 import re
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
-from berbench.challenges import prompt as prompts
-from berbench.challenges.forge.keywords import GITLAB, closed_by
-from berbench.challenges.forge.protocol import PullRequest
+from berbench.challenges.forge.protocol import GITLAB_KEYWORDS, PullRequest, closed_by
 from berbench.challenges.forge.site import shareable
 from berbench.challenges.harvester import Harvester
-from berbench.challenges.history import DEEPEN, Landing, is_shallow, read_commits
+from berbench.challenges.history import DEEPEN, CommitRange, is_shallow, read_commits
 from berbench.challenges.identifiers import Identifiers
-from berbench.challenges.landing import locate
-from berbench.challenges.material import Material, gather
+from berbench.challenges.locate import locate
 from berbench.challenges.messages import mention
+from berbench.challenges.prompt import Prompt, choose_prompt
+from berbench.challenges.split import make_patches
+from berbench.challenges.suitability import split_and_commands
 from berbench.config.challenge import Challenge, challenge_id
 from berbench.config.challenge_file import ChallengeFile
 from berbench.config.files import shown
@@ -26,25 +26,20 @@ from berbench.config.schemas import editor_line
 from berbench.errors import UserError
 from berbench.records.base import now
 
-
-@dataclass(frozen=True)
-class Prompt:
-    text: str
-    source: str
-    issues: tuple[str, ...] = ()
+log = logging.getLogger(__name__)
 
 
 def from_pull_request(harvester: Harvester, name: str) -> Challenge:
-    """`name` is 123, #123, !123 or the URL."""
+    """Writes the challenge of the pull request that 123, #123, !123 or its URL names."""
     number = _number(harvester, name)
     _refuse_existing(harvester.project, str(number))
     pull = harvester.ask(lambda forge: forge.pull_request(number))
-    landing = pull and harvester.ask(lambda forge: locate(harvester.history, forge, pull))
-    return _create(harvester, str(number), landing or harvester.history.find(number), pull)
+    landed = pull and harvester.ask(lambda forge: locate(harvester.history, forge, pull))
+    return _create(harvester, str(number), landed or harvester.history.find(number), pull=pull)
 
 
 def from_commits(harvester: Harvester, revision: str, id: str = "") -> Challenge:
-    """`revision` is one commit, or BASE..FIX."""
+    """Writes the challenge of one commit, or of BASE..FIX."""
 
     def resolve(name: str) -> str:
         if commit := harvester.git.commit_id(name):
@@ -60,19 +55,23 @@ def from_commits(harvester: Harvester, revision: str, id: str = "") -> Challenge
         raise UserError(
             f"'{older}' is not an ancestor of '{newer}'.", "Give the range as BASE..FIX."
         )
-    found = mention(commit.message)
-    title = found.title if found else commit.message.partition("\n")[0]
-    id = challenge_id(id) or (str(found.number) if found else fix[:12])
+    if found := mention(commit.message):
+        landed = CommitRange(found.number, found.title, base=base, fix=fix)
+        id = challenge_id(id) or str(found.number)
+    else:
+        landed = CommitRange(None, commit.message.partition("\n")[0], base=base, fix=fix)
+        id = challenge_id(id) or fix[:12]
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", id, re.ASCII):
         raise UserError(
             f"'{id}' cannot name a challenge.",
             "Use letters, digits, '.', '_' and '-', and start with a letter or a digit.",
         )
     _refuse_existing(harvester.project, id)
-    return _create(harvester, id, Landing(found.number if found else None, title, base, fix), None)
+    return _create(harvester, id, landed, pull=None)
 
 
 def folder_of(project: Project, id: str) -> Path | None:
+    """Gives what already stands where this challenge would be written."""
     folders = (parent / id for parent in project.challenge_folders)
     return next((f for f in folders if f.is_file() or (f.is_dir() and any(f.iterdir()))), None)
 
@@ -102,103 +101,101 @@ def _number(harvester: Harvester, name: str) -> int:
     return int(number)
 
 
-def _create(harvester: Harvester, id: str, landing: Landing, pull: PullRequest | None) -> Challenge:
-    material = gather(harvester, id, landing)
-    if landing.unsuitable:
-        harvester.warn(f"{id} {landing.unsuitable}. It may make a poor challenge.")
-    prompt = _prompt(harvester, id, landing, pull)
-    project, site = harvester.project, harvester.site
-    url = (pull and pull.url) or (site.pull_request_url(landing.number) if landing.number else "")
-    number = str(landing.number or "")
-    urls = (url, *prompt.issues, site.url, project.remote_url, *project.remotes.values())
-    closed = closed_by([prompt.text], GITLAB, site.path)  # its keywords include GitHub's
-    issues = tuple(str(issue) for path, issue in closed if path == site.path)
-    issues += (id,) if id.isdecimal() else ()
-    commits = (landing.base, landing.fix)
-    text = Identifiers(harvester.git, number, commits, urls, issues).remove(prompt.text)
+def _create(
+    harvester: Harvester, id: str, landed: CommitRange, pull: PullRequest | None
+) -> Challenge:
+    project = harvester.project
+    split, commands = split_and_commands(harvester, id, landed)
+    reference_patch, tests_patch = make_patches(harvester.git, landed.base, landed.fix, split=split)
+    protected = harvester.splitter.protected(split)
+    if landed.unsuitable:
+        log.warning(f"{id} {landed.unsuitable}. It may make a poor challenge.")
+
+    url = pull.url if pull else ""
+    if not url and landed.number:
+        url = harvester.site.pull_request_url(landed.number)
+    prompt = choose_prompt(harvester, id, landed, pull=pull)
+    text = _without_identifiers(harvester, id, landed, prompt=prompt, url=url)
     if not text.strip():
-        harvester.warn(
+        log.warning(
             f"{id} has no text to make a prompt from. "
             f"Write it with: berbench challenge edit {id} --file prompt"
         )
+
     source = {
         "remote": shareable(project.remote_url),
         "pull_request": url,
         "issues": list(prompt.issues),
-        "base_commit": landing.base,
+        "base_commit": landed.base,
     }
     source = {name: value for name, value in source.items() if value}
-    notes = {"at": f"{now():%Y-%m-%dT%H:%M:%SZ}", "title": landing.title}
+    notes = {"at": f"{now():%Y-%m-%dT%H:%M:%SZ}", "title": landed.title}
+    prompt_bytes = text.encode(errors="replace")
+    challenges_folder, tasks_folder = project.challenge_folders
     if project.second_spelling:
-        names = ("task.yaml", "prompt.md", "reference.patch")
+        path = tasks_folder / id / "task.yaml"
+        files = {"prompt.md": prompt_bytes, "reference.patch": reference_patch}
+        source["fix_commit"] = landed.fix
         notes["prompt_source"] = prompt.source.replace("pr_description", "pull_request")
-        document = _second_spelling(source | {"fix_commit": landing.fix}, notes, material)
+        document = _second_spelling(source, notes, commands=commands, protected=protected)
     else:
-        names = ("challenge.yaml", "issue.md", "gold.patch")
-        notes |= {"prompt_source": prompt.source, "fix_commit": landing.fix}
-        document = _first_spelling(source, notes, material)
-    folder = project.challenge_folders[project.second_spelling] / id
-    contents = (
-        (editor_line(project, "challenge", folder / names[0]) + to_yaml(document)).encode(),
-        text.encode(errors="replace"),
-        material.patches.reference,
+        path = challenges_folder / id / "challenge.yaml"
+        files = {"issue.md": prompt_bytes, "gold.patch": reference_patch}
+        notes |= {"prompt_source": prompt.source, "fix_commit": landed.fix}
+        document = _first_spelling(source, notes, commands=commands, protected=protected)
+    files["tests.patch"] = tests_patch
+    files[path.name] = (editor_line(project, "challenge", path) + to_yaml(document)).encode()
+    _write_whole(path.parent, files)
+    return Challenge(id, ChallengeFile.read(path), project.root)
+
+
+def _without_identifiers(
+    harvester: Harvester, id: str, landed: CommitRange, prompt: Prompt, url: str
+) -> str:
+    """Gives the prompt's text, less all that would lead an agent to the published fix."""
+    project = harvester.project
+    site = harvester.site
+    closed = closed_by([prompt.text], GITLAB_KEYWORDS, site.path)  # they include GitHub's
+    issues = [str(issue) for path, issue in closed if path == site.path]
+    if id.isdecimal():
+        issues.append(id)
+    identifiers = Identifiers(
+        harvester.git,
+        number=str(landed.number or ""),
+        commits=(landed.base, landed.fix),
+        urls=(url, *prompt.issues, site.url, project.remote_url, *project.remotes.values()),
+        issues=tuple(issues),
     )
-    files = dict(zip(names, contents, strict=True)) | {"tests.patch": material.patches.tests}
-    _write_whole(folder, files)
-    return Challenge(id, ChallengeFile.read(folder / names[0]), project.root)
+    return identifiers.remove(prompt.text)
 
 
-def _prompt(harvester: Harvester, id: str, landing: Landing, pull: PullRequest | None) -> Prompt:
-    wanted = harvester.project.settings.harvest.prompt_source
-    if pull and wanted in ("auto", "issue"):
-        # A keyword in a commit message closes an issue without linking the pull request.
-        commits = read_commits(harvester.git, f"{landing.base}..{landing.fix}").values()
-        texts = (pull.title, pull.body, *(commit.message for commit in commits))
-        issues = harvester.ask(lambda forge: forge.issues(pull, texts))
-        if issues:
-            if any(issue.may_be_edited for issue in issues):
-                harvester.warn(
-                    f"{id}: the issue may have been edited after the pull request was opened, and "
-                    "the API gave no earlier text. Read the prompt for hints at the fix."
-                )
-            text = prompts.from_texts(*((issue.title, issue.body) for issue in issues))
-            return Prompt(text, "issue", tuple(issue.url for issue in issues if issue.url))
-        if wanted == "issue" and issues is not None:
-            raise UserError(
-                f"Pull request {id} closes no issue that can be read.",
-                f"Set harvest.prompt_source to auto in "
-                f"{harvester.project.where('harvest', 'prompt_source')} to use its description.",
-            )
-    if pull and wanted != "commit_messages" and (wanted != "auto" or prompts.tidy(pull.body)):
-        return Prompt(prompts.from_texts((pull.title, pull.body)), "pr_description")
-    if wanted != "commit_messages":
-        harvester.warn(
-            "A prompt made from commit messages is weaker than an issue: it can say too little, "
-            "or describe the fix. Read it before you run."
-        )
-    return Prompt(prompts.from_commit_messages(harvester.git, landing), "commit_messages")
-
-
-def _first_spelling(source: object, notes: object, material: Material) -> dict[str, object]:
-    guard = {"protect": material.protected, "apply_patch": "tests.patch"}
+def _first_spelling(
+    source: object, notes: object, commands: list[str], protected: list[str]
+) -> dict[str, object]:
+    guard = {"protect": protected, "apply_patch": "tests.patch"}
     return {
         "source": source,
         "prompt": {"file": "issue.md"},
-        "verify": {"guard": guard, "script": material.commands},
+        "verify": {"guard": guard, "script": commands},
         "reference": {"patch": "gold.patch"},
         "harvest": notes,
     }
 
 
-def _second_spelling(source: object, notes: object, material: Material) -> dict[str, object]:
-    *setup, command = material.commands
-    verify = {"protected_paths": material.protected, "tests_patch": "tests.patch"}
+def _second_spelling(
+    source: object, notes: object, commands: list[str], protected: list[str]
+) -> dict[str, object]:
+    *setup, command = commands
+    verify = {"protected_paths": protected, "tests_patch": "tests.patch"}
+    if setup:
+        verify["setup"] = setup
+    verify["command"] = command
     return {
         "apiVersion": API_VERSION,
         "kind": "Task",
         "source": source,
         "prompt": "prompt.md",
-        "verify": verify | ({"setup": setup} if setup else {}) | {"command": command},
+        "verify": verify,
         "reference_patch": "reference.patch",
         "harvest": notes,
     }

@@ -35,31 +35,17 @@ _PLACEHOLDER = re.compile(r"\$?\{[^{}]*\}|%(?:\(\w+\))?[-+#\d.]*[a-z]|\\[nrt]|\n
 
 
 @dataclass(frozen=True)
-class Needs:
-    names: tuple[str, ...]
-    texts: tuple[str, ...]
-
-    def __bool__(self) -> bool:
-        return bool(self.names or self.texts)
-
-    def appended_to(self, prompt: str) -> str:
-        parts = [prompt.rstrip(), NOTE_HEADING]
-        if self.names:
-            parts += ["Use these new names:", "\n".join(f"- `{name}`" for name in self.names)]
-        if self.texts:
-            parts += ["Use these exact texts:", "\n".join(f'- "{text}"' for text in self.texts)]
-        return "\n\n".join(parts) + "\n"
-
-
-@dataclass(frozen=True)
 class _Source:
     path: str
     before: str  # its text at the base
     code: str  # without comments and strings
-    strings: frozenset[str]  # those that the file did not have before
+    strings: set[str]  # those that the file did not have before
 
 
-def unstated_needs(base: Tree, solved: Tree, tested: Tree, prompt: str) -> Needs:
+def unstated_needs(
+    base: Tree, solved: Tree, tested: Tree, prompt: str
+) -> tuple[list[str], list[str]]:
+    """Finds the names, and then the texts, that the tests need and the agent cannot know."""
     reference = list(_sources(base, solved))
     fixed = {source.path for source in reference}
     tests = [source for source in _sources(base, tested) if source.path not in fixed]
@@ -71,7 +57,17 @@ def unstated_needs(base: Tree, solved: Tree, tested: Tree, prompt: str) -> Needs
     texts = [t for t in _shared_texts(reference, tests) if " ".join(t.split()) not in prompt]
     texts = [text for text in texts if text not in names and not base.mentions(text)]
     longest = [t for t in texts if not any(t != other and t in other for other in texts)]
-    return Needs(tuple(names), tuple(longest))
+    return names, longest
+
+
+def with_needs(prompt: str, names: list[str], texts: list[str]) -> str:
+    """Appends a section to the prompt that states the names and the texts."""
+    parts = [prompt.rstrip(), NOTE_HEADING]
+    if names:
+        parts += ["Use these new names:", "\n".join(f"- `{name}`" for name in names)]
+    if texts:
+        parts += ["Use these exact texts:", "\n".join(f'- "{text}"' for text in texts)]
+    return "\n\n".join(parts) + "\n"
 
 
 def _sources(base: Tree, changed: Tree) -> Iterator[_Source]:
@@ -80,7 +76,7 @@ def _sources(base: Tree, changed: Tree) -> Iterator[_Source]:
         if 0 < len(text) < _LARGEST_FILE and (after := lex(path, text)):
             old = base.read(path)
             before = lex(path, old) or after
-            yield _Source(path, old, after.code, frozenset(after.strings - before.strings))
+            yield _Source(path, before=old, code=after.code, strings=after.strings - before.strings)
 
 
 def _found(pattern: re.Pattern[str], sources: list[_Source]) -> set[str]:

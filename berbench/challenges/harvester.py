@@ -1,11 +1,10 @@
 """What `scan` and `create` share: the history, the forge while it answers, and the split."""
 
+import logging
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from berbench.challenges.forge import Connection, connect
 from berbench.challenges.forge.protocol import Forge, ForgeError, NotFound
 from berbench.challenges.forge.site import Site
 from berbench.challenges.history import History
@@ -13,13 +12,18 @@ from berbench.challenges.split import Splitter
 from berbench.config.project import Project
 from berbench.errors import UserError
 
+if TYPE_CHECKING:
+    from berbench.challenges.forge.client import Client
+
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 
 class Harvester:
-    """A context manager. `warn` is told each thing once."""
+    """Reads a repository's pull requests. Close it to end its connection to the forge."""
 
-    def __init__(self, project: Project, use_api: bool, warn: Callable[[str], None]) -> None:
+    def __init__(self, project: Project, use_api: bool) -> None:
         if not (project.root / ".git").exists():
             raise UserError(
                 f"{project.root} is not a git repository.",
@@ -32,32 +36,42 @@ class Harvester:
         self.splitter = Splitter(project)
         self.test_command = project.settings.harvest.test_command
         self.has_api = use_api and bool(self.site.api)
-        self._warn = warn
+        self._client: Client | None = None
         self._warned: set[str] = set()
-        self._exits = ExitStack()
 
-    def __enter__(self) -> Self:
-        return self
+    def close(self) -> None:
+        if self._client:
+            self._client.close()
 
-    def __exit__(self, *_: object) -> None:
-        self._exits.close()
-
-    def warn(self, text: str) -> None:
+    def warn_once(self, text: str) -> None:
+        """Logs a warning that would otherwise come again for each pull request."""
         if text not in self._warned:
             self._warned.add(text)
-            self._warn(text)
-
-    @cached_property
-    def connection(self) -> Connection:
-        return self._exits.enter_context(connect(self.site, self.project, self.warn))
+            log.warning(text)
 
     def ask(self, question: Callable[[Forge], T]) -> T | None:
-        """None when the forge cannot say. One that is down is not asked again."""
+        """Gives the forge's answer, or None if it has none. One that is down is not asked again."""
         if not self.has_api:
             return None
         try:
-            return question(self.connection.forge)
+            return question(self._forge)
         except ForgeError as error:
             self.has_api = isinstance(error, NotFound)
-            self.warn(f"{error.message}. Using local history.")
+            self.warn_once(f"{error.message}. Using local history.")
             return None
+
+    @property
+    def api_nearly_spent(self) -> bool:
+        return bool(self._client and self._client.nearly_spent)
+
+    @cached_property
+    def _forge(self) -> Forge:
+        # Imported here, since work on local history alone need not wait for httpx.
+        from berbench.challenges.forge import client, github, gitlab
+
+        forges: dict[str, Callable[[Client], Forge]] = {
+            "github": github.GitHub,
+            "gitlab": gitlab.GitLab,
+        }
+        self._client = client.Client(self.site, self.site.token(self.project))
+        return forges[self.site.kind](self._client)

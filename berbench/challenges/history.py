@@ -21,7 +21,7 @@ class Commit(NamedTuple):
     message: str
 
 
-class Landing(NamedTuple):
+class CommitRange(NamedTuple):
     """A pull request as it reached its target: everything between `base` and `fix`."""
 
     number: int | None
@@ -36,14 +36,15 @@ def is_shallow(git: Git) -> bool:
 
 
 def read_commits(git: Git, *revisions: str) -> dict[str, Commit]:
-    """Newest first."""
+    """Reads the commits that `git log` lists for `revisions`, newest first."""
     options = ("-z", "--no-notes", "--format=%H %ct %P%n%ce%n%B")
     log = git.run("log", *options, *revisions, "--", env={"GIT_FLUSH": "0"})
     commits = {}
     for record in log.decode(errors="replace").split("\0")[:-1]:
         head, committer, message = record.split("\n", 2)
         id, time, *parents = head.split()
-        commits[id] = Commit(id, parents, int(time), committer == "noreply@github.com", message)
+        by_forge = committer == "noreply@github.com"
+        commits[id] = Commit(id, parents, int(time), by_forge, message)
     return commits
 
 
@@ -75,8 +76,11 @@ class History:
 
     @cached_property
     def commits(self) -> dict[str, Commit]:
-        bounds = [] if self.since is None else [f"--max-age={self.since}"]
-        bounds += [] if self.limit is None else [f"--max-count={min(self.limit, _GIT_INT_MAX)}"]
+        bounds = []
+        if self.since is not None:
+            bounds.append(f"--max-age={self.since}")
+        if self.limit is not None:
+            bounds.append(f"--max-count={min(self.limit, _GIT_INT_MAX)}")
         return read_commits(self.git, *bounds, *self.tips)
 
     @cached_property
@@ -88,28 +92,30 @@ class History:
                 claims.setdefault(number, []).append(id)
         return claims
 
-    def landings(self, number: int) -> list[Landing]:
-        """Several when history cannot tell which is right."""
-        return [self._landing(number, id) for id in self._likeliest(self.claims.get(number, []))]
+    def ranges_of(self, number: int) -> list[CommitRange]:
+        """Finds where a pull request landed: several places, if history cannot tell which."""
+        return [self._range(number, id) for id in self._likeliest(self.claims.get(number, []))]
 
-    def find(self, number: int) -> Landing:
-        landings = self.landings(number)
+    def find(self, number: int) -> CommitRange:
+        """Gives the one place where a pull request landed, or refuses."""
+        ranges = self.ranges_of(number)
         by_commit = f"berbench challenge create --commit REV --id {number}"
-        if len(landings) > 1:
-            listing = "".join(f"\n  {each.fix[:12]} {each.title}" for each in landings)
+        if len(ranges) > 1:
+            listing = "".join(f"\n  {each.fix[:12]} {each.title}" for each in ranges)
             raise UserError(
                 f"Several commits claim to be pull request {number}:{listing}",
                 f"Choose one with: {by_commit}",
             )
-        if not landings:
+        if not ranges:
+            hint = (
+                "If it was merged lately, run git fetch. A rebase or a fast-forward leaves "
+                f"no number, so it needs the forge's API, or: {by_commit}"
+            )
             raise UserError(
                 f"No commit in the local history names pull request {number}.",
-                DEEPEN
-                if is_shallow(self.git)
-                else "If it was merged lately, run git fetch. A rebase or a fast-forward leaves "
-                f"no number, so it needs the forge's API, or: {by_commit}",
+                DEEPEN if is_shallow(self.git) else hint,
             )
-        return landings[0]
+        return ranges[0]
 
     def oldest_unexplained(self) -> int | None:
         """The time of the first commit that belongs to no pull request that a message names."""
@@ -131,9 +137,11 @@ class History:
         return self._mentions[id].certain or commit.by_forge or len(commit.parents) > 1
 
     def _likeliest(self, ids: list[str]) -> list[str]:
+        """Narrows the commits that name one pull request to those that may have landed it."""
         if len(ids) < 2:
             return ids
-        found, own = self._mentions, self.repository.lower()
+        found = self._mentions
+        own = self.repository.lower()
         ids = [id for id in ids if not found[id].reverts] or ids
         ids = [id for id in ids if found[id].repository.lower() in ("", own)] or ids
         ids = [id for id in ids if not set(self._merges_around(id)) & set(ids)]
@@ -141,8 +149,8 @@ class History:
         # A copy on a branch that was never merged back is a backport.
         return [id for id in ids if id in self._on_current_branch] or ids
 
-    def _landing(self, number: int, id: str) -> Landing:
-        found, parents = self._mentions[id], self.commits[id].parents
+    def _range(self, number: int, id: str) -> CommitRange:
+        found = self._mentions[id]
         if found.reverts:
             unsuitable = "is a revert"
         elif found.batch:
@@ -155,7 +163,8 @@ class History:
             unsuitable = f"is a commit inside another pull request: {outer}"
         else:
             unsuitable = ""
-        return Landing(number, found.title, parents[0] if parents else "", id, unsuitable)
+        base = next(iter(self.commits[id].parents), "")
+        return CommitRange(number, found.title, base=base, fix=id, unsuitable=unsuitable)
 
     def _is_sync(self, id: str) -> bool:
         return self._mentions[id].syncs(self.repository.partition("/")[0])
@@ -198,7 +207,7 @@ class History:
         return set(self._walk(self.tips[:1]))
 
     def _walk(self, tips: Iterable[str]) -> dict[str, str]:
-        """Each commit with the merge that brought it in, or "" on a branch's own line."""
+        """Maps each commit to the merge that brought it in, or to "" on a branch's own line."""
         merges: dict[str, str] = {}
         pending = [(tip, "") for tip in reversed(list(tips))]
         while pending:

@@ -27,7 +27,7 @@ class Identifiers:
     issues: tuple[str, ...] = ()  # the numbers of further issues
 
     def find(self, text: str) -> list[tuple[int, str, str]]:
-        """Each one's line number, kind and text."""
+        """Lists each identifier's line number, kind and text."""
         patterns = self._patterns(text)
         found = []
         for number, line in enumerate(text.split("\n"), 1):
@@ -37,7 +37,7 @@ class Identifiers:
         return found
 
     def remove(self, text: str) -> str:
-        """Lines without an identifier stay as they are."""
+        """Takes the identifiers out. Lines without one stay as they are."""
         while self.find(text):  # again, in case a removal joined the halves of another
             patterns = [pattern for _, pattern in self._patterns(text)]
             lines = (_without(patterns, line) for line in text.split("\n"))
@@ -77,7 +77,7 @@ class Identifiers:
         return patterns
 
     def _commit_ids(self, words: set[str]) -> list[str]:
-        """A checksum in a bug report is not one: it must name a commit of this repository."""
+        """Picks the words that name a commit here, as a checksum in a bug report does not."""
         known = {word for word in words if any(id.startswith(word) for id in self.commits)}
         others = sorted(word for word in words - known if not word.isdigit())
         if others and (self.git.path / ".git").exists():
@@ -99,7 +99,7 @@ def _numbered(numbers: Iterable[str]) -> str:
 
 
 def _without(patterns: Iterable[re.Pattern[str]], line: str) -> str | None:
-    """None when nothing but identifiers was on the line."""
+    """Gives the line without its identifiers, or None if nothing else was on it."""
 
     def replacement(match: re.Match[str]) -> str:
         file = re.search(r"/(?:blob|blame)/[^/]+/([^#?]+)", match[0])

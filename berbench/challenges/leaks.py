@@ -2,7 +2,6 @@
 
 import keyword
 import re
-from typing import NamedTuple
 
 from berbench.challenges.fairness import NOTE_HEADING
 from berbench.challenges.lexer import lex
@@ -21,19 +20,20 @@ _OPERATION = re.compile(r"[\w)\]]\(|\w\[|[=<>]|\s[-+*/%&|]+\s")
 _KEYWORDS = {*keyword.kwlist, "const", "let", "var", "mut", "new", "throw", "final", "typeof"}
 
 
-class Leak(NamedTuple):
-    line: int  # in the prompt
-    code: str
-
-    @property
-    def may_be_a_requirement(self) -> bool:
-        """A fair prompt can say which error to raise, in the very words of the reference."""
-        return bool(re.match(r"raise |throw |panic!?\(", self.code))
+def may_be_a_requirement(code: str) -> bool:
+    """Whether it raises an error, which a fair prompt can ask for in the reference's very words."""
+    return bool(re.match(r"raise |throw |panic!?\(", code))
 
 
-def leaks(prompt: str, reference: bytes, base: Tree | None, solved: Tree | None) -> list[Leak]:
-    """Without the trees, only the patch can tell what is new and what is code."""
-    added, old = [], set()
+def leaks(
+    prompt: str, reference: bytes, base: Tree | None, solved: Tree | None
+) -> list[tuple[int, str]]:
+    """Finds the reference's new lines of code in the prompt, each with its line number there.
+
+    Without the trees, only the patch can tell what is new and what is code.
+    """
+    added = []
+    old = set()
     for line in reference.decode(errors="replace").splitlines():
         if line.startswith("+") and not line.startswith("+++ "):
             added.append(_code(line[1:]))
@@ -50,12 +50,12 @@ def leaks(prompt: str, reference: bytes, base: Tree | None, solved: Tree | None)
         if any(squeezed in line for line in old):
             continue
         if not base or not solved or (_runs(code, base, solved) and not base.mentions(code)):
-            found.append(Leak(whole.count("\n", 0, start) + 1, code))
+            found.append((whole.count("\n", 0, start) + 1, code))
     return sorted(found)
 
 
 def _runs(code: str, base: Tree, solved: Tree) -> bool:
-    """Not so for an example in a docstring, which is often copied from the issue."""
+    """Whether the code runs. An example in a docstring, often copied from the issue, does not."""
     for path in base.paths_changed_in(solved):
         lexed = lex(path, text := solved.read(path))
         if code in (lexed.program if lexed else text) and not path.endswith((".md", ".rst")):
@@ -68,13 +68,15 @@ def _squeezed(text: str) -> str:
 
 
 def _code(line: str) -> str:
-    """Empty for prose, comments, declarations and bare strings."""
+    """Gives a line's code, which is empty for prose, comments, declarations and bare strings."""
     line = line.strip()
     bare = _STRING.sub(lambda match: "~" * len(match[0]), line)
     if comment := _COMMENT.match(bare) or re.search(r"\s(?:#|//)\s", bare):
-        line, bare = line[: comment.start()].rstrip(), bare[: comment.start()]
+        line = line[: comment.start()].rstrip()
+        bare = bare[: comment.start()]
     words = [word.isalpha() and word not in _KEYWORDS for word in bare.split()]
-    is_prose = "`" in bare[:1] or "``" in bare or "111" in "".join(str(int(w)) for w in words)
+    three_in_a_row = any(map(all, zip(words, words[1:], words[2:], strict=False)))
+    is_prose = bare.startswith("`") or "``" in bare or three_in_a_row
     if is_prose or _DECLARATION.match(line) or not _OPERATION.search(bare):
         return ""
     return line.rstrip(";,{: ")

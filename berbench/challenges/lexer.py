@@ -23,15 +23,19 @@ class Lexed(NamedTuple):
 
 
 def lex(path: str, text: str) -> Lexed | None:
-    """None for a file in no language that is known here."""
+    """Tells a file's code from its strings. Gives None for a language that is not known here."""
     lexer = _LEXERS.get(path.rpartition(".")[2])
     if not lexer:
         return None
-    program, strings, end = [], set(), 0
+    program = []
+    strings = set()
+    end = 0
     code: list[str] = []
     joined = [""]
     for match in lexer.finditer(text):
-        between, literal, end = text[end : match.start()], match["string"] or "", match.end()
+        between = text[end : match.start()]
+        literal = match["string"] or ""
+        end = match.end()
         quotes = 3 if literal[:3] in ('"""', "'''") else 1
         line_start = text.rfind("\n", 0, match.start()) + 1
         if quotes == 3 and not text[line_start : match.start()].strip(" r"):

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Literal
 
-from berbench.challenges.fairness import Needs, unstated_needs
+from berbench.challenges.fairness import unstated_needs, with_needs
 from berbench.challenges.forge.site import Site
 from berbench.challenges.identifiers import Identifiers
-from berbench.challenges.leaks import leaks
+from berbench.challenges.leaks import leaks, may_be_a_requirement
 from berbench.challenges.split import matcher
 from berbench.challenges.tree import Tree, scratch_tree
 from berbench.config.challenge import Challenge, challenge_id
@@ -22,36 +23,41 @@ _SHOWN = 8
 
 @dataclass(frozen=True)
 class Finding:
-    where: str
+    """Something wrong with a challenge, or something that was put right."""
+
+    level: Literal["error", "warning", "fixed"]
+    where: str  # a file, and often its line
     message: str
-    is_error: bool = True
     fixable: bool = False
 
 
-@dataclass(frozen=True)
-class Linted:
-    findings: list[Finding]  # what remains
-    fixed: list[str]
-
-
-def lint(project: Project, challenge: Challenge, fix: bool = False) -> Linted:
+def lint(project: Project, challenge: Challenge, fix: bool = False) -> list[Finding]:
+    """Checks a challenge. With `fix`, it rewrites the prompt, and lists those changes first."""
     prompt = original = read_text(challenge.prompt_path)
-    reference, tests = challenge.reference_patch, challenge.tests_patch
-    identifiers, fixed = _identifiers(project, challenge), []
+    where = shown(challenge.prompt_path)
+    reference = challenge.reference_patch
+    tests = challenge.tests_patch
+    identifiers = _identifiers(project, challenge)
+    fixed = []
     if fix and (found := identifiers.find(prompt)):
         prompt = identifiers.remove(prompt)
         fixed.append(f"removed {plural(len(found), 'identifier')} from the prompt")
-    where = shown(challenge.prompt_path)
-    findings = [
-        Finding(f"{where}:{line}", f"{kind} leads to the published fix: {text}", fixable=True)
-        for line, kind, text in identifiers.find(prompt)
-    ]
+
+    findings = []
+    for line, kind, text in identifiers.find(prompt):
+        message = f"{kind} leads to the published fix: {text}"
+        findings.append(Finding("error", f"{where}:{line}", message, fixable=True))
     if not prompt.strip():
-        findings.append(Finding(where, "the prompt is empty"))
+        findings.append(Finding("error", where, "the prompt is empty"))
     if not reference:
-        findings.append(Finding(shown(challenge.reference_path), "the reference patch is empty"))
+        findings.append(
+            Finding("error", shown(challenge.reference_path), "the reference patch is empty")
+        )
+
+    names: list[str] = []
+    texts: list[str] = []
     with ExitStack() as stack:
-        base, solved, needs = None, None, Needs((), ())
+        base = solved = None
         commit = challenge.file.source.base_commit
         if (project.root / ".git").exists() and (full := project.git.commit_id(commit)):
             base = stack.enter_context(scratch_tree(project.git, full))
@@ -59,25 +65,26 @@ def lint(project: Project, challenge: Challenge, fix: bool = False) -> Linted:
                 solved = _applied(base, reference, shown(challenge.reference_path))
                 tested = _applied(base, tests, shown(challenge.tests_path))
             except UserError as error:
-                findings.append(Finding(error.message, error.hint))
+                findings.append(Finding("error", error.message, error.hint))
             else:
                 findings += _protected_reference(challenge, base, solved)
-                needs = unstated_needs(base, solved, tested, prompt)
+                names, texts = unstated_needs(base, solved, tested, prompt=prompt)
         else:
             absent = f"{commit[:12]} is not here, so fairness was not checked; run git fetch"
-            findings.append(Finding(challenge.file.where("source", "base_commit"), absent, False))
-        for leak in leaks(prompt, reference, base, solved):
-            message = f"a line of the reference patch leaks the fix: {leak.code}"
-            findings.append(Finding(f"{where}:{leak.line}", message, not leak.may_be_a_requirement))
-    if fix and needs and prompt.strip():
+            findings.append(
+                Finding("warning", challenge.file.where("source", "base_commit"), absent)
+            )
+        findings += _leaked(where, leaks(prompt, reference, base=base, solved=solved))
+
+    if fix and (names or texts) and prompt.strip():
         # A name that is also an identifier would be an error at the next lint.
-        prompt = identifiers.remove(needs.appended_to(prompt))
+        prompt = identifiers.remove(with_needs(prompt, names, texts))
         fixed.append("appended the names and texts that the tests need to the prompt")
     else:
-        findings += _unfair(where, needs)
+        findings += _unfair(where, names, texts)
     if prompt != original:
         write_atomically(challenge.prompt_path, prompt)
-    return Linted(findings, fixed)
+    return [Finding("fixed", where, message) for message in fixed] + findings
 
 
 def _identifiers(project: Project, challenge: Challenge) -> Identifiers:
@@ -86,9 +93,9 @@ def _identifiers(project: Project, challenge: Challenge) -> Identifiers:
     urls = (source.remote, source.pull_request, *challenge.file.issues)
     return Identifiers(
         project.git,
-        next(filter(str.isdecimal, numbers), ""),
-        (source.base_commit, challenge.file.fix_commit.lower()),
-        (*urls, Site.of(project).url, project.remote_url, *project.remotes.values()),
+        number=next(filter(str.isdecimal, numbers), ""),
+        commits=(source.base_commit, challenge.file.fix_commit.lower()),
+        urls=(*urls, Site.of(project).url, project.remote_url, *project.remotes.values()),
     )
 
 
@@ -104,14 +111,24 @@ def _protected_reference(challenge: Challenge, base: Tree, solved: Tree) -> Iter
     where = challenge.file.where("verify")
     is_protected = matcher(challenge.file.verify.protected, where)
     for path in filter(is_protected, base.paths_changed_in(solved)):
-        yield Finding(where, f"the reference changes {path}, but an agent may not: it is protected")
+        message = f"the reference changes {path}, but an agent may not: it is protected"
+        yield Finding("error", where, message)
 
 
-def _unfair(where: str, needs: Needs) -> Iterator[Finding]:
-    for kind, items in (("names", needs.names), ("texts", tuple(map(repr, needs.texts)))):
+def _leaked(where: str, lines: list[tuple[int, str]]) -> Iterator[Finding]:
+    for line, code in lines:
+        yield Finding(
+            "warning" if may_be_a_requirement(code) else "error",
+            f"{where}:{line}",
+            f"a line of the reference patch leaks the fix: {code}",
+        )
+
+
+def _unfair(where: str, names: list[str], texts: list[str]) -> Iterator[Finding]:
+    for kind, items in (("names", names), ("texts", list(map(repr, texts)))):
         if items:
             message = (
                 f"may be unfair: the hidden tests need {kind} that neither the prompt nor the "
                 f"base has: {listed(items, _SHOWN)}"
             )
-            yield Finding(where, message, is_error=False, fixable=True)
+            yield Finding("warning", where, message, fixable=True)

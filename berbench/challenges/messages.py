@@ -76,6 +76,7 @@ class Mention(NamedTuple):
 
 
 def mention(message: str) -> Mention | None:
+    """Finds the pull request that a commit's message names."""
     subject, _, body = message.partition("\n")
     subject = subject.strip()
     if subject.startswith(_SUBJECT_STARTS):
@@ -94,7 +95,7 @@ def mention(message: str) -> Mention | None:
                     fields = match.groupdict("") | merge.groupdict("")
                     return _mention(fields, _first_line(body) or subject)
                 return _mention(match.groupdict(""), title)
-    return Mention(int(suffix[1]), title, False) if suffix else None
+    return Mention(int(suffix[1]), title, certain=False) if suffix else None
 
 
 def _mention(fields: dict[str, str], title: str) -> Mention:
@@ -117,11 +118,12 @@ def _first_line(body: str) -> str:
 
 
 def description(message: str) -> str:
-    """What its author wrote, less what the forge and the reviewers added."""
+    """Gives what the message's author wrote, less what the forge and the reviewers added."""
     subject, *body = message.strip().splitlines() or [""]
     lines = [line.rstrip() for line in body if not _TRAILER.match(line.strip())]
     if found := mention(message):
-        generated, subject = _is_generated(subject), found.title
+        generated = _is_generated(subject)
+        subject = found.title
         first = next((line for line in lines if line), "")
         if subject and subject in first and generated:
             lines.remove(first)

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import PurePosixPath
 from typing import Any
 
-from berbench.challenges.tree import Change, Tree
+from berbench.challenges.tree import FileChange, Tree
 
 _ROOT = PurePosixPath()
 _DATA = re.compile(r"(?:^|/)(?:testdata|_*fixtures_*|__snapshots__|__mocks__|node_modules)/")
@@ -64,7 +64,8 @@ def _python(tree: Tree, paths: Sequence[str]) -> list[str]:
                 sources.append(str(folder))
                 break
         else:
-            sources += [] if project == _ROOT else [str(project)]
+            if project != _ROOT:
+                sources.append(str(project))
     # Without it, an installed copy of the project could be tested in place of the tree.
     variable = f"PYTHONPATH={shlex.quote(':'.join(sources))} " if sources else ""
     return [_command(f"{variable}python -m pytest -q", _words(map(_for_pytest, paths)))]
@@ -100,7 +101,8 @@ def _javascript(tree: Tree, paths: Sequence[str]) -> list[str]:
     commands = []
     for folder, files in _by_folder(paths, package_of).items():
         runner = _js_runner(tree, folder) or "node --test"
-        runner = runner if files else runner.removesuffix(" --runTestsByPath")
+        if not files:
+            runner = runner.removesuffix(" --runTestsByPath")
         commands.append(_command(runner, _words(files), folder))
     return commands
 
@@ -138,7 +140,8 @@ def _rust(tree: Tree, paths: Sequence[str]) -> list[str]:
     commands = []
     for crate, files in _by_folder(paths, lambda path: tree.nearest(path, "Cargo.toml")).items():
         targets = list(dict.fromkeys(_cargo_target(tree, crate, file) for file in files))
-        targets = ["--tests"] if "--tests" in targets else targets
+        if "--tests" in targets:
+            targets = ["--tests"]
         if crate != _ROOT:
             targets.insert(0, f"--manifest-path {_words([crate / 'Cargo.toml'])[0]}")
         commands.append(_command("cargo test", targets))
@@ -202,7 +205,7 @@ def _collector(path: str) -> Language | None:
     return next((each for each in LANGUAGES if each.collects.search(path)), None)
 
 
-def runnable(tests: Iterable[Change], own_command: str) -> list[str]:
+def runnable(tests: Iterable[FileChange], own_command: str) -> list[str]:
     """The test files that a runner collects by name: no helpers, data or deleted files."""
     paths = [change.path for change in tests if not change.deleted]
     collected = [path for path in paths if _collector(path)]
@@ -216,7 +219,7 @@ def runnable(tests: Iterable[Change], own_command: str) -> list[str]:
 
 
 def verify_commands(tree: Tree, paths: Sequence[str], own_command: str) -> list[str]:
-    """Empty when no runner is known."""
+    """Gives the commands that run these test files, or none if no runner is known."""
     if own_command:
         if "pytest" in own_command:
             paths = [_for_pytest(path) for path in paths if path.endswith(".py")]

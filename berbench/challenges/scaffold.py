@@ -33,7 +33,7 @@ _ATTRIBUTES = """\
 
 
 def starting_files(project: Project, sandbox: str | None, remote: str | None) -> dict[Path, str]:
-    """Whether or not they exist already."""
+    """Gives the text of each file that `init` writes, whether or not it exists already."""
     url = remote_url(project, remote)
     if project.project_file or not sandbox:
         sandbox = project.settings.sandbox
@@ -61,7 +61,7 @@ def _config(project: Project, sandbox: str, url: str) -> str:
     if site.url:
         owner, _, repo = site.path.rpartition("/")
         source = {
-            "provider": site.provider.replace("none", ""),
+            "provider": site.kind.replace("none", ""),
             "host": site.web.removeprefix("https://"),
             "owner": owner,
             "repo": repo,

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from berbench.challenges.forge.protocol import Forge, PullRequest
 from berbench.challenges.harvester import Harvester
-from berbench.challenges.history import DEEPEN, History, Landing, is_shallow
-from berbench.challenges.landing import locate
+from berbench.challenges.history import DEEPEN, CommitRange, History, is_shallow
+from berbench.challenges.locate import locate
 from berbench.challenges.runners import runnable
 from berbench.challenges.split import Split
-from berbench.challenges.tree import Change, changes_between
+from berbench.challenges.tree import FileChange, changes_between
 from berbench.errors import UserError
 from berbench.git import Git
 
@@ -21,18 +21,15 @@ _BATCHES_AHEAD = 3
 
 
 class Candidate(NamedTuple):
+    """A merged pull request, as a scan judged it."""
+
     id: str
     title: str
     base_commit: str
     fix_commit: str
     test_files: list[str]
     gold_files: list[str]
-
-
-class LeftOut(NamedTuple):
-    id: str
-    title: str
-    reason: str
+    left_out: str | None  # why it would not make a challenge
 
 
 def scan(
@@ -41,30 +38,33 @@ def scan(
     since: int | None = None,
     limit: int | None = None,
     most: int | None = None,
-) -> Iterator[Candidate | LeftOut]:
-    """Every pull request, newest first, until there are `most` candidates."""
+) -> Iterator[Candidate]:
+    """Judges every pull request, newest first, until `most` of them are not left out."""
     history = harvester.history
     if since is not None or limit is not None:
-        history = History(harvester.git, history.repository, since, limit)
+        history = History(harvester.git, history.repository, since=since, limit=limit)
     if is_shallow(harvester.git):
-        harvester.warn(DEEPEN)
-    # Each pull request that only the forge can place costs requests, so `most` takes small steps.
-    batch, ahead = (_BATCH, _BATCHES_AHEAD) if most is None else (min(most, _BATCH), 1)
+        harvester.warn_once(DEEPEN)
     found = 0
-    for landing, changes in _diffed(harvester.git, _landings(harvester, history), batch, ahead):
+    for landed, changes in _with_changes(harvester.git, _ranges(harvester, history), most):
         split = harvester.splitter.split(changes)
-        reason = landing.unsuitable or _why_not(split, harvester.test_command, max_gold_files)
-        if reason:
-            yield LeftOut(str(landing.number), landing.title, reason)
-            continue
-        tests, gold = [each.path for each in split.tests], [each.path for each in split.reference]
-        yield Candidate(str(landing.number), landing.title, landing.base, landing.fix, tests, gold)
-        found += 1
+        reason = landed.unsuitable or _why_not(split, harvester.test_command, max_gold_files)
+        yield Candidate(
+            id=str(landed.number),
+            title=landed.title,
+            base_commit=landed.base,
+            fix_commit=landed.fix,
+            test_files=[each.path for each in split.tests],
+            gold_files=[each.path for each in split.reference],
+            left_out=reason,
+        )
+        if not reason:
+            found += 1
         if found == most:
             return
 
 
-def _why_not(split: Split, test_command: str, max_gold_files: int) -> str:
+def _why_not(split: Split, test_command: str, max_gold_files: int) -> str | None:
     if not split.tests:
         if any(change.path.endswith(".rs") for change in split.reference):
             return "changes no test file; Rust unit tests inside source files cannot be split off"
@@ -78,17 +78,23 @@ def _why_not(split: Split, test_command: str, max_gold_files: int) -> str:
     takes_files = not test_command or "{tests}" in test_command
     if takes_files and not runnable(split.tests, test_command):
         return "changes no test that a known runner collects (see harvest.test_command)"
-    return ""
+    return None
 
 
-def _diffed(
-    git: Git, landings: Iterator[Landing], size: int, ahead: int
-) -> Iterator[tuple[Landing, list[Change]]]:
-    """git works on the next batches while this one is judged."""
-    pending: deque[tuple[list[Landing], Future[list[list[Change]]]]] = deque()
+def _with_changes(
+    git: Git, ranges: Iterator[CommitRange], most: int | None
+) -> Iterator[tuple[CommitRange, list[FileChange]]]:
+    """Yields each range with its changed files. git works ahead, on the next batches."""
+    size = _BATCH
+    ahead = _BATCHES_AHEAD
+    if most is not None:
+        # A pull request that only the forge can place costs requests, so take small steps.
+        size = min(most, _BATCH)
+        ahead = 1
+    pending: deque[tuple[list[CommitRange], Future[list[list[FileChange]]]]] = deque()
     with ThreadPoolExecutor(ahead) as pool:
         while True:
-            while len(pending) < ahead and (batch := list(islice(landings, size))):
+            while len(pending) < ahead and (batch := list(islice(ranges, size))):
                 pairs = [(each.base, each.fix) for each in batch if not each.unsuitable]
                 pending.append((batch, pool.submit(changes_between, git, pairs)))
             if not pending:
@@ -98,7 +104,8 @@ def _diffed(
             yield from ((each, [] if each.unsuitable else next(changes)) for each in batch)
 
 
-def _landings(harvester: Harvester, history: History) -> Iterator[Landing]:
+def _ranges(harvester: Harvester, history: History) -> Iterator[CommitRange]:
+    """Yields where each pull request landed, newest first."""
     local = history.claims
     unplaced = _only_the_forge_places(harvester, history)
     numbers = list(local)
@@ -111,19 +118,21 @@ def _landings(harvester: Harvester, history: History) -> Iterator[Landing]:
     for number in numbers:
         placed = _place(harvester, unplaced[number]) if number in unplaced else None
         if not placed and number not in local:
-            placed = Landing(number, unplaced[number].title, "", "", "needs the forge's API")
-        landing, *others = [placed] if placed else history.landings(number)
+            placed = CommitRange(
+                number, unplaced[number].title, base="", fix="", unsuitable="needs the forge's API"
+            )
+        landed, *others = [placed] if placed else history.ranges_of(number)
         if others:
-            commits = ", ".join(each.fix[:12] for each in (landing, *others))
-            yield landing._replace(unsuitable=f"is claimed by several commits: {commits}")
-        elif not landing.base and not landing.unsuitable:
-            yield landing._replace(unsuitable="has no earlier commit in this clone")
+            commits = ", ".join(each.fix[:12] for each in (landed, *others))
+            yield landed._replace(unsuitable=f"is claimed by several commits: {commits}")
+        elif not landed.base and not landed.unsuitable:
+            yield landed._replace(unsuitable="has no earlier commit in this clone")
         else:
-            yield landing
+            yield landed
 
 
 def _only_the_forge_places(harvester: Harvester, history: History) -> dict[int, PullRequest]:
-    """A rebase or a fast-forward leaves no number in a message."""
+    """Lists the pull requests that no message names, as after a rebase or a fast-forward."""
     unplaced: dict[int, PullRequest] = {}
     if not harvester.has_api or (oldest := history.oldest_unexplained()) is None:
         return unplaced
@@ -131,7 +140,7 @@ def _only_the_forge_places(harvester: Harvester, history: History) -> dict[int, 
 
     def collect(forge: Forge) -> None:
         for pull in forge.merged_since(oldest):
-            fixes = [each.fix for each in history.landings(pull.number)]
+            fixes = [each.fix for each in history.ranges_of(pull.number)]
             known = fixes == [pull.landed] or (fixes and not pull.landed)
             if not known and (pull.landed in history.commits or not bounded):
                 unplaced[pull.number] = pull
@@ -143,23 +152,24 @@ def _only_the_forge_places(harvester: Harvester, history: History) -> dict[int, 
 
 
 def _must_save_requests(harvester: Harvester) -> bool:
-    if spent := harvester.connection.nearly_spent:
-        harvester.warn(
+    if spent := harvester.api_nearly_spent:
+        harvester.warn_once(
             "The API's hourly limit is near, so some rebased pull requests may be missing. "
             f"For a higher limit, {harvester.site.how_to_sign_in}."
         )
     return spent
 
 
-def _place(harvester: Harvester, pull: PullRequest) -> Landing | None:
+def _place(harvester: Harvester, pull: PullRequest) -> CommitRange | None:
     if _must_save_requests(harvester):
         return None
 
-    def place(forge: Forge) -> Landing:
+    def place(forge: Forge) -> CommitRange:
         whole = pull if pull.landed else forge.pull_request(pull.number)
         return locate(harvester.history, forge, whole)
 
     try:
         return harvester.ask(place)
     except UserError as error:
-        return Landing(pull.number, pull.title, "", "", f"cannot be placed: {error.message}")
+        reason = f"cannot be placed: {error.message}"
+        return CommitRange(pull.number, pull.title, base="", fix="", unsuitable=reason)

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from functools import cache
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from berbench.challenges.tree import Change, Tree, scratch_tree
+from berbench.challenges.tree import FileChange, Tree, scratch_tree
 from berbench.config.files import MAX_PATCH_BYTES
 from berbench.config.project import Project
 from berbench.errors import UserError
@@ -31,23 +31,16 @@ _NOISE = re.compile(
             (?:\.(?:{_PROSE}|txt))? )$""",
     re.VERBOSE | re.DOTALL,
 )
-_REFERENCE, _TESTS, _LEFT_OUT = range(3)
 
 
 class Split(NamedTuple):
-    reference: list[Change]
-    tests: list[Change]
-    noise: list[Change]
-
-
-@dataclass(frozen=True)
-class Patches:
-    reference: bytes
-    tests: bytes
+    reference: list[FileChange]
+    tests: list[FileChange]
+    noise: list[FileChange]
 
 
 def matcher(patterns: Sequence[str], where: str) -> Callable[[str], bool]:
-    """For gitignore-style patterns."""
+    """Gives a function that says whether a path matches gitignore-style `patterns`."""
     from pathspec import GitIgnoreSpec
 
     try:
@@ -57,6 +50,8 @@ def matcher(patterns: Sequence[str], where: str) -> Callable[[str], bool]:
 
 
 class Splitter:
+    """Sorts paths by the project's own patterns, or else by the built-in ones."""
+
     def __init__(self, project: Project) -> None:
         def own(name: str) -> Callable[[str], object] | None:
             patterns = getattr(project.settings.harvest, name)
@@ -64,25 +59,25 @@ class Splitter:
 
         self._is_test = own("test_patterns") or _TEST.match
         self._own_noise = own("noise_patterns")
-        self._kinds: dict[str, int] = {}
+        self._part_of = cache(self._choose_part)  # a long history changes the same paths again
 
-    def split(self, changes: Iterable[Change]) -> Split:
-        split, kinds = Split([], [], []), self._kinds
+    def split(self, changes: Iterable[FileChange]) -> Split:
+        split = Split(reference=[], tests=[], noise=[])
         for change in changes:
-            if change.path not in kinds:
-                kinds[change.path] = self._kind(change.path)
-            split[kinds[change.path]].append(change)
+            getattr(split, self._part_of(change.path)).append(change)
         return split
 
-    def _kind(self, path: str) -> int:
+    def _choose_part(self, path: str) -> Literal["reference", "tests", "noise"]:
         if path.startswith(".ber/") or (self._own_noise and self._own_noise(path)):
-            return _LEFT_OUT
+            return "noise"
         if self._is_test(path):  # before the built-in noise: a README may be a test's input
-            return _TESTS
-        return _LEFT_OUT if not self._own_noise and _NOISE.match(path) else _REFERENCE
+            return "tests"
+        if not self._own_noise and _NOISE.match(path):
+            return "noise"
+        return "reference"
 
     def protected(self, split: Split) -> list[str]:
-        """Patterns for the tests' folders, or else their files. None covers the reference."""
+        """Gives patterns for the tests' folders or files, of which none covers the reference."""
         shared = {str(folder) for each in split.reference for folder in _lineage(each.path)}
         patterns = []
         for change in split.tests:
@@ -99,8 +94,11 @@ def _lineage(path: str) -> list[PurePosixPath]:
     return [*reversed(PurePosixPath(path).parents[:-1]), PurePosixPath(path)]
 
 
-def make_patches(repository: Git, base: str, fix: str, split: Split) -> Patches:
-    """Proves, by applying them, that the patches and the noise add up to what landed."""
+def make_patches(repository: Git, base: str, fix: str, split: Split) -> tuple[bytes, bytes]:
+    """Makes the reference patch and the tests' patch.
+
+    It proves, by applying them, that they and the noise add up to what landed.
+    """
     repository.run("diff-tree", "-r", "--shortstat", base, fix)  # a partial clone fetches here
     with scratch_tree(repository, base) as start:
         reference, tests, noise = (start.patch_to(start.with_changes(part)) for part in split)
@@ -122,7 +120,7 @@ def make_patches(repository: Git, base: str, fix: str, split: Split) -> Patches:
                 f"over the limit of {format_size(MAX_PATCH_BYTES)}.",
                 "Leave its largest files out with harvest.noise_patterns.",
             )
-    return Patches(reference, tests)
+    return reference, tests
 
 
 def inline_rust_tests(base: Tree, fix: Tree, split: Split) -> list[str]:

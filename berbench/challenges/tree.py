@@ -14,7 +14,7 @@ from berbench.git import Git, GitError
 SUBMODULE_MODE = "160000"
 
 
-class Change(NamedTuple):
+class FileChange(NamedTuple):
     raw: str  # as git prints it: ":OLD-MODE NEW-MODE OLD-ID NEW-ID STATUS"
     path: str
 
@@ -27,16 +27,16 @@ class Change(NamedTuple):
         return SUBMODULE_MODE in self.raw[:15]
 
 
-def changes_between(git: Git, pairs: Iterable[tuple[str, str]]) -> list[list[Change]]:
+def changes_between(git: Git, pairs: Iterable[tuple[str, str]]) -> list[list[FileChange]]:
     """For each pair of commits, old then new, the paths that differ. A rename is two paths."""
     options = ("-r", "-z", "--no-renames", "--ignore-submodules=none", "--always", "--stdin")
     lines = "".join(f"{new} {old}\n" for old, new in pairs).encode()
     listing = git.run("diff-tree", *options, stdin=lines, env={"GIT_FLUSH": "0"})
-    found: list[list[Change]] = []
+    found: list[list[FileChange]] = []
     fields = iter(os.fsdecode(listing).split("\0")[:-1])
     for field in fields:
         if field[0] == ":":
-            found[-1].append(Change(field, next(fields)))
+            found[-1].append(FileChange(field, next(fields)))
         else:
             found.append([])
     return found
@@ -56,7 +56,7 @@ class Tree:
         return str(path) in self.modes
 
     def read(self, path: str | PurePosixPath) -> str:
-        """Empty for a file that is not there."""
+        """Gives a file's text, which is empty if it is not there."""
         if self.modes.get(str(path), SUBMODULE_MODE) == SUBMODULE_MODE:
             return ""
         return self.git.run("cat-file", "blob", f"{self.id}:{path}").decode(errors="replace")
@@ -80,7 +80,7 @@ class Tree:
 
     # What follows writes objects, so it is for the trees that `scratch_tree` gives.
 
-    def with_changes(self, changes: Iterable[Change]) -> "Tree":
+    def with_changes(self, changes: Iterable[FileChange]) -> "Tree":
         fields = ((change.raw.split(), change.path) for change in changes)
         entries = "".join(f"{raw[1]} {raw[3]}\t{path}\0" for raw, path in fields)
         return self._after("update-index", "-z", "--index-info", stdin=os.fsencode(entries))

@@ -1,8 +1,16 @@
 """`berbench challenge`."""
 
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+
 import click
 import cloup
 
+import berbench
+from berbench import api
 from berbench.cli import completion, output
 from berbench.cli.challenge_harvest import create, scan
 from berbench.cli.params import ids_argument
@@ -11,6 +19,7 @@ from berbench.errors import EXIT_CHECK_FAILED, UserError
 from berbench.text import plural
 
 _FIRST_STEP = "berbench challenge scan"
+_COLOURS = {"error": "red", "warning": "yellow"}
 
 
 @cloup.group("challenge", aliases=["task"])
@@ -35,10 +44,7 @@ def list_challenges(as_json: bool) -> None:
     Example:
       berbench challenge list --json
     """
-    from berbench.config.challenge import load_challenges
-    from berbench.config.project import Project
-
-    challenges = load_challenges(Project.find())
+    challenges = api.challenges.load(berbench.open())
     if as_json:
         listed = [
             {
@@ -83,35 +89,21 @@ def list_challenges(as_json: bool) -> None:
     show_default=True,
     help="Which of its files.",
 )
-def edit(id: str, file: str) -> None:
+def edit(id: str, file: api.challenges.FileKind) -> None:
     """Open a challenge's file in $VISUAL or $EDITOR.
 
     \b
     Example:
       berbench challenge edit 123 --file prompt
     """
-    from berbench.config.challenge import challenge_id, challenge_paths, load_challenges
-    from berbench.config.project import Project
-
-    project = Project.find()
-    paths = challenge_paths(project)
-    id = id if id in paths else challenge_id(id)
-    if file == "challenge" and id in paths:
-        path = paths[id]  # not read first: it may be opened because it is broken
-    else:
-        found = load_challenges(project, [id])[0]
-        attributes = {"prompt": "prompt_path", "tests": "tests_path", "gold": "reference_path"}
-        path = getattr(found, attributes[file])
-    _open_in_editor(str(path))
-    load_challenges(project, [id])
-    output.next_step(f"berbench challenge {'lint' if file == 'prompt' else 'validate'} {id}")
+    bench = berbench.open()
+    _open_in_editor(str(api.challenges.path(bench, id, file)))
+    [edited] = api.challenges.load(bench, [id])  # refuses a file that the edit broke
+    output.next_step(f"berbench challenge {'lint' if file == 'prompt' else 'validate'} {edited.id}")
 
 
 def _open_in_editor(path: str) -> None:
-    import os
-    import shutil
-    import subprocess
-    import sys
+    import subprocess  # which `--help` need not wait for
 
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR")
     if not editor and sys.stdin.isatty():
@@ -140,37 +132,38 @@ def lint(ids: tuple[str, ...], fix: bool) -> None:
     Example:
       berbench challenge lint 123 --fix
     """
-    from berbench.challenges import lint as checks
-    from berbench.config.challenge import load_challenges
-    from berbench.config.project import Project
-
-    project = Project.find()
-    challenges = load_challenges(project, ids)
+    bench = berbench.open()
+    challenges = api.challenges.load(bench, ids)
     if not challenges:
         output.note("There are no challenges yet.")
         output.next_step(_FIRST_STEP)
         return
-    findings: list[tuple[str, checks.Finding]] = []
+    problems = []
     for each in challenges:
-        linted = checks.lint(project, each, fix)
-        for done in linted.fixed:
-            output.say(f"{each.id}: {done}")
-        for finding in linted.findings:
-            level, colour = ("error", "red") if finding.is_error else ("warning", "yellow")
-            output.say(f"{finding.where}: {level}: {finding.message}", fg=colour)
-            findings.append((each.id, finding))
-    errors = [id for id, finding in findings if finding.is_error]
-    counts = f"{plural(len(errors), 'error')}, {plural(len(findings) - len(errors), 'warning')}"
-    output.say(f"{plural(len(challenges), 'challenge')} checked: {counts if findings else 'ok'}.")
-    fixable = {id: finding.is_error for id, finding in reversed(findings) if finding.fixable}
-    with_fix = f"berbench challenge lint {' '.join(sorted(fixable))} --fix"
+        for finding in api.challenges.lint(bench, each, fix=fix):
+            if finding.level == "fixed":
+                output.say(f"{each.id}: {finding.message}")
+            else:
+                text = f"{finding.where}: {finding.level}: {finding.message}"
+                output.say(text, fg=_COLOURS[finding.level])
+                problems.append((each.id, finding))
+
+    errors = [(id, finding) for id, finding in problems if finding.level == "error"]
+    counts = f"{plural(len(errors), 'error')}, {plural(len(problems) - len(errors), 'warning')}"
+    output.say(f"{plural(len(challenges), 'challenge')} checked: {counts if problems else 'ok'}.")
+    fixable = sorted({id for id, finding in problems if finding.fixable})
+    with_fix = f"berbench challenge lint {' '.join(fixable)} --fix"
     if not errors:
         if fixable:
             output.note(f"To append what the tests need to the prompt: {with_fix}")
         named = [each.id for each in challenges] if ids else []
         output.next_step(" ".join(("berbench challenge validate", *named)))
         return
-    output.next_step(with_fix if any(fixable.values()) else f"berbench challenge edit {errors[0]}")
+    if any(finding.fixable for _, finding in errors):
+        output.next_step(with_fix)
+    else:
+        first_id, _ = errors[0]
+        output.next_step(f"berbench challenge edit {first_id}")
     raise click.exceptions.Exit(EXIT_CHECK_FAILED)
 
 

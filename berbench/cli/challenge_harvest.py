@@ -1,37 +1,41 @@
 """`berbench challenge scan` and `berbench challenge create`."""
 
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from datetime import UTC, datetime, timedelta
 
 import click
 import cloup
 
+import berbench
+from berbench import api
 from berbench.cli import output
 from berbench.errors import EXIT_CHECK_FAILED, EXIT_USAGE, BerbenchError
 from berbench.text import plural
 
-if TYPE_CHECKING:
-    from berbench.challenges.scan import Candidate, LeftOut
-    from berbench.config.challenge import Challenge
-
 _COUNT = click.IntRange(min=1)
+_DAYS = {"day": 1, "week": 7, "month": 30.44, "year": 365.25}
+_MOST_DAYS = 100_000  # before any commit, and after the first year that a datetime can hold
+_CANDIDATE_FIELDS = ("id", "title", "base_commit", "fix_commit", "test_files", "gold_files")
 _no_api = click.option("--no-api", is_flag=True, help="Use local history only.")
 
 
-def _moment(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
-    import re
-    import time
-    from datetime import datetime
-
+def _moment(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
     if text is None:
         return None
-    days = {"day": 1, "week": 7, "month": 30.44, "year": 365.25}
-    if ago := re.fullmatch(rf"(\d{{1,5}})[ .]?({'|'.join(days)})s?(?:[ .]ago)?", text.strip()):
-        return max(0, int(time.time() - int(ago[1]) * days[ago[2]] * 86400))
+    if ago := re.fullmatch(rf"(\d{{1,5}})[ .]?({'|'.join(_DAYS)})s?(?:[ .]ago)?", text.strip()):
+        days = min(int(ago[1]) * _DAYS[ago[2]], _MOST_DAYS)
+        return datetime.now(UTC) - timedelta(days=days)
     try:
-        return max(0, int(datetime.fromisoformat(text.strip()).timestamp()))
+        moment = datetime.fromisoformat(text.strip())
+        moment.timestamp()  # fails at the ends of the calendar
     except (ValueError, OverflowError):
         raise click.BadParameter(f"write '{text}' as 2026-01-31 or '6 months ago'.") from None
+    return moment
 
 
 @cloup.command("scan")
@@ -52,7 +56,7 @@ def _moment(_: click.Context, __: click.Parameter, text: str | None) -> int | No
 @click.option("--create", is_flag=True, help="Make a challenge of each new candidate.")
 def scan(
     max_gold_files: int,
-    since: int | None,
+    since: datetime | None,
     limit: int | None,
     most: int | None,
     no_api: bool,
@@ -66,64 +70,72 @@ def scan(
     Example:
       berbench challenge scan --since '1 year ago' --max 20 --create
     """
-    from berbench.challenges.create import folder_of, from_pull_request
-    from berbench.challenges.harvester import Harvester
-    from berbench.challenges.scan import Candidate, LeftOut
-    from berbench.challenges.scan import scan as walk
-    from berbench.config.project import Project
+    with api.challenges.PullRequests(berbench.open(), use_api=not no_api) as pulls:
+        found = pulls.scan(max_gold_files=max_gold_files, since=since, limit=limit, most=most)
+        candidates = [each for each in found if not each.left_out]
+        left_out = [each for each in found if each.left_out]
+        if as_json:
+            _print_json(candidates, left_out, verbose)
+        elif candidates:
+            _print_candidates(candidates)
+        _print_left_out(len(candidates), left_out, verbose)
 
-    project = Project.find()
-    with Harvester(project, not no_api, output.warn) as harvester:
-        found = list(walk(harvester, max_gold_files, since, limit, most))
-        candidates = [each for each in found if isinstance(each, Candidate)]
-        left_out = [each for each in found if isinstance(each, LeftOut)]
-        _print_scan(candidates, left_out, verbose, as_json)
-        new = (each.id for each in candidates if not folder_of(project, each.id))
+        new = (each.id for each in candidates if not pulls.has_challenge(each.id))
         if create and candidates:
-            say = output.note if as_json else output.say
             names = list(new)
-            made = _create_each(names, lambda id: from_pull_request(harvester, id), say)
+            made = _create_each(names, pulls.create, say=output.note if as_json else output.say)
             output.note(
                 f"Created {plural(len(made), 'challenge')}; refused {len(names) - len(made)}; "
                 f"{len(candidates) - len(names)} existed already."
             )
             output.next_step("berbench challenge lint")
+        elif id := next(new, None):
+            output.next_step(f"berbench challenge create {id}")
         elif candidates:
-            id = next(new, None)
-            output.next_step(f"berbench challenge {f'create {id}' if id else 'list'}")
+            output.next_step("berbench challenge list")
         elif left_out and not verbose:
             output.next_step("berbench challenge scan --verbose")
         else:
             output.next_step("berbench challenge create --commit REV")
 
 
-def _print_scan(
-    candidates: "list[Candidate]", left_out: "list[LeftOut]", verbose: bool, as_json: bool
+def _print_json(
+    candidates: list[api.challenges.Candidate],
+    left_out: list[api.challenges.Candidate],
+    verbose: bool,
 ) -> None:
-    import json
-    from collections import Counter
+    result = {
+        "candidates": [
+            {name: getattr(each, name) for name in _CANDIDATE_FIELDS} for each in candidates
+        ]
+    }
+    if verbose:
+        result["left_out"] = [
+            {"id": each.id, "title": each.title, "reason": each.left_out} for each in left_out
+        ]
+    click.echo(json.dumps(result))  # indenting a long history takes longer than scanning it
 
-    if as_json:
-        result = {"candidates": [each._asdict() for each in candidates]}
-        result |= {"left_out": [each._asdict() for each in left_out]} if verbose else {}
-        # Not indented: for a long history, that takes longer than the scan.
-        click.echo(json.dumps(result))
-    elif candidates:
-        width = max(2, *(len(each.id) for each in candidates))
-        output.say(f"{'ID':{width}}  SOURCE  TESTS  TITLE", bold=True)
-        rows = (
-            f"{each.id:{width}}  {len(each.gold_files):<6}  {len(each.test_files):<5}  {each.title}"
-            for each in candidates
-        )
-        output.say("\n".join(rows))  # at once: there can be tens of thousands
+
+def _print_candidates(candidates: list[api.challenges.Candidate]) -> None:
+    width = max(2, *(len(each.id) for each in candidates))
+    output.say(f"{'ID':{width}}  SOURCE  TESTS  TITLE", bold=True)
+    rows = (
+        f"{each.id:{width}}  {len(each.gold_files):<6}  {len(each.test_files):<5}  {each.title}"
+        for each in candidates
+    )
+    output.say("\n".join(rows))  # at once: there can be tens of thousands
+
+
+def _print_left_out(usable: int, left_out: list[api.challenges.Candidate], verbose: bool) -> None:
     if verbose and left_out:
-        lines = (f"left out {each.id} ({each.title[:60]}): {each.reason}" for each in left_out)
+        lines = (f"left out {each.id} ({each.title[:60]}): {each.left_out}" for each in left_out)
         output.note("\n".join(lines))
-    total = plural(len(candidates) + len(left_out), "pull request")
-    output.note(f"{plural(len(candidates), 'candidate')} among {total}.")
-    for reason, count in Counter(each.reason.split(":")[0] for each in left_out).most_common():
+    total = usable + len(left_out)
+    output.note(f"{plural(usable, 'candidate')} among {plural(total, 'pull request')}.")
+    reasons = Counter(each.left_out.partition(":")[0] for each in left_out if each.left_out)
+    for reason, count in reasons.most_common():
         output.note(f"{count:>7} left out: {reason}")
-    if not candidates and not left_out:
+    if not total:
         output.note("No commit in range names a pull request. Rebased ones need the forge's API.")
 
 
@@ -140,39 +152,29 @@ def create(names: tuple[str, ...], commit: str | None, id: str | None, no_api: b
       berbench challenge create 123 https://github.com/example/project/pull/130
       berbench challenge create --commit v1.2..v1.2.1 --id empty-cart
     """
-    from berbench.challenges.create import from_commits, from_pull_request
-    from berbench.challenges.harvester import Harvester
-    from berbench.config.challenge import challenge_id
-    from berbench.config.project import Project
-
     if bool(names) == bool(commit):
         raise click.UsageError("Give either pull requests or --commit REV.")
     if id and not commit:
         raise click.UsageError("--id goes with --commit. A pull request is named by its number.")
-    with Harvester(Project.find(), not no_api, output.warn) as harvester:
+    with api.challenges.PullRequests(berbench.open(), use_api=not no_api) as pulls:
         if commit:
-            names = (commit,)
-            made = _create_each(names, lambda rev: from_commits(harvester, rev, id or ""))
+            wanted = [commit]
+            made = _create_each(wanted, lambda rev: pulls.create_from_commits(rev, id or ""))
         else:
-            # Of two spellings the URL stays, since it can turn out to be another repository's.
-            by_id = {challenge_id(name): name for name in names}
-            by_id |= {challenge_id(name): name for name in names if "://" in name}
-            names = tuple(by_id.values())
-            made = _create_each(names, lambda name: from_pull_request(harvester, name))
+            wanted = api.challenges.distinct(names)
+            made = _create_each(wanted, pulls.create)
     if made:
         output.next_step(f"berbench challenge lint {' '.join(made)}")
-    if len(made) < len(names):
+    if len(made) < len(wanted):
         raise click.exceptions.Exit(EXIT_CHECK_FAILED if made else EXIT_USAGE)
 
 
 def _create_each(
     names: Sequence[str],
-    make: "Callable[[str], Challenge]",
+    make: Callable[[str], api.challenges.Challenge],
     say: Callable[[str], None] = output.say,
 ) -> list[str]:
-    """One that is refused does not stop the others."""
-    from berbench.config.files import shown
-
+    """Makes each challenge, and gives their ids. One that is refused does not stop the others."""
     made = []
     for name in names:
         try:
@@ -181,6 +183,6 @@ def _create_each(
             output.error(error.message, error.hint)
             continue
         source = challenge.file.harvest.prompt_source.replace("_", " ")
-        say(f"Created {shown(challenge.path.parent)} (prompt: {source})")
+        say(f"Created {api.paths.shown(challenge.path.parent)} (prompt: {source})")
         made.append(challenge.id)
     return made

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import click
 import cloup
 
+import berbench
+from berbench import api
 from berbench.cli import completion
 from berbench.cli.params import challenge_option
-from berbench.cli.report import load_report, open_store, screen
-from berbench.config.project import Project
+from berbench.cli.report import screen
 from berbench.errors import EXIT_CHECK_FAILED
-from berbench.report import head_to_head
 
 
 @cloup.command(epilog="Example: berbench compare nightly new-prompt old-prompt --fail-if-worse")
@@ -26,9 +26,7 @@ def compare(name: str, first: str, second: str, only: Sequence[str], fail_if_wor
 
     NAME is an experiment, a run id or `latest`. Name the configs as the report does.
     """
-    project = Project.find()
-    report = load_report(project, open_store(project), name, only)
-    result = head_to_head.head_to_head(report, first, second)
-    click.echo(head_to_head.render(result, *screen()))
+    result = api.reports.compare(berbench.open().report(name, only), first, second)
+    click.echo(api.reports.render_comparison(result, *screen()))
     if fail_if_worse and result.first_is_worse:
         raise click.exceptions.Exit(EXIT_CHECK_FAILED)

@@ -1,22 +1,24 @@
 """What the shell offers for an argument. click does the rest of completion."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from pkgutil import resolve_name
+from collections.abc import Callable, Iterable
 
+import berbench
+from berbench import api
 from berbench.errors import BerbenchError
 
 
-def _names(lister: str) -> Callable[[object, object, str], list[str]]:
-    def complete(ctx: object, parameter: object, start: str) -> list[str]:
-        from berbench.config.project import Project
+def challenges(ctx: object, parameter: object, start: str) -> list[str]:
+    return _starting_with(start, api.challenges.names)
 
-        with suppress(BerbenchError, OSError):
-            return [name for name in resolve_name(lister)(Project.find()) if name.startswith(start)]
+
+def experiments(ctx: object, parameter: object, start: str) -> list[str]:
+    return _starting_with(start, api.experiments.paths)
+
+
+def _starting_with(
+    start: str, list_names: "Callable[[berbench.Bench], Iterable[str]]"
+) -> list[str]:
+    try:
+        return [name for name in list_names(berbench.open()) if name.startswith(start)]
+    except (BerbenchError, OSError):
         return []
-
-    return complete
-
-
-challenges = _names("berbench.config.challenge:challenge_paths")
-experiments = _names("berbench.config.experiment:experiment_paths")

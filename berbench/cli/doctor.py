@@ -1,11 +1,15 @@
 """`berbench doctor`."""
 
+from __future__ import annotations
+
 import textwrap
 from dataclasses import asdict
 
 import click
 import cloup
 
+import berbench
+from berbench import api
 from berbench.cli import output
 from berbench.errors import EXIT_CHECK_FAILED
 
@@ -19,23 +23,25 @@ def doctor(as_json: bool) -> None:
 
     It spends nothing and reaches no model. A tool that no experiment uses is only a warning.
     """
-    from berbench.config.experiment import experiment_paths
-    from berbench.config.project import Project
-    from berbench.doctor import examine
-
-    project, checks = Project.find(), []
-    for check in examine(project):
-        checks.append(check)
-        if not as_json:
-            status = output.styled(check.status.ljust(8), fg=_COLOURS[check.status])
-            click.echo(status + output.styled(f"{check.name}: {check.detail}"))
-            if check.fix:
-                output.say(textwrap.indent(check.fix, " " * 8), dim=True)
-    healthy = all(check.status != "failed" for check in checks)
+    bench = berbench.open()
     if as_json:
-        output.say_json({"ok": healthy, "checks": [asdict(check) for check in checks]})
+        diagnoses = api.repository.doctor(bench)
+    else:
+        diagnoses = api.repository.doctor(bench, on_diagnosis=_show)
+    healthy = all(each.status != "failed" for each in diagnoses)
+    if as_json:
+        output.say_json({"ok": healthy, "checks": [asdict(each) for each in diagnoses]})
     if not healthy:
         output.next_step("fix what failed, then: berbench doctor")
         raise click.exceptions.Exit(EXIT_CHECK_FAILED)
-    step = ["experiment", "list"] if experiment_paths(project) else ["challenge", "scan"]
-    output.next_step(output.command(step))
+    if api.experiments.paths(bench):
+        output.next_step("berbench experiment list")
+    else:
+        output.next_step("berbench challenge scan")
+
+
+def _show(diagnosis: api.repository.Diagnosis) -> None:
+    status = output.styled(diagnosis.status.ljust(8), fg=_COLOURS[diagnosis.status])
+    click.echo(status + output.styled(f"{diagnosis.name}: {diagnosis.detail}"))
+    if diagnosis.fix:
+        output.say(textwrap.indent(diagnosis.fix, " " * 8), dim=True)

@@ -1,8 +1,12 @@
 """`berbench experiment`."""
 
+from __future__ import annotations
+
 import click
 import cloup
 
+import berbench
+from berbench import api
 from berbench.cli import completion, output
 from berbench.errors import UserError
 from berbench.text import plural
@@ -27,11 +31,8 @@ def create(name: str, specs: tuple[str, ...], attempts: int | None) -> None:
 
     Without specs, it lists every tool, model and effort for you to delete from.
     """
-    from berbench.config.files import shown
-    from berbench.config.project import Project
-    from berbench.plan.scaffold import create_experiment
-
-    output.say(f"Wrote {shown(create_experiment(Project.find(), name, specs, attempts))}")
+    path = api.experiments.create(berbench.open(), name, specs, attempts=attempts)
+    output.say(f"Wrote {api.paths.shown(path)}")
     output.next_step(output.command(["experiment", "validate", name, "--verbose"]))
 
 
@@ -40,55 +41,47 @@ def create(name: str, specs: tuple[str, ...], attempts: int | None) -> None:
 @cloup.option("--verbose", "-v", is_flag=True, help="List each config as it resolves.")
 def validate(name: str, verbose: bool) -> None:
     """Check an experiment's file, and count its cells."""
-    from berbench.agents.credentials import model_hosts
-    from berbench.config.experiment import load_experiment
-    from berbench.config.project import Project
-    from berbench.plan.cells import attempts_of, warnings_of
-    from berbench.plan.configs import configs_of
-
-    project = Project.find()
-    file = load_experiment(project, name)
-    configs, attempts = configs_of(project, file), attempts_of(project, file)
-    for warning in warnings_of(project, configs):
-        output.warn(warning)
-    for config in configs if verbose else ():
-        output.say(config.name, bold=True)
-        hosts = set(config.solver.allow_hosts)
-        for step in config.steps:
-            recipe = step.recipe
-            words = [f"{recipe.tool} {recipe.version}".strip(), recipe.model, recipe.effort]
-            options = {k: v for k, v in step.options.items() if v != step.tool.options[k].default}
-            words += [f"{option}: {value}" for option, value in options.items()]
-            label = f"{step.name}: " if config.label.kind == "workflow" else ""
-            output.say(f"  {label}{', '.join(filter(None, words))}")
-            hosts.update(model_hosts(step, project.settings))
-        output.say(f"  can reach: {', '.join(sorted(hosts)) or 'no host'}")
+    bench = berbench.open()
+    found = api.experiments.validate(bench, name)
+    if verbose:
+        for config in found.configs:
+            _show_config(config)
+            output.say(
+                f"  can reach: {', '.join(api.experiments.hosts(bench, config)) or 'no host'}"
+            )
     output.say(
-        f"{file.id or name}: {plural(len(configs), 'config')} × {plural(attempts, 'attempt')} = "
-        f"{len(configs) * attempts} cells per challenge"
+        f"{found.title}: {plural(len(found.configs), 'config')} × "
+        f"{plural(found.attempts, 'attempt')} = {found.cells_per_challenge} cells per challenge"
     )
     output.next_step(output.command(["run", name, "--dry-run"]))
+
+
+def _show_config(config: api.experiments.Config) -> None:
+    output.say(config.name, bold=True)
+    for step in config.steps:
+        recipe = step.recipe
+        words = [f"{recipe.tool} {recipe.version}".strip(), recipe.model, recipe.effort]
+        for option, value in step.options.items():
+            if value != step.tool.options[option].default:
+                words.append(f"{option}: {value}")
+        label = f"{step.name}: " if config.label.kind == "workflow" else ""
+        output.say(f"  {label}{', '.join(filter(None, words))}")
 
 
 @experiment.command("list", epilog="Example: berbench experiment list")
 def list_() -> None:
     """List the experiments, with the size of each."""
-    from berbench.config.experiment import ExperimentFile, experiment_paths
-    from berbench.config.files import shown
-    from berbench.config.project import Project
-    from berbench.plan.cells import attempts_of
-    from berbench.plan.configs import configs_of
-
-    project = Project.find()
-    rows, errors = [], []
-    for name, path in sorted(experiment_paths(project).items()):
+    bench = berbench.open()
+    rows = []
+    errors = []
+    for name, path in sorted(api.experiments.paths(bench).items()):
         try:
-            file = ExperimentFile.read(path)
-            configs, attempts = len(configs_of(project, file)), attempts_of(project, file)
-            rows.append([name, str(configs), str(attempts), str(configs * attempts), shown(path)])
+            found = api.experiments.load(bench, name)
+            sizes = [str(len(found.configs)), str(found.attempts), str(found.cells_per_challenge)]
         except UserError as error:
             errors.append(error)
-            rows.append([name, "?", "?", "?", shown(path)])
+            sizes = ["?", "?", "?"]
+        rows.append([name, *sizes, api.paths.shown(path)])
     if not rows:
         output.say("There are no experiments yet.")
         output.next_step("berbench experiment create NAME TOOL/MODEL/EFFORT...")

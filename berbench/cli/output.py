@@ -16,7 +16,7 @@ IN_DEMO = "berbench.demo"  # in the context's meta while the demo calls other co
 
 
 def styled(text: str, **style: Any) -> str:
-    """Safe to print. click drops the colours where the stream is not a terminal."""
+    """Makes `text` safe to print. click drops the colours where the stream is no terminal."""
     text = printable(text)
     return click.style(text, **style) if style and not os.environ.get("NO_COLOR") else text
 
@@ -43,7 +43,9 @@ class _LogPrinter(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # A reader that went away, as `head` does, must not stop work that is being paid for.
         with suppress(OSError, ValueError):
-            if record.levelno >= logging.WARNING:
+            if record.levelno >= logging.ERROR:
+                error(self.format(record))
+            elif record.levelno >= logging.WARNING:
                 warn(self.format(record))
             else:
                 note(self.format(record))
@@ -73,12 +75,15 @@ def say_json(value: object) -> None:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Aligned columns with one line a row, so that it reads the same in a pipe."""
+    """Prints aligned columns with one line a row, so that they read the same in a pipe."""
     lines = [[" ".join(printable(cell).split()) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for number, line in enumerate(lines):
         text = "  ".join(map(str.ljust, line, widths)).rstrip()
-        say(text, **({} if number else {"bold": True}))
+        if number == 0:
+            say(text, bold=True)
+        else:
+            say(text)
 
 
 def command(args: Iterable[str]) -> str:

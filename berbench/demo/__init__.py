@@ -8,17 +8,14 @@ from textwrap import indent
 
 import yaml
 
-from berbench.config.files import write_atomically
-from berbench.config.project import BENCH_FOLDER
-from berbench.errors import UserError
-from berbench.git import Git
-from berbench.records.recipe import SandboxKind
+from berbench import Bench, UserError
 
 EXPERIMENT = "demo"
 DEFAULT_IMAGE = "python:3.12-slim"
 
 _HERE = Path(__file__).parent
-_MARKER = BENCH_FOLDER / "tools" / "scripted-careful.yaml"
+_BENCH_FOLDER = Path(".ber", "bench")
+_MARKER = _BENCH_FOLDER / "tools" / "scripted-careful.yaml"
 _FIRST_NUMBER = 101
 
 # No model is involved: each agent copies a prepared answer, and reports a made-up cost.
@@ -59,8 +56,8 @@ class _PullRequest:
         return f"from shop.{self.name} import {self.name}\n" + "".join(cases)
 
 
-def make_repository(root: Path, sandbox: SandboxKind, results: Path) -> None:
-    """A folder that holds an earlier demo keeps its history, and so its results."""
+def make_repository(root: Path, sandbox: str, results: Path) -> None:
+    """Writes the demo to `root`. An earlier demo there keeps its history, and so its results."""
     text = (_HERE / "pull_requests.yaml").read_text()
     pull_requests = [_PullRequest(**entry) for entry in yaml.safe_load(text)]
     if not (root / _MARKER).exists():
@@ -73,7 +70,9 @@ def make_repository(root: Path, sandbox: SandboxKind, results: Path) -> None:
 
 def _write(root: Path, files: dict[str, str]) -> None:
     for name, content in files.items():
-        write_atomically(root / name, content)
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content, encoding="utf-8")
 
 
 def _make_history(root: Path, pull_requests: list[_PullRequest]) -> None:
@@ -82,8 +81,10 @@ def _make_history(root: Path, pull_requests: list[_PullRequest]) -> None:
         env |= {f"GIT_{role}_NAME": "demo", f"GIT_{role}_EMAIL": "demo@example.invalid"}
         env[f"GIT_{role}_DATE"] = "2026-01-01T00:00:00Z"  # the same commit ids on every machine
 
+    repository = Bench(root).project.git
+
     def git(*args: str) -> None:
-        Git(root).run(*args, env=env)
+        repository.run(*args, env=env)
 
     def commit(message: str, files: dict[str, str]) -> None:
         _write(root, files)
@@ -109,9 +110,7 @@ def _make_history(root: Path, pull_requests: list[_PullRequest]) -> None:
         git("merge", "-q", "--no-ff", "-m", message, each.name)
 
 
-def _bench_files(
-    sandbox: SandboxKind, results: Path, pull_requests: list[_PullRequest]
-) -> dict[str, str]:
+def _bench_files(sandbox: str, results: Path, pull_requests: list[_PullRequest]) -> dict[str, str]:
     settings = {
         "sandbox": sandbox,
         "sandbox_mounts": [sys.base_prefix],
@@ -132,8 +131,8 @@ def _bench_files(
         files[f"tools/scripted-{agent}.yaml"] = f"type: script\n{script}"
     tools = [*(f"scripted-{agent}" for agent in sorted(scripts)), "gold", "noop"]
     files[f"experiments/{EXPERIMENT}.yaml"] = yaml.safe_dump({"tools": [{"tool": tools}]})
-    image = os.environ.get("BERBENCH_DEMO_IMAGE", DEFAULT_IMAGE)
-    dockerfile = f"FROM {image}\nWORKDIR /workspace\nCOPY . .\n"
-    return {str(BENCH_FOLDER / name): text for name, text in files.items()} | (
-        {"Dockerfile.berbench": dockerfile} if sandbox == "docker" else {}
-    )
+    files = {str(_BENCH_FOLDER / name): text for name, text in files.items()}
+    if sandbox == "docker":
+        image = os.environ.get("BERBENCH_DEMO_IMAGE", DEFAULT_IMAGE)
+        files["Dockerfile.berbench"] = f"FROM {image}\nWORKDIR /workspace\nCOPY . .\n"
+    return files

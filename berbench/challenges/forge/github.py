@@ -5,14 +5,15 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from berbench.challenges.forge import keywords
-from berbench.challenges.forge.api import Api
+from berbench.challenges.forge.client import Client
 from berbench.challenges.forge.protocol import (
+    GITHUB_KEYWORDS,
     Authorship,
     ForgeError,
     Issue,
     NotFound,
     PullRequest,
+    closed_by,
     seconds,
 )
 
@@ -29,33 +30,33 @@ _QUERY = """query($owner: String!, $name: String!, $number: Int!) {
 
 
 class GitHub:
-    def __init__(self, api: Api) -> None:
-        self._api = api
-        self._path = api.site.path
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._path = client.site.path
         self._repo = f"/repos/{self._path}"
         # Later versions no longer give merge_commit_sha.
-        api.headers["X-GitHub-Api-Version"] = "2022-11-28"
-        api.headers["Accept"] = "application/vnd.github+json"
+        client.headers["X-GitHub-Api-Version"] = "2022-11-28"
+        client.headers["Accept"] = "application/vnd.github+json"
 
     def pull_request(self, number: int) -> PullRequest:
-        with self._api.reading():
-            pull = _pull_request(self._api.get(f"{self._repo}/pulls/{number}"))
+        with self._client.reading():
+            pull = _pull_request(self._client.get(f"{self._repo}/pulls/{number}"))
             if pull.merged and not pull.landed:
                 return replace(pull, landed=self._landed(number))
             return pull
 
     def merged_since(self, time: int) -> Iterator[PullRequest]:
-        with self._api.reading():
+        with self._client.reading():
             order = {"sort": "updated", "direction": "desc"}
-            for item in self._api.pages(f"{self._repo}/pulls", state="closed", **order):
+            for item in self._client.pages(f"{self._repo}/pulls", state="closed", **order):
                 if 0 < seconds(item.get("updated_at")) < time:
                     return
                 if (pull := _pull_request(item)).merged:
                     yield pull
 
     def commits(self, pull: PullRequest) -> list[Authorship]:
-        with self._api.reading():
-            items = self._api.pages(f"{self._repo}/pulls/{pull.number}/commits")
+        with self._client.reading():
+            items = self._client.pages(f"{self._repo}/pulls/{pull.number}/commits")
             commits = ((item["commit"].get("author") or {}, item["commit"]) for item in items)
             return [
                 Authorship.of(author.get("email"), seconds(author.get("date")), commit["message"])
@@ -63,37 +64,40 @@ class GitHub:
             ]
 
     def paths(self, pull: PullRequest) -> set[str]:
-        with self._api.reading(), suppress(NotFound):
-            files = list(self._api.pages(f"{self._repo}/pulls/{pull.number}/files"))
+        with self._client.reading(), suppress(NotFound):
+            files = list(self._client.pages(f"{self._repo}/pulls/{pull.number}/files"))
             names = (file.get(key) for file in files for key in ("filename", "previous_filename"))
             return set(filter(None, names)) if len(files) < _MOST_FILES else set()
         return set()
 
     def issues(self, pull: PullRequest, texts: Sequence[str]) -> list[Issue]:
-        with self._api.reading():
+        with self._client.reading():
             fields = f"closingIssuesReferences(first: 20) {{ nodes {{ {_ISSUE_FIELDS} }} }}"
             linked = self._query("pullRequest", self._path, pull.number, fields)
             if nodes := _nodes(linked, "closingIssuesReferences"):
                 return [_as_it_read(node, pull.opened) for node in nodes]
             # Keywords make no link in a pull request to a maintenance branch.
-            named = keywords.closed_by(texts, keywords.GITHUB, self._path)
+            named = closed_by(texts, GITHUB_KEYWORDS, self._path)
             return list(filter(None, (self._issue(*issue, pull.opened) for issue in named)))
 
     def _issue(self, path: str, number: int, opened: int) -> Issue | None:
         if node := self._query("issue", path, number, _ISSUE_FIELDS):
             return _as_it_read(node, opened)
         try:
-            item = self._api.get(f"/repos/{path}/issues/{number}")
+            item = self._client.get(f"/repos/{path}/issues/{number}")
         except NotFound:
             return None
         if item.get("pull_request") is not None:
             return None  # its text describes a fix
-        title, touched = item["title"], seconds(item.get("updated_at")) > opened
+        title = item["title"]
+        touched = seconds(item.get("updated_at")) > opened
         if touched:
             events = self._events(path, number)
             later = (e for e in events if e["event"] == "renamed" and _after(e, opened))
             title = next((event["rename"]["from"] for event in later), title)
-        return Issue(item.get("html_url") or "", title, item.get("body") or "", touched)
+        return Issue(
+            item.get("html_url") or "", title, item.get("body") or "", may_be_edited=touched
+        )
 
     def _landed(self, number: int) -> str:
         found = self._query("pullRequest", self._path, number, "mergeCommit { oid }")
@@ -104,23 +108,24 @@ class GitHub:
 
     def _events(self, path: str, number: int) -> Iterator[Any]:
         with suppress(NotFound):
-            yield from self._api.pages(f"/repos/{path}/issues/{number}/events")
+            yield from self._client.pages(f"/repos/{path}/issues/{number}/events")
 
     def _query(self, kind: str, path: str, number: int, fields: str) -> Any:
-        """Empty without a token or an answer: REST then says what it can."""
-        if not self._api.token:
+        """Asks GraphQL. Without a token or an answer it gives nothing, and REST is asked."""
+        if not self._client.token:
             return {}
         owner, _, name = path.partition("/")
         variables = {"owner": owner, "name": name, "number": number}
         try:
-            data = self._api.graphql(_QUERY % (kind, fields), variables)
+            data = self._client.graphql(_QUERY % (kind, fields), variables)
         except ForgeError:
             return {}
         return (data.get("repository") or {}).get(kind) or {}
 
 
 def _pull_request(item: Any) -> PullRequest:
-    head, base = item.get("head") or {}, item.get("base") or {}
+    head = item.get("head") or {}
+    base = item.get("base") or {}
     return PullRequest(
         number=int(item["number"]),
         title=item.get("title") or "",
@@ -144,14 +149,17 @@ def _after(event: Any, time: int) -> bool:
 
 
 def _as_it_read(node: Any, time: int) -> Issue:
+    """Gives the issue with the title and the body that it had at `time`."""
     renames = [event for event in _nodes(node, "timelineItems") if _after(event, time)]
     title = renames[0]["previousTitle"] if renames else node["title"]
-    body, edited = node.get("body") or "", seconds(node.get("lastEditedAt")) > time
+    body = node.get("body") or ""
+    edited = seconds(node.get("lastEditedAt")) > time
     if edited:
         # Each entry holds the whole text of a revision. The oldest is the original.
         edits = sorted(_nodes(node, "userContentEdits"), key=lambda edit: seconds(edit["editedAt"]))
         earlier = [edit for edit in edits if seconds(edit["editedAt"]) <= time] or edits[:-1][:1]
         kept = [edit for edit in earlier if edit.get("diff") and not edit.get("deletedAt")]
         if kept:
-            body, edited = kept[-1]["diff"], False
-    return Issue(node.get("url") or "", title, body, edited)
+            body = kept[-1]["diff"]
+            edited = False
+    return Issue(node.get("url") or "", title, body, may_be_edited=edited)

@@ -6,9 +6,16 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
-from berbench.challenges.forge import keywords
-from berbench.challenges.forge.api import Api
-from berbench.challenges.forge.protocol import Authorship, Issue, NotFound, PullRequest, seconds
+from berbench.challenges.forge.client import Client
+from berbench.challenges.forge.protocol import (
+    GITLAB_KEYWORDS,
+    Authorship,
+    Issue,
+    NotFound,
+    PullRequest,
+    closed_by,
+    seconds,
+)
 
 
 def _project(path: str) -> str:
@@ -16,61 +23,68 @@ def _project(path: str) -> str:
 
 
 class GitLab:
-    def __init__(self, api: Api) -> None:
-        self._api = api
-        self._requests = f"{_project(api.site.path)}/merge_requests"
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._requests = f"{_project(client.site.path)}/merge_requests"
 
     def pull_request(self, number: int) -> PullRequest:
-        with self._api.reading():
-            return _pull_request(self._api.get(f"{self._requests}/{number}"))
+        with self._client.reading():
+            return _pull_request(self._client.get(f"{self._requests}/{number}"))
 
     def merged_since(self, time: int) -> Iterator[PullRequest]:
         after = f"{datetime.fromtimestamp(time, UTC):%Y-%m-%dT%H:%M:%SZ}"
-        with self._api.reading():
-            items = self._api.pages(self._requests, state="merged", updated_after=after)
+        with self._client.reading():
+            items = self._client.pages(self._requests, state="merged", updated_after=after)
             yield from (pull for pull in map(_pull_request, items) if pull.merged)
 
     def commits(self, pull: PullRequest) -> list[Authorship]:
-        with self._api.reading():
+        with self._client.reading():
             return [
                 Authorship.of(
                     item.get("author_email"),
                     seconds(item.get("authored_date")),
                     item.get("message") or item["title"],
                 )
-                for item in self._api.pages(f"{self._requests}/{pull.number}/commits")
+                for item in self._client.pages(f"{self._requests}/{pull.number}/commits")
             ]
 
     def paths(self, pull: PullRequest) -> set[str]:
-        with self._api.reading(), suppress(NotFound):
-            files = self._api.pages(f"{self._requests}/{pull.number}/diffs")
+        with self._client.reading(), suppress(NotFound):
+            files = self._client.pages(f"{self._requests}/{pull.number}/diffs")
             return {file[key] for file in files for key in ("old_path", "new_path")}
         return set()
 
     def issues(self, pull: PullRequest, texts: Sequence[str]) -> list[Issue]:
-        with self._api.reading():
+        with self._client.reading():
             items = []
             with suppress(NotFound):
-                linked = self._api.pages(f"{self._requests}/{pull.number}/closes_issues")
+                linked = self._client.pages(f"{self._requests}/{pull.number}/closes_issues")
                 # An external tracker's entries have a title and nothing else.
                 items = [item for item in linked if "iid" in item]
             if not items:
-                for path, number in keywords.closed_by(texts, keywords.GITLAB, self._api.site.path):
+                for path, number in closed_by(texts, GITLAB_KEYWORDS, self._client.site.path):
                     with suppress(NotFound):
-                        items.append(self._api.get(f"{_project(path)}/issues/{number}"))
+                        items.append(self._client.get(f"{_project(path)}/issues/{number}"))
             return [self._issue(item, pull.opened) for item in items]
 
     def _issue(self, item: Any, opened: int) -> Issue:
         if "description" not in item:
-            item = self._api.get(f"/projects/{item['project_id']}/issues/{item['iid']}")
+            item = self._client.get(f"/projects/{item['project_id']}/issues/{item['iid']}")
         # GitLab's API keeps no earlier descriptions.
         touched = seconds(item.get("updated_at")) > opened
-        return Issue(item.get("web_url") or "", item["title"], item["description"] or "", touched)
+        return Issue(
+            item.get("web_url") or "",
+            item["title"],
+            item["description"] or "",
+            may_be_edited=touched,
+        )
 
 
 def _pull_request(item: Any) -> PullRequest:
-    merge, squash = item.get("merge_commit_sha") or "", item.get("squash_commit_sha") or ""
-    head, refs = item.get("sha") or "", item.get("diff_refs") or {}
+    merge = item.get("merge_commit_sha") or ""
+    squash = item.get("squash_commit_sha") or ""
+    head = item.get("sha") or ""
+    refs = item.get("diff_refs") or {}
     return PullRequest(
         number=int(item["iid"]),
         title=item.get("title") or "",

@@ -1,11 +1,24 @@
 """What every forge offers. It gives metadata only: trees and diffs come from git."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple, Protocol
 
 from berbench.errors import BerbenchError
+
+_ISSUE = r"(?:https?://[^/\s]+/([\w./-]+?)(?:/-)?/(?:issues|work_items)/|([\w.-]+(?:/[\w.-]+)+)?#)(\d+)\b"
+# Templates hold sample references in comments and code.
+_NOT_PROSE = re.compile(r"<!--.*?(?:-->|\Z)|(```|~~~).*?(?:\1|\Z)|`[^`\n]*`", re.DOTALL)
+GITHUB_KEYWORDS = re.compile(
+    rf"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):? +{_ISSUE}", re.IGNORECASE
+)
+GITLAB_KEYWORDS = re.compile(
+    r"\b(?:(?:clos|resolv)(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|implement(?:s|ed|ing)?):? +"
+    rf"(?:issues? +)?{_ISSUE}(?:(?: *,? +and +| *, *| +)(?:issues? +)?{_ISSUE})*",
+    re.IGNORECASE,
+)
 
 
 class ForgeError(BerbenchError):
@@ -56,20 +69,31 @@ class Forge(Protocol):
     def pull_request(self, number: int) -> PullRequest: ...
 
     def merged_since(self, time: int) -> Iterator[PullRequest]:
-        """At least those that were merged after `time`."""
+        """Lists at least the pull requests that were merged after `time`."""
 
     def commits(self, pull: PullRequest) -> list[Authorship]: ...
 
     def paths(self, pull: PullRequest) -> set[str]:
-        """All that it changes, old names included. Empty when the forge cannot list them all."""
+        """Lists every path that it changes, old names included, or none if the forge cannot."""
 
     def issues(self, pull: PullRequest, texts: Sequence[str]) -> list[Issue]:
-        """Those linked to it, or else those that `texts` close; as they read when it was opened."""
+        """Gives its linked issues, or else those that `texts` close, as they read at its start."""
 
 
 def seconds(timestamp: str | None) -> int:
-    """0 for none."""
+    """Reads an API's timestamp as seconds since the epoch, and none as 0."""
     if not timestamp:
         return 0
     moment = datetime.fromisoformat(timestamp)
     return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+
+
+def closed_by(
+    texts: Iterable[str], keywords: re.Pattern[str], own_path: str
+) -> list[tuple[str, int]]:
+    """Finds the issues that `texts` say they close, each as its repository and number."""
+    prose = "\n".join(_NOT_PROSE.sub(" ", text) for text in texts)
+    phrases = (match[0] for match in keywords.finditer(prose))
+    found = (issue for phrase in phrases for issue in re.findall(_ISSUE, phrase))
+    issues = ((linked or named or own_path, int(number)) for linked, named, number in found)
+    return list(dict.fromkeys(issue for issue in issues if ".." not in issue[0].split("/")))

@@ -27,14 +27,14 @@ class Token:
 
 
 def host_of(address: str) -> str:
-    """Of a URL, or of a bare HOST[:PORT]. A forge's API host counts as the forge's own."""
+    """Gives the host of a URL or of HOST[:PORT]. A forge's API host counts as the forge's own."""
     remote = Remote.parse(address if "://" in address else f"https://{address}")
     host = _SSH_HOSTS.get(remote.host, remote.host) if remote else ""
     return host.removeprefix("api.") if _run_by_github(host) else host
 
 
 def shareable(remote_url: str) -> str:
-    """For a file that is committed: no password, no query, and no folder of this machine."""
+    """Gives the URL for a committed file: no password, no query, no folder of this machine."""
     if not Remote.parse(remote_url):
         return ""
     return re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", without_credentials(remote_url)).split("?")[0]
@@ -52,7 +52,7 @@ def _is_loopback(host: str) -> bool:
 
 
 def _variable_for(name: str, host: str) -> str:
-    """A URL that CI sets, unless the job runs on another forge than this repository's."""
+    """Reads a URL that CI sets, unless the job runs on another forge than this repository's."""
     url = os.environ.get(name, "")
     theirs = host_of(url)
     return url if not host or theirs == host or _is_loopback(theirs) else ""
@@ -60,7 +60,9 @@ def _variable_for(name: str, host: str) -> str:
 
 @dataclass(frozen=True)
 class Site:
-    provider: str  # github, gitlab or none
+    """A repository's addresses on its forge."""
+
+    kind: str  # github, gitlab or none
     web: str  # scheme, host, port and sub-path; empty when no host can be told
     path: str  # owner/name
     api: str  # empty when there is none to ask
@@ -68,8 +70,8 @@ class Site:
 
     @classmethod
     def of(cls, project: Project, remote_url: str = "") -> "Site":
-        source, url = project.settings.source, remote_url or project.remote_url
-        web, path = _locate(url, source.host)
+        source = project.settings.source
+        web, path = _web_and_path(remote_url or project.remote_url, source.host)
         if source.owner and source.repo:
             path = f"{source.owner}/{source.repo}"
         host = host_of(web)
@@ -79,21 +81,21 @@ class Site:
                 f"{project.where('source', 'api_url')}: source.api_url is not a URL.",
                 "Write it as https://HOST/api/v3 for GitHub, or https://HOST/api/v4 for GitLab.",
             )
-        provider = source.provider or _guess_provider(host, api)
-        if provider == "none" or not path:
-            return cls(provider, web, path, "")
-        from_ci = "" if api else _variable_for(_API_VARIABLES[provider], host).rstrip("/")
-        api = api or from_ci or _usual_api(provider, web)
-        graphql = _variable_for("GITHUB_GRAPHQL_URL", host_of(api)) if not source.api_url else ""
-        usual = re.sub(r"(?<=/api)/v3$", "", api) + "/graphql"
-        return cls(provider, web, path, api, graphql or usual)
+        kind = source.provider or _guess_kind(host, api)
+        if kind == "none" or not path:
+            return cls(kind, web, path, api="")
+        api = api or _variable_for(_API_VARIABLES[kind], host).rstrip("/") or _usual_api(kind, web)
+        graphql = re.sub(r"(?<=/api)/v3$", "", api) + "/graphql"
+        if not source.api_url:
+            graphql = _variable_for("GITHUB_GRAPHQL_URL", host_of(api)) or graphql
+        return cls(kind, web, path, api=api, graphql=graphql)
 
     @property
     def url(self) -> str:
         return f"{self.web}/{self.path}" if self.web and self.path else ""
 
     def pull_request_url(self, number: int) -> str:
-        page = {"github": "pull", "gitlab": "-/merge_requests"}.get(self.provider)
+        page = {"github": "pull", "gitlab": "-/merge_requests"}.get(self.kind)
         return f"{self.url}/{page}/{number}" if page and self.url else ""
 
     def owns(self, pull_request_url: str, project: Project) -> bool:
@@ -109,7 +111,10 @@ class Site:
         return any((host_of(r.host) or r.host, r.path.lower()) == (host, path) for r in known)
 
     def token(self, project: Project) -> Token | None:
-        """config.yaml comes with the clone, so its word alone never sends a token anywhere."""
+        """Finds the token for this API, if the user made one for its host.
+
+        config.yaml comes with the clone, so its word alone never sends a token anywhere.
+        """
         host = host_of(self.api)
         local = _is_loopback(host)
         if not local and not self.api.startswith("https://"):
@@ -118,7 +123,7 @@ class Site:
             if secret := os.environ.get(name, "").strip():
                 return Token(name, secret)
         host = (local and host_of(self.web)) or host
-        if self.provider == "github":
+        if self.kind == "github":
             return _stored_token("gh", "auth", "token", "--hostname", host)
         return _stored_token("glab", "config", "get", "token", "--host", host)
 
@@ -126,7 +131,7 @@ class Site:
         def named(*variables: str) -> set[str]:
             return {host_of(os.environ[name]) for name in variables if os.environ.get(name)}
 
-        if self.provider == "gitlab":
+        if self.kind == "gitlab":
             theirs = named("GITLAB_HOST", "CI_API_V4_URL") or {"gitlab.com"}
             return _GITLAB_TOKENS if local or host in theirs else ()
         if local:
@@ -143,20 +148,22 @@ class Site:
     def how_to_sign_in(self) -> str:
         host = host_of(self.api)
         usual = _is_loopback(host) or host in ("github.com", "gitlab.com")
-        if self.provider == "gitlab":
+        if self.kind == "gitlab":
             variables = "GITLAB_TOKEN" if usual else f"GITLAB_TOKEN and GITLAB_HOST={host}"
             return f"set {variables}, or run `glab auth login`"
         token = "GITHUB_TOKEN" if usual or _run_by_github(host) else "GH_ENTERPRISE_TOKEN"
         return f"set {token}{'' if usual else f' and GH_HOST={host}'}, or run `gh auth login`"
 
 
-def _locate(remote_url: str, host_setting: str) -> tuple[str, str]:
+def _web_and_path(remote_url: str, host_setting: str) -> tuple[str, str]:
     remote = Remote.parse(remote_url)
-    web, path = "", remote.path if remote else ""
+    web = path = ""
     if remote:
-        parts = urlsplit(remote_url) if re.match("https?://", remote_url) else None
-        ssh_host = _SSH_HOSTS.get(remote.host, remote.host)
-        web = f"{parts.scheme}://{parts.netloc}" if parts else f"https://{ssh_host}"
+        path = remote.path
+        web = f"https://{_SSH_HOSTS.get(remote.host, remote.host)}"
+        if re.match("https?://", remote_url):
+            parts = urlsplit(remote_url)
+            web = f"{parts.scheme}://{parts.netloc}"
     if host_setting and host_setting not in (host_of(web), web.partition("://")[2]):
         scheme = "http://" if _is_loopback(host_of(host_setting)) else "https://"
         address = host_setting if "://" in host_setting else scheme + host_setting
@@ -166,22 +173,22 @@ def _locate(remote_url: str, host_setting: str) -> tuple[str, str]:
     return web, path
 
 
-def _guess_provider(host: str, api: str) -> str:
+def _guess_kind(host: str, api: str) -> str:
     if api:
         return "gitlab" if api.endswith("/v4") else "github"
-    for provider in _API_VARIABLES:
-        if provider in host:
-            return provider
+    for kind in _API_VARIABLES:
+        if kind in host:
+            return kind
     if _run_by_github(host):
         return "github"
     named = (name for name, variable in _API_VARIABLES.items() if _variable_for(variable, host))
     return next(named, "none")
 
 
-def _usual_api(provider: str, web: str) -> str:
+def _usual_api(kind: str, web: str) -> str:
     if not web:
         return ""
-    if provider == "gitlab":
+    if kind == "gitlab":
         return f"{web}/api/v4"
     return f"https://api.{host_of(web)}" if _run_by_github(host_of(web)) else f"{web}/api/v3"
 

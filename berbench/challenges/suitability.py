@@ -1,35 +1,37 @@
-"""What a landing gives a challenge: two patches, the command, and the paths to protect."""
+"""Whether a pull request can be a challenge: what is refused, and what is only warned of."""
 
-from dataclasses import dataclass
+import logging
 
 from berbench.challenges.harvester import Harvester
-from berbench.challenges.history import DEEPEN, Landing, is_shallow
+from berbench.challenges.history import DEEPEN, CommitRange, is_shallow
 from berbench.challenges.runners import runnable, verify_commands
-from berbench.challenges.split import Patches, Split, inline_rust_tests, make_patches
+from berbench.challenges.split import Split, inline_rust_tests
 from berbench.challenges.tree import SUBMODULE_MODE, Tree, changes_between
 from berbench.errors import UserError
+
+log = logging.getLogger(__name__)
 
 _LFS_POINTER = "version https://git-lfs.github.com/spec/v1\n"
 
 
-@dataclass(frozen=True)
-class Material:
-    patches: Patches
-    commands: list[str]
-    protected: list[str]
+def split_and_commands(
+    harvester: Harvester, id: str, landed: CommitRange
+) -> tuple[Split, list[str]]:
+    """Splits the changed files, and finds the commands that run the tests among them.
 
-
-def gather(harvester: Harvester, id: str, landing: Landing) -> Material:
-    """Refuses, by name, whatever would make a wrong challenge."""
-    git, settings = harvester.git, harvester.project.where("harvest")
-    if not landing.base:
+    It refuses, by name, whatever would make a wrong challenge.
+    """
+    git = harvester.git
+    settings = harvester.project.where("harvest")
+    if not landed.base:
         raise UserError(
-            f"{id}: commit {landing.fix[:12]} has no parent here, so there is no base.",
+            f"{id}: commit {landed.fix[:12]} has no parent here, so there is no base.",
             DEEPEN if is_shallow(git) else "Choose a later commit.",
         )
-    base, fix = Tree(git, landing.base), Tree(git, landing.fix)
+    base = Tree(git, landed.base)
+    fix = Tree(git, landed.fix)
     split = harvester.splitter.split(changes_between(git, [(base.id, fix.id)])[0])
-    _refuse_what_is_not_in_git(id, base, fix, split)
+    _refuse_what_is_not_in_git(id, base, fix, split=split)
     tests = runnable(split.tests, harvester.test_command)
     commands = verify_commands(fix, tests, harvester.test_command)
     inline = ", ".join(inline_rust_tests(base, fix, split))
@@ -56,14 +58,13 @@ def gather(harvester: Harvester, id: str, landing: Landing) -> Material:
             f"Set harvest.test_command in {settings}, as in: test_command: ./run-tests {{tests}}",
         )
     if inline:
-        harvester.warn(
+        log.warning(
             f"{id}: the Rust unit tests inside {inline} cannot be split from the fix by path. "
             "They stay in the reference patch, and grade nothing."
         )
     if not tests and "{tests}" in (harvester.test_command or "{tests}"):
-        harvester.warn(f"{id} changes only test helpers or data, so it runs the whole suite.")
-    patches = make_patches(git, base.id, fix.id, split)
-    return Material(patches, commands, harvester.splitter.protected(split))
+        log.warning(f"{id} changes only test helpers or data, so it runs the whole suite.")
+    return split, commands
 
 
 def _runs_rust_unit_tests(command: str) -> bool:

@@ -1,8 +1,9 @@
 """HTTP to a forge: paging, rate limits, redirects, and a token that stays on its own host."""
 
 import json
+import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,34 +14,42 @@ from berbench.challenges.forge.protocol import ForgeError, NotFound
 from berbench.challenges.forge.site import Site, Token
 from berbench.units import format_duration
 
+log = logging.getLogger(__name__)
+
+_REQUESTS_KEPT_FOR_PROMPTS = 20
 _LONGEST_WAIT_SECONDS = 60
 _TRIES = 3
 _REDIRECTS = 5
 
 
-class Api:
-    def __init__(self, site: Site, token: Token | None, notify: Callable[[str], None]) -> None:
+class Client:
+    def __init__(self, site: Site, token: Token | None) -> None:
         self.site = site
         self.token = token
         self.headers = {"User-Agent": f"berbench/{__version__}", "Accept": "application/json"}
-        self.requests_left: int | None = None
-        self._notify = notify
-        self._client: httpx.Client | None = None
+        self._requests_left: int | None = None
+        self._http: httpx.Client | None = None
 
     def close(self) -> None:
-        if self._client:
-            self._client.close()
+        if self._http:
+            self._http.close()
+
+    @property
+    def nearly_spent(self) -> bool:
+        """Without a token GitHub gives 60 requests an hour, and a scan must not use them all."""
+        left = self._requests_left
+        return not self.token and left is not None and left < _REQUESTS_KEPT_FOR_PROMPTS
 
     def get(self, path: str) -> Any:
         return self._request(self.site.api + path).json()
 
     def graphql(self, query: str, variables: Mapping[str, object]) -> Any:
-        """Errors can come beside part of the data, so callers look for what they need."""
+        """Gives a query's data, which is partial where errors came beside it."""
         body = {"query": query, "variables": variables}
         return self._request(self.site.graphql, body).json().get("data") or {}
 
     def pages(self, path: str, **parameters: str) -> Iterator[Any]:
-        """The items of all pages. A page is asked for when its first item is."""
+        """Yields the items of all pages. A page is asked for when its first item is."""
         url = httpx.URL(self.site.api + path, params={**parameters, "per_page": "100"})
         seen = set()
         while url not in seen:
@@ -54,7 +63,7 @@ class Api:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Around all use of the API, since a proxy or a sign-in page can answer anything."""
+        """Turns any bad answer into a ForgeError: a proxy or a sign-in page can say anything."""
         try:
             yield
         except (httpx.HTTPError, httpx.InvalidURL) as error:
@@ -65,7 +74,7 @@ class Api:
             ) from None
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise ForgeError(
-                f"{self.site.api} does not answer as a {self.site.provider} API does "
+                f"{self.site.api} does not answer as a {self.site.kind} API does "
                 f"({type(error).__name__}); check source.api_url"
             ) from error
 
@@ -78,29 +87,30 @@ class Api:
             if wait is not None and wait > _LONGEST_WAIT_SECONDS:
                 break
             if wait:
-                self._notify(f"Rate limited by {self.site.api}: waiting {format_duration(wait)}.")
+                log.warning(f"Rate limited by {self.site.api}: waiting {format_duration(wait)}.")
             time.sleep(0.25 * attempt if wait is None else wait)
         left = response.headers.get("x-ratelimit-remaining", "")
-        self.requests_left = int(left) if left.isdecimal() else None
+        self._requests_left = int(left) if left.isdecimal() else None
         if not response.is_success:
             raise self._error(response, wait)
         return response
 
     def _follow(self, url: httpx.URL, body: object) -> httpx.Response:
-        self._client = self._client or httpx.Client(timeout=httpx.Timeout(20, connect=4))
+        self._http = self._http or httpx.Client(timeout=httpx.Timeout(20, connect=4))
         for _ in range(_REDIRECTS + 1):
             headers = dict(self.headers)
             if self.token and _origin(url) == _origin(httpx.URL(self.site.api)):
                 headers["Authorization"] = f"Bearer {self.token.secret}"
             method = "GET" if body is None else "POST"
-            response = self._client.request(method, url, json=body, headers=headers)
+            response = self._http.request(method, url, json=body, headers=headers)
             if not response.has_redirect_location:
                 return response
             url = url.join(response.headers["location"])
         raise ForgeError(f"{self.site.api} redirects without end")
 
     def _error(self, response: httpx.Response, wait: float | None) -> ForgeError:
-        api, status = self.site.api, response.status_code
+        api = self.site.api
+        status = response.status_code
         sign_in = "" if self.token else f"; {self.site.how_to_sign_in}"
         if wait is not None:
             return ForgeError(f"{api} is rate limited for {format_duration(wait)}{sign_in}")
@@ -112,7 +122,8 @@ class Api:
             said = f": {str(response.json()['message'])[:200]}"
         except (json.JSONDecodeError, UnicodeError, LookupError, TypeError):
             said = ""
-        said = said.replace(self.token.secret, "***") if self.token else said
+        if self.token:
+            said = said.replace(self.token.secret, "***")
         return ForgeError(f"{api} answered {status}{said}{sign_in if status < 500 else ''}")
 
 
@@ -121,7 +132,7 @@ def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
 
 
 def _limited_for(response: httpx.Response) -> float | None:
-    """Seconds, or None when this is no rate limit: a 403 can also mean a missing permission."""
+    """Gives the seconds to wait, or None if it is no rate limit: a 403 can be a refusal too."""
     if response.status_code not in (403, 429):
         return None
     headers = response.headers

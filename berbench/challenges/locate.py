@@ -3,15 +3,15 @@
 import re
 
 from berbench.challenges.forge.protocol import Authorship, Forge, PullRequest
-from berbench.challenges.history import DEEPEN, History, Landing, is_shallow
+from berbench.challenges.history import DEEPEN, CommitRange, History, is_shallow
 from berbench.challenges.messages import Mention, mention
 from berbench.challenges.tree import changes_between
 from berbench.errors import UserError
 from berbench.git import Git, GitError
 
 
-def locate(history: History, forge: Forge, pull: PullRequest) -> Landing:
-    """Refuses rather than guess."""
+def locate(history: History, forge: Forge, pull: PullRequest) -> CommitRange:
+    """Finds the commits between which `pull` landed. It refuses rather than guess."""
     git = history.git
     if not pull.merged:
         raise UserError(
@@ -24,19 +24,22 @@ def locate(history: History, forge: Forge, pull: PullRequest) -> Landing:
     fix = _in_target(history, pull) or _rewritten(history, forge, pull)
     parents = git.text("rev-list", "--parents", "--max-count=1", fix).split()[1:]
     if not parents:
-        return Landing(pull.number, pull.title, "", fix)
+        return CommitRange(pull.number, pull.title, base="", fix=fix)
     found = mention(git.text("log", "--max-count=1", "--format=%B", fix))
     named = bool(found and pull.number in (found.number, *found.batch))
     if _is_ancestor(git, pull.branch_point, fix) and pull.branch_point != fix == pull.landed:
-        base, confirmed = pull.branch_point, True
+        base = pull.branch_point
+        confirmed = True
     elif len(parents) > 1:
         if fix in pull.heads or (found and not named and parents[1] not in pull.heads):
             raise _unknown(pull, "it reached its target through a push or another pull request")
-        base, confirmed = parents[0], named or parents[1] in pull.heads
+        base = parents[0]
+        confirmed = named or parents[1] in pull.heads
     elif pull.squashed:
-        base, confirmed = parents[0], True
+        base = parents[0]
+        confirmed = True
     else:
-        base = _before_rebase(git, forge.commits(pull), fix, pull.earlier) or parents[0]
+        base = _before_rebase(git, forge.commits(pull), fix, earlier=pull.earlier) or parents[0]
         confirmed = named and base == parents[0]
     if not confirmed:
         listed = forge.paths(pull)
@@ -45,13 +48,13 @@ def locate(history: History, forge: Forge, pull: PullRequest) -> Landing:
             raise _unknown(pull, f"{min(changed - listed)} landed with it but is not its own")
         if len(parents) > 1 and not listed:
             raise _unknown(pull, f"{fix[:12]} merges something other than its head")
-    local = [each for each in history.landings(pull.number) if each.fix == fix]
+    local = [each for each in history.ranges_of(pull.number) if each.fix == fix]
     unsuitable = local[0].unsuitable if local else ""
     if Mention(pull.number, pull.title).reverts:
         unsuitable = "is a revert"
     elif Mention(pull.number, pull.title).syncs(""):
         unsuitable = "is a branch sync"
-    return Landing(pull.number, pull.title, base, fix, unsuitable)
+    return CommitRange(pull.number, pull.title, base=base, fix=fix, unsuitable=unsuitable)
 
 
 def _unknown(pull: PullRequest, reason: str) -> UserError:
@@ -72,6 +75,7 @@ def _is_ancestor(git: Git, older: str, newer: str) -> bool:
 
 
 def _in_target(history: History, pull: PullRequest) -> str:
+    """Gives the commit that the forge names, or "" if no local branch has it."""
     if pull.landed in history.commits:
         return pull.landed
     refs = history.git.text("for-each-ref", "--format=%(refname)", "refs/heads", "refs/remotes")
@@ -81,7 +85,7 @@ def _in_target(history: History, pull: PullRequest) -> str:
 
 
 def _rewritten(history: History, forge: Forge, pull: PullRequest) -> str:
-    """A merge train fast-forwards to copies of the commits, whose ids the forge does not give."""
+    """Finds the copy of the last commit that a merge train made, whose id no forge gives."""
     git = history.git
     if pull.landed in pull.heads and not pull.squashed:
         own = set(forge.commits(pull))
@@ -102,9 +106,13 @@ def _rewritten(history: History, forge: Forge, pull: PullRequest) -> str:
 
 
 def _before_rebase(git: Git, commits: list[Authorship], fix: str, earlier: str) -> str:
-    """Empty for a squash. Counting will not do: a rebase drops merges and empty commits."""
+    """Finds the commit that `commits` were rebased onto, which is "" for a squash.
+
+    Counting will not do: a rebase drops merges and empty commits.
+    """
     known = [f"^{earlier}"] if earlier != fix and _is_ancestor(git, earlier, fix) else []
-    unused, base = list(commits), ""
+    unused = list(commits)
+    base = ""
     for _, parents, authorship in _log(git, "--first-parent", f"-{len(commits)}", fix, *known):
         if authorship not in unused or len(parents) > 1:
             break
