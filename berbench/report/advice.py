@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from berbench import stats
 from berbench.report.model import Kind, Recommendation, Row
 from berbench.report.sample import Sample, differences
-from berbench.report.wording import dollars, labelled, listing, outwards, percent, percent_range
+from berbench.report.wording import cost, labelled, listing, outwards, percent, percent_range
 from berbench.text import plural
 
 _SMALLEST_GAP_WORTH_CHASING = 0.10
@@ -42,7 +43,8 @@ def recommend(
 
 
 def _among(rivals: Sequence[Row], samples: Mapping[str, Sample]) -> Recommendation:
-    leader, tied = rivals[0], [row for row in rivals if row.standing == "tied"]
+    leader = rivals[0]
+    tied = [row for row in rivals if row.standing == "tied"]
     count = len(samples[leader.config].scores)
     challenges = plural(count, "challenge")
     rate = f"{percent(leader.pass_rate)} (95% interval {percent_range(leader.interval)})"
@@ -81,9 +83,10 @@ def _among(rivals: Sequence[Row], samples: Mapping[str, Sample]) -> Recommendati
         return replace(advice, headline="No recommendation.", reasons=(leads,))
     group = [leader, *tied]
     close = [r for r in group if leader.pass_rate - r.pass_rate < _LARGEST_GAP_WORTH_RISKING + 1e-9]
-    cheapest, pick = _cheapest(group), _cheapest([row for row in close if row.pass_rate]) or leader
+    cheapest = _cheapest(group)
+    pick = _cheapest([row for row in close if row.pass_rate]) or leader
     why = "the leader" if pick is leader else "which is close to the leader and cheaper"
-    costs = {row.cost_usd for row in group}
+    costs = {row.ranking_cost_usd for row in group}
     if pick is cheapest and len(costs) > 1 and None not in costs:
         why = f"{'the leader and ' if pick is leader else ''}the cheapest of those tied"
     reasons = (
@@ -105,17 +108,20 @@ def _among(rivals: Sequence[Row], samples: Mapping[str, Sample]) -> Recommendati
 def _winner(leader: Row, second: Row, passes: str) -> Recommendation:
     low, high = _points_behind(second)
     reasons = [f"{passes}, which is {low} to {high} points ahead of {_name(second)}, the next."]
-    if leader.cost_usd is not None and second.cost_usd is not None:
+    if None not in (leader.ranking_cost_usd, second.ranking_cost_usd):
         reasons += [f"It costs {_costs(leader, second)}."]
     headline = f"Pick {_name(leader)}: it beats every other config measured, with 95% confidence."
-    return Recommendation("winner", headline, tuple(reasons), leader.config, leader.config)
+    return Recommendation(
+        "winner", headline, tuple(reasons), pick=leader.config, leader=leader.config
+    )
 
 
 def _cheapest(ranked: Sequence[Row]) -> Row | None:
     """Nothing can be called cheaper than a leader whose cost is unknown."""
-    if ranked[0].cost_usd is None:
+    if ranked[0].ranking_cost_usd is None:
         return None
-    return min(ranked, key=lambda row: math.inf if row.cost_usd is None else row.cost_usd)
+    priced = [row for row in ranked if row.ranking_cost_usd is not None]
+    return min(priced, key=attrgetter("ranking_cost_usd"))
 
 
 def _risks(leader: Row, tied: Sequence[Row], pick: Row, cheapest: Row | None) -> Iterator[str]:
@@ -134,7 +140,7 @@ def _risks(leader: Row, tied: Sequence[Row], pick: Row, cheapest: Row | None) ->
             f"But it passes {percent(cheapest.pass_rate)}, and could be up to "
             f"{_points_behind(cheapest)[1]} points worse than the leader."
         )
-    if unpriced := [row.config for row in (leader, *tied) if row.cost_usd is None]:
+    if unpriced := [row.config for row in (leader, *tied) if row.ranking_cost_usd is None]:
         yield f"The cost of {listing(unpriced)} is unknown, so the cheapest is not known."
 
 
@@ -146,7 +152,7 @@ def _points_behind(row: Row) -> tuple[int, int]:
 
 
 def _costs(row: Row, other: Row) -> str:
-    return f"{dollars(row.cost_usd)} a cell against {dollars(other.cost_usd)}"
+    return f"{cost(row)} a cell against {cost(other)}"
 
 
 def _name(row: Row) -> str:
@@ -154,5 +160,7 @@ def _name(row: Row) -> str:
 
 
 def _roughly(count: int) -> int:
-    unit = 1 if count < 20 else 5 if count < 100 else 50
+    if count < 20:
+        return count
+    unit = 5 if count < 100 else 50
     return math.ceil(count / unit) * unit

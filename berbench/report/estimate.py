@@ -10,14 +10,15 @@ from functools import cache, cached_property
 from berbench import stats
 from berbench.plan.cells import Cell
 from berbench.records.take import Take
-from berbench.report.results import Prices, cost_of_take, known_cost
+from berbench.report.results import Prices, spend_on
 from berbench.store import Store
 
 _POWER = 0.8
 _TRIALS = 400
 _MOST_CHALLENGES = 60  # simulated; past these the gap falls with the square root
 _MOST_ATTEMPTS = 10  # simulated; more add little
-_SAME_FOR_BOTH, _SAME_EACH_ATTEMPT = 0.3, 0.3
+_SAME_FOR_BOTH = 0.3
+_SAME_EACH_ATTEMPT = 0.3
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Estimator:
     """Goes by the stored measured takes of the same config, whichever experiment made them."""
 
     def __init__(self, store: Store, rates: Prices) -> None:
-        self._store, self._rates = store, rates
+        self._store = store
+        self._rates = rates
         self._expected = cache(self._estimate)
 
     def expected(self, cell: Cell) -> Estimate:
@@ -60,13 +62,14 @@ class Estimator:
         return Estimate(self._cost(takes), stats.mean([take.seconds for take in takes]))
 
     def _cost(self, takes: Sequence[Take]) -> float | None:
-        known = [cost for take in takes if (cost := cost_of_take(take, self._rates)) is not None]
+        spends = [spend_on(take, self._rates) for take in takes]
+        known = [spend.cost_usd for spend in spends if spend.cost_usd is not None]
         if not known:
             return None
         # A take whose cost is partly unknown was often cut off, and is among the dearest.
         usual = stats.mean(known)
-        partial = (take for take in takes if cost_of_take(take, self._rates) is None)
-        return stats.mean(known + [max(usual, known_cost(t, self._rates)) for t in partial])
+        partial = [max(usual, spend.at_least_usd) for spend in spends if spend.cost_usd is None]
+        return stats.mean(known + partial)
 
 
 def detectable_gap(challenges: int, attempts: int, configs: int) -> float | None:
@@ -78,20 +81,26 @@ def detectable_gap(challenges: int, attempts: int, configs: int) -> float | None
     comparisons = stats.pairs_among(configs)
     if configs < 2 or attempts < 1 or challenges < stats.fewest_challenges(comparisons):
         return None
-    count, attempts = min(challenges, _MOST_CHALLENGES), min(attempts, _MOST_ATTEMPTS)
+    count = min(challenges, _MOST_CHALLENGES)
+    attempts = min(attempts, _MOST_ATTEMPTS)
     differences = [wins / attempts for wins in range(-attempts, attempts + 1)]
     p_value = cache(stats.sign_flip_p)
 
     def is_found(points: int) -> bool:
-        odds, draw = _odds_of_differences(points / 100, attempts), random.Random(0).choices
+        odds = _odds_of_differences(points / 100, attempts)
+        draw = random.Random(0).choices
         samples = (tuple(sorted(draw(differences, odds, k=count))) for _ in range(_TRIALS))
         found = sum(sum(s) > 0 and p_value(s) * comparisons <= stats.ALPHA for s in samples)
         return found >= _POWER * _TRIALS
 
-    missed, found = 0, 100
+    missed = 0
+    found = 100
     while found - missed > 1:
         middle = (missed + found) // 2
-        missed, found = (missed, middle) if is_found(middle) else (middle, found)
+        if is_found(middle):
+            found = middle
+        else:
+            missed = middle
     return math.ceil(found * math.sqrt(count / challenges)) / 100
 
 
@@ -102,7 +111,8 @@ def _odds_of_differences(gap: float, attempts: int) -> list[float]:
     configs. On some, one draw for each config settles its attempts. On the rest, each attempt
     is a draw of its own.
     """
-    better, worse = (1 + gap) / 2, (1 - gap) / 2
+    better = (1 + gap) / 2
+    worse = (1 - gap) / 2
     odds = [0.0] * (2 * attempts + 1)
     for share, won, lost in (
         (_SAME_FOR_BOTH, gap, 0.0),

@@ -56,7 +56,8 @@ def shortened(data: bytes, limit: int) -> str:
 def transcript(folder: Path, tool: str, kind: ToolKind, limit: int) -> list[Event]:
     """What one step's agent did, from its start and its end, in about `limit` characters."""
     start, skipped, end = _ends(folder / layout.STDOUT, limit * _RAW_PER_READABLE)
-    adapter, longest = adapter_for(tool, kind), max(200, min(limit // 10, 8000))
+    adapter = adapter_for(tool, kind)
+    longest = max(200, min(limit // 10, 8000))
 
     def events(lines: Sequence[bytes]) -> Iterator[Event]:
         for line in lines:
@@ -72,18 +73,23 @@ def transcript(folder: Path, tool: str, kind: ToolKind, limit: int) -> list[Even
             kept.append(event)
         return kept
 
-    first, last = start.splitlines(), end.splitlines()
+    first = start.splitlines()
+    last = end.splitlines()
     if skipped:  # each window has cut a line in two
         head = within(limit // 2, events(first[:-1]))
-        every, gap = list(events(last[1:])), "The middle of the transcript is left out."
+        every = list(events(last[1:]))
+        gap = "The middle of the transcript is left out."
     else:
         every = list(events(first))
         head = within(limit // 2, iter(every))
-        every, gap = every[len(head) :], ""
+        every = every[len(head) :]
+        gap = ""
     tail = within(limit // 2, reversed(every))[::-1]
     if not gap and len(tail) < len(every):
         gap = f"{plural(len(every) - len(tail), 'event')} left out."
-    return [*head, *([Event("result", f"[… {gap} …]")] if gap else []), *tail]
+    if gap:
+        head.append(Event("result", f"[… {gap} …]"))
+    return head + tail
 
 
 def connections(take_folder: Path) -> list[str]:
@@ -103,7 +109,10 @@ def connections(take_folder: Path) -> list[str]:
 
 
 def capped(lines: Sequence[str], most: int) -> list[str]:
-    return [*lines[:most], *([f"and {len(lines) - most} more"] if len(lines) > most else [])]
+    """The first lines, and one that says how many were left out."""
+    if len(lines) <= most:
+        return list(lines)
+    return [*lines[:most], f"and {len(lines) - most} more"]
 
 
 def references_of(report: Report, project: Project, store: Store) -> dict[str, bytes]:
@@ -111,7 +120,8 @@ def references_of(report: Report, project: Project, store: Store) -> dict[str, b
     found = {}
     for name, key in {cell.challenge: cell.grader for cell in report.cells}.items():
         with suppress(UserError):  # a run outlives its challenges' files
-            patch, grader = load_challenges(project, [name])[0].reference_patch, store.grader(key)
+            patch = load_challenges(project, [name])[0].reference_patch
+            grader = store.grader(key)
             if grader and grader.reference_patch == digest(patch):
                 found[name] = patch
     return found
@@ -123,10 +133,17 @@ _LIMITS = {"max_turns": "max_turns", "max_cost": "max_cost", "context": "context
 def remarks(take: Take, grade: Grade | None) -> list[str]:
     """All that is unusual about a take and its grade."""
     found = [take.fault.message if take.fault else "", take.guard_violation]
-    found += ["The agent ran out of time. What it had written counts."] * take.timed_out
+    if take.timed_out:
+        found.append("The agent ran out of time. What it had written counts.")
     endings = (step.ending for step in take.steps)
     found += [f"The agent reached its {_LIMITS[end]}." for end in endings if end in _LIMITS]
-    found += ["Not isolated: the agent could read this machine."] * (not take.isolated)
+    if not take.isolated:
+        found.append("Not isolated: the agent could read this machine.")
+    for step in take.steps:
+        if step.paid_by:
+            found.append(
+                f"Step {step.name} was taken over from take {step.paid_by}, and paid once."
+            )
     found += [note for step in take.steps for note in step.notes]
     lists = {
         "Extra hosts allowed": take.extra_hosts,

@@ -9,7 +9,7 @@ from berbench.report.sample import Sample, by_config, compare, differences
 from berbench.report.sections import Table, rerun_command
 from berbench.report.terminal import BOLD, CYAN, DIM, GREEN, RED, Page
 from berbench.report.wording import (
-    dollars,
+    at_least,
     gap_text,
     labelled,
     listing,
@@ -43,7 +43,8 @@ def head_to_head(report: Report, first: str, second: str) -> HeadToHead:
     if first == second:
         raise UserError(f"'{first}' is named twice.", "Name two different configs.")
     measured = by_config(report.cells)
-    ours, theirs = measured.get(first, {}), measured.get(second, {})
+    ours = measured.get(first, {})
+    theirs = measured.get(second, {})
     challenges = tuple(name for name in ours if name in theirs)
     if not challenges:
         raise UserError(
@@ -51,13 +52,17 @@ def head_to_head(report: Report, first: str, second: str) -> HeadToHead:
             f"Measure them with: {rerun_command(report)}",
         )
     samples = Sample.of(ours, challenges), Sample.of(theirs, challenges)
-    return HeadToHead(report, (first, second), challenges, samples, compare([samples], 1))
+    gap = compare([samples], comparisons=1)
+    return HeadToHead(report, (first, second), challenges, samples=samples, gap=gap)
 
 
 def render(result: HeadToHead, width: int = 80, colour: bool = False) -> str:
-    page, gap, report = Page(width, colour), result.gap, result.report
+    page = Page(width, colour)
+    gap = result.gap
+    report = result.report
     first, second = shown = [labelled(name, report.configs[name]) for name in result.names]
-    count, (low, high) = len(result.challenges), outwards(gap.interval)
+    count = len(result.challenges)
+    low, high = outwards(gap.interval)
     if gap.significant:
         word, style = ("worse", RED) if result.first_is_worse else ("better", GREEN)
         page.prose(f"{first} is {word} than {second}, with 95% confidence.", f"{BOLD};{style}")
@@ -76,7 +81,7 @@ def render(result: HeadToHead, width: int = 80, colour: bool = False) -> str:
             percent(stats.mean(sample.scores)),
             percent_range(stats.rate_interval(sample.scores)),
             f"{sum(map(sum, sample.outcomes))}/{sum(map(len, sample.outcomes))}",
-            dollars(sample.cost_usd),
+            at_least(sample.cost_usd, sample.cost_at_least_usd),
         ]
         for name, sample in zip(shown, result.samples, strict=True)
     ]

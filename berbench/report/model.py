@@ -17,9 +17,16 @@ Kind = Literal["agent", "workflow", "script", "script workflow", "control"]
 SpendKind = Literal["counted", "errored", "superseded", "ungraded"]
 Standing = Literal["leader", "tied", "behind", "control"]
 
+# Of `Report.rows()` and the CSV. A new one goes last, where it moves no other.
+COLUMNS = (
+    *("challenge", "config", "kind", "attempt", "ranked", "verdict"),
+    *("timed_out", "cost_usd", "tokens", "lines_changed", "seconds", "weak", "isolated"),
+    *("extra_hosts", "denied_hosts", "error", "message", "key", "path", "cost_at_least_usd"),
+)
+
 
 @dataclass(frozen=True, slots=True)
-class StepResult:
+class StepFigures:
     """One step of a measured cell."""
 
     name: str
@@ -27,8 +34,11 @@ class StepResult:
     model: str
     ending: Ending
     cost_usd: float | None
+    cost_at_least_usd: float
     cost_source: Literal["tool", "user", "builtin"] | None
     """The tool's own figure, the user's prices, or the built-in ones."""
+    cost_missing: tuple[str, ...]
+    """What keeps the cost from being exact, in words."""
     tokens: int | None
     lines_changed: int
     seconds: float
@@ -49,6 +59,10 @@ class CellResult:
     cost_usd: float | None
     cost_at_least_usd: float
     """The part of the cost that is known."""
+    requests: int
+    """The model requests that were billed, or may have been. 0 when they were not counted."""
+    unknown_requests: int
+    """Those of them that did not say all that they used."""
     tokens: int | None
     lines_changed: int
     seconds: float
@@ -56,7 +70,7 @@ class CellResult:
     """The take's folder, absolute."""
     take: str
     grader: str
-    steps: tuple[StepResult, ...]
+    steps: tuple[StepFigures, ...]
     weak: bool
     """Graded by exit code alone."""
     restored: bool
@@ -67,6 +81,10 @@ class CellResult:
     refused_requests: tuple[str, ...]
     """What the gateway would not forward."""
     notes: tuple[str, ...]
+
+    @property
+    def cost_missing(self) -> list[str]:
+        return list(dict.fromkeys(item for step in self.steps for item in step.cost_missing))
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,6 +128,7 @@ class StepMeans:
 
     name: str
     cost_usd: float | None
+    cost_at_least_usd: float
     tokens: float | None
     lines_changed: float
     seconds: float
@@ -128,6 +147,11 @@ class Row:
     pass_rate: float
     interval: tuple[float, float]
     cost_usd: float | None
+    """Null unless it is exact."""
+    cost_at_least_usd: float
+    """The part of the cost that is known."""
+    ranking_cost_usd: float | None
+    """The cost that ranks: `cost_usd`, or an estimate if only a few requests are unknown."""
     tokens: float | None
     lines_changed: float
     seconds: float
@@ -232,6 +256,24 @@ class Report:
     missing: tuple[MissingCell, ...]
     references: Annotated[Mapping[str, bytes], Field(exclude=True)] = field(default_factory=dict)
     """Reference patches by challenge, for the views that show them."""
+
+    def rows(self) -> list[dict[str, str | int | float | bool | None]]:
+        """One flat dict for each cell, measured or not, as `pandas.DataFrame` takes them.
+
+        The keys are the CSV's columns. What is unknown or does not apply is None.
+        """
+        ranked = set(self.ranked_challenges)
+        cells: list[CellResult | MissingCell] = [*self.cells, *self.missing]
+        rows = []
+        for cell in cells:
+            row = {name: getattr(cell, name, None) for name in COLUMNS}
+            row["kind"] = self.configs[cell.config]
+            row["ranked"] = cell.challenge in ranked
+            if isinstance(cell, CellResult):
+                row["extra_hosts"] = " ".join(cell.extra_hosts)
+                row["denied_hosts"] = " ".join(cell.denied_hosts)
+            rows.append(row)
+        return rows
 
 
 def to_json(report: Report) -> bytes:

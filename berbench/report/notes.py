@@ -3,13 +3,20 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from berbench.models.prices import NO_RATES, NO_USAGE, UNKNOWN_REQUESTS
 from berbench.report.model import CellResult, Note, Report
+from berbench.report.sample import REQUESTS_PER_UNKNOWN
 from berbench.report.wording import dollars, listing, one_line
 from berbench.text import plural
 
 
 def notes_of(report: Report) -> tuple[Note, ...]:
-    found = (*_on_takes(report.cells), *_on_coverage(report), *_on_challenges(report))
+    found = (
+        *_on_takes(report.cells),
+        *_on_costs(report),
+        *_on_coverage(report),
+        *_on_challenges(report),
+    )
     return tuple(Note(kind, text) for kind, text in found)
 
 
@@ -17,50 +24,84 @@ def _distinct(values: Iterable[str]) -> str:
     return listing(one_line(value, 80) for value in dict.fromkeys(values))
 
 
-def _on_takes(cells: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
-    def results(some: Sequence[CellResult]) -> str:
-        return f"{plural(len(some), 'result')} of {_distinct(cell.config for cell in some)}"
+def _results(cells: Sequence[CellResult]) -> str:
+    return f"{plural(len(cells), 'result')} of {_distinct(cell.config for cell in cells)}"
 
+
+def _on_takes(cells: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
     if some := [cell for cell in cells if not cell.isolated]:
         yield (
             "not_isolated",
-            f"Not isolated, so free to read this machine and the fix: {results(some)}.",
+            f"Not isolated, so free to read this machine and the fix: {_results(some)}.",
         )
     if some := [cell for cell in cells if cell.extra_hosts]:
         hosts = _distinct(host for cell in some for host in cell.extra_hosts)
-        yield "extra_hosts", f"Extra hosts were allowed for {results(some)}: {hosts}."
+        yield "extra_hosts", f"Extra hosts were allowed for {_results(some)}: {hosts}."
     if some := [cell for cell in cells if cell.denied_hosts]:
         hosts = _distinct(host for cell in some for host in cell.denied_hosts)
-        yield "denied_hosts", f"Connections were denied in {results(some)}: {hosts}."
+        yield "denied_hosts", f"Connections were denied in {_results(some)}: {hosts}."
     if some := [cell for cell in cells if cell.refused_requests]:
         requests = _distinct(request for cell in some for request in cell.refused_requests)
-        yield "refused_requests", f"The gateway refused requests in {results(some)}: {requests}."
+        yield "refused_requests", f"The gateway refused requests in {_results(some)}: {requests}."
     if some := [cell for cell in cells if any(step.route == "tunnel" for step in cell.steps)]:
         risk = "the agent held its credentials, and its cost is its own word"
-        yield "not_sealed", f"Not sealed by the gateway, so {risk}: {results(some)}."
+        yield "not_sealed", f"Not sealed by the gateway, so {risk}: {_results(some)}."
     if some := [cell for cell in cells if any(step.ending == "max_cost" for step in cell.steps)]:
-        yield "max_cost", f"Stopped at max_cost, and graded as they stood: {results(some)}."
+        yield "max_cost", f"Stopped at max_cost, and graded as they stood: {_results(some)}."
     if some := [cell for cell in cells if cell.weak]:
         challenges = _distinct(cell.challenge for cell in some)
         yield "weak_grading", f"Weaker grading, by exit code and not test by test: {challenges}."
     if some := [cell for cell in cells if cell.restored]:
-        yield "restored", f"Changes that steer the test runner were undone in {results(some)}."
+        yield "restored", f"Changes that steer the test runner were undone in {_results(some)}."
     remarks = Counter(note for cell in cells for note in cell.notes)
     for remark, _ in remarks.most_common(5):
         yield (
             "step_note",
-            f"In {results([c for c in cells if remark in c.notes])}: {one_line(remark)}",
+            f"In {_results([c for c in cells if remark in c.notes])}: {one_line(remark)}",
         )
     if len(remarks) > 5:
         yield (
             "step_note",
             f"report.json has {plural(len(remarks) - 5, 'more remark')} on single cells.",
         )
-    if some := [cell for cell in cells if cell.cost_usd is None]:
-        hint = "Prices go in pricing.yaml; a script sets `gateway`, or writes $BERBENCH_USAGE."
+
+
+def _on_costs(report: Report) -> Iterator[tuple[str, str]]:
+    if some := [cell for cell in report.cells if cell.cost_usd is None]:
         known = sum(cell.cost_at_least_usd for cell in some)
-        bound = f", and is at least {dollars(known)} in all" if known else ""
-        yield "unknown_cost", f"The cost is unknown for {results(some)}{bound}. {hint}"
+        text = f"The cost is unknown for {_results(some)}."
+        if known:
+            text = f"The cost is at least {dollars(known)} in all for {_results(some)}."
+        yield "unknown_cost", f"{text} {_what_is_missing(some)}"
+    inexact = [row for row in report.leaderboard if row.cost_usd is None]
+    if estimated := [row.config for row in inexact if row.ranking_cost_usd is not None]:
+        yield (
+            "estimated_cost",
+            f"The cost of {_distinct(estimated)} still ranks, since at most 1 request in "
+            f"{REQUESTS_PER_UNKNOWN} is unknown. Each such request counts as an average one.",
+        )
+
+
+def _what_is_missing(cells: Sequence[CellResult]) -> str:
+    """What these cells' costs lack, and what the reader can do about it."""
+    missing = [item for cell in cells for item in cell.cost_missing]
+    count = ""
+    if all(cell.unknown_requests or UNKNOWN_REQUESTS not in cell.cost_missing for cell in cells):
+        unknown = sum(cell.unknown_requests for cell in cells)
+        count = f" ({unknown} of {sum(cell.requests for cell in cells)})"
+    named = (item + count if item == UNKNOWN_REQUESTS else item for item in missing)
+    text = f"Missing: {_distinct(named)}."
+    if any(item.startswith(NO_RATES) for item in missing):
+        text += " Rates go in pricing.yaml."
+    if NO_USAGE in missing:
+        text += " A script sets `gateway`, or writes $BERBENCH_USAGE."
+    return text
+
+
+def unfinished_note(count: int) -> Note:
+    """For the spend that the ledger holds, and no take does yet."""
+    text = f"Errored spend includes {plural(count, 'unfinished take')}, killed or still running."
+    return Note("unfinished", text)
 
 
 def _on_coverage(report: Report) -> Iterator[tuple[str, str]]:
@@ -86,7 +127,8 @@ def _on_coverage(report: Report) -> Iterator[tuple[str, str]]:
 
 def _on_challenges(report: Report) -> Iterator[tuple[str, str]]:
     rivals = {row.config for row in report.leaderboard if row.kind != "control"}
-    solved, failed = set[str](), set[str]()
+    solved: set[str] = set()
+    failed: set[str] = set()
     for cell in report.cells:
         if cell.config in rivals:
             (solved if cell.verdict == "passed" else failed).add(cell.challenge)

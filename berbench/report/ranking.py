@@ -29,7 +29,8 @@ def leaderboard(
 
     def row(name: str, sample: Sample) -> Row:
         counts = [(sum(outcomes), len(outcomes)) for outcomes in sample.outcomes]
-        rate, cost = round(stats.mean(sample.scores), 12), sample.cost_usd
+        rate = round(stats.mean(sample.scores), 12)
+        cost = sample.cost_usd
         return Row(
             rank=0,
             config=name,
@@ -39,6 +40,8 @@ def leaderboard(
             pass_rate=rate,
             interval=stats.rate_interval(sample.scores),
             cost_usd=cost,
+            cost_at_least_usd=sample.cost_at_least_usd,
+            ranking_cost_usd=sample.ranking_cost_usd,
             tokens=sample.mean(attrgetter("tokens")),
             lines_changed=sample.mean(attrgetter("lines_changed")) or 0.0,
             seconds=sample.mean(attrgetter("seconds")) or 0.0,
@@ -70,19 +73,22 @@ def leaderboard(
 
 
 def _order(row: Row) -> tuple[float | str, ...]:
-    cost, tokens = (math.inf if value is None else value for value in (row.cost_usd, row.tokens))
+    cost = math.inf if row.ranking_cost_usd is None else row.ranking_cost_usd
+    tokens = math.inf if row.tokens is None else row.tokens
     return -row.pass_rate, cost, tokens, row.lines_changed, row.seconds, row.config
 
 
 def _frontier(ranked: Sequence[Row]) -> set[str]:
     """Going down the ranks, each config that solves something, cheaper than all above it."""
-    names, last = set(), (math.inf, math.inf)
+    names = set()
+    last = (math.inf, math.inf)
     for row in ranked:
-        if row.cost_usd is None or not row.pass_rate:
+        cost = row.ranking_cost_usd
+        if cost is None or not row.pass_rate:
             continue
-        if row.cost_usd < last[0] or (row.cost_usd, row.pass_rate) == last:
+        if cost < last[0] or (cost, row.pass_rate) == last:
             names.add(row.config)
-            last = row.cost_usd, row.pass_rate
+            last = (cost, row.pass_rate)
     return names
 
 
@@ -94,11 +100,12 @@ def _steps(sample: Sample) -> tuple[StepMeans, ...]:
 
     return tuple(
         StepMeans(
-            step.name,
-            mean(index, "cost_usd"),
-            mean(index, "tokens"),
-            mean(index, "lines_changed") or 0.0,
-            mean(index, "seconds") or 0.0,
+            name=step.name,
+            cost_usd=mean(index, "cost_usd"),
+            cost_at_least_usd=mean(index, "cost_at_least_usd") or 0.0,
+            tokens=mean(index, "tokens"),
+            lines_changed=mean(index, "lines_changed") or 0.0,
+            seconds=mean(index, "seconds") or 0.0,
         )
         for index, step in enumerate(longest)
     )

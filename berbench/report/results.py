@@ -1,15 +1,18 @@
-"""A stored take as a report shows it, priced at today's rates."""
+"""Stored takes as a report shows them, priced at today's rates."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from berbench.config.pricing import Rates
-from berbench.models.prices import cost_of
+from berbench.models.ledger import Account
+from berbench.models.prices import Cost, cost_of
 from berbench.records.take import Take
 from berbench.records.usage import Usage
-from berbench.report.model import Spend, StepResult
-from berbench.report.sample import total
+from berbench.report.model import Spend, SpendKind, StepFigures
 
 Prices = Mapping[str, Rates]
+
+# What several takes share is counted under the first of these that one of them is.
+_SPEND_KINDS: tuple[SpendKind, ...] = ("counted", "ungraded", "superseded", "errored")
 
 
 def _tokens(usage: Usage) -> int | None:
@@ -18,35 +21,83 @@ def _tokens(usage: Usage) -> int | None:
     return sum(model.tokens.total for model in usage.models)
 
 
-def steps_of(take: Take, rates: Prices) -> tuple[StepResult, ...]:
-    return tuple(
-        StepResult(
-            step.name,
-            step.tool,
-            step.model,
-            step.ending,
-            (cost := cost_of(step.usage, rates)).usd,
-            cost.source,
-            _tokens(step.usage),
-            step.lines_changed,
-            step.seconds,
-            step.route,
+def steps_of(take: Take, rates: Prices) -> tuple[StepFigures, ...]:
+    figures = []
+    for step in take.steps:
+        cost = cost_of(step.usage, rates)
+        figures.append(
+            StepFigures(
+                name=step.name,
+                tool=step.tool,
+                model=step.model,
+                ending=step.ending,
+                cost_usd=cost.usd,
+                cost_at_least_usd=cost.at_least,
+                cost_source=cost.source,
+                cost_missing=cost.missing,
+                tokens=_tokens(step.usage),
+                lines_changed=step.lines_changed,
+                seconds=step.seconds,
+                route=step.route,
+            )
         )
-        for step in take.steps
-    )
+    return tuple(figures)
 
 
-def cost_of_take(take: Take, rates: Prices) -> float | None:
-    return total(cost_of(step.usage, rates).usd for step in take.steps)
+def spend_on(take: Take, rates: Prices) -> Spend:
+    """What all of one take's steps cost, whichever take paid for them."""
+    return _added_up(1, [cost_of(step.usage, rates) for step in take.steps])
 
 
-def known_cost(take: Take, rates: Prices) -> float:
-    """A lower bound, for a take whose whole cost may be unknown."""
-    return sum(cost_of(step.usage, rates).at_least for step in take.steps)
+def spend_on_account(account: Account, rates: Prices) -> Spend:
+    """What some work has cost that has no take yet."""
+    return _added_up(1, [cost_of(account.usage(step), rates) for step in account.steps])
 
 
-def spend_of(priced: Iterable[tuple[Take, float | None]], rates: Prices) -> Spend:
-    # Two challenges that differ only in their tests share takes, which were paid for once.
-    takes = {take.id: (take, cost) for take, cost in priced}.values()
-    known = round(sum(known_cost(take, rates) if cost is None else cost for take, cost in takes), 9)
-    return Spend(len(takes), None if any(cost is None for _, cost in takes) else known, known)
+def spend_by_kind(
+    takes: Sequence[tuple[SpendKind, Take]], unfinished: Iterable[Account], rates: Prices
+) -> dict[SpendKind, Spend]:
+    """Counts each take, and each step, once.
+
+    Two challenges that differ only in their tests share takes, and a workflow's take may have
+    taken steps over from an earlier one.
+    """
+    by_id = {take.id: take for _, take in takes}
+    work: dict[SpendKind, list[tuple[str, dict[int, Usage]]]] = {kind: [] for kind in _SPEND_KINDS}
+    for kind, take in takes:
+        work[kind].append((take.id, {index: step.usage for index, step in enumerate(take.steps)}))
+    for account in unfinished:
+        work["errored"].append((account.id, {step: account.usage(step) for step in account.steps}))
+
+    spend = {}
+    seen_takes: set[str] = set()
+    seen_steps: set[tuple[str, int]] = set()
+    for kind, lot in work.items():
+        new_takes = {take_id for take_id, _ in lot} - seen_takes
+        seen_takes |= new_takes
+        costs = []
+        for take_id, usages in lot:
+            for index, usage in usages.items():
+                paid_step = (_payer(take_id, index, by_id), index)
+                if paid_step not in seen_steps:
+                    seen_steps.add(paid_step)
+                    costs.append(cost_of(usage, rates))
+        if new_takes or kind == "counted":
+            spend[kind] = _added_up(len(new_takes), costs)
+    return spend
+
+
+def _payer(take_id: str, index: int, takes: Mapping[str, Take]) -> str:
+    """The id of the take that ran a step, however often the step was passed on."""
+    for _ in takes:  # a chain is no longer than this, unless a damaged store makes it a circle
+        take = takes.get(take_id)
+        if not take or index >= len(take.steps) or not take.steps[index].paid_by:
+            break
+        take_id = take.steps[index].paid_by
+    return take_id
+
+
+def _added_up(takes: int, costs: Sequence[Cost]) -> Spend:
+    known = round(sum((cost.at_least for cost in costs), 0.0), 9)
+    is_exact = all(cost.usd is not None for cost in costs)
+    return Spend(takes, known if is_exact else None, known)

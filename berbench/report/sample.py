@@ -6,9 +6,12 @@ from functools import cached_property
 from operator import attrgetter
 
 from berbench import stats
+from berbench.models.prices import UNKNOWN_REQUESTS
 from berbench.report.model import CellResult, Gap
 
 ByChallenge = Mapping[str, Sequence[CellResult]]
+
+REQUESTS_PER_UNKNOWN = 10  # a cost still ranks while at most one request in so many is unknown
 
 
 def by_config(cells: Iterable[CellResult]) -> dict[str, ByChallenge]:
@@ -41,6 +44,31 @@ class Sample:
     def cost_usd(self) -> float | None:
         return self.mean(attrgetter("cost_usd"))
 
+    @cached_property
+    def cost_at_least_usd(self) -> float:
+        return self.mean(attrgetter("cost_at_least_usd")) or 0.0
+
+    @cached_property
+    def ranking_cost_usd(self) -> float | None:
+        """The exact cost, or an estimate if all that it lacks is a few requests.
+
+        Each of those is taken to cost what the others did on average, so that a stream which
+        breaks off does not make a config look cheaper.
+        """
+        if self.cost_usd is not None:
+            return self.cost_usd
+        cells = [cell for attempts in self.attempts for cell in attempts]
+        for cell in cells:
+            is_countable = cell.cost_missing == [UNKNOWN_REQUESTS] and cell.unknown_requests
+            if cell.cost_usd is None and not is_countable:
+                return None
+        requests = sum(cell.requests for cell in cells)
+        unknown = sum(cell.unknown_requests for cell in cells)
+        if unknown * REQUESTS_PER_UNKNOWN > requests:
+            return None
+        usual = sum(cell.cost_at_least_usd for cell in cells) / (requests - unknown)
+        return self.mean(lambda cell: cell.cost_at_least_usd + cell.unknown_requests * usual)
+
     def mean(self, value: Callable[[CellResult], float | None]) -> float | None:
         """Per cell, with the same weight for each challenge however many attempts it has."""
         means = []
@@ -67,18 +95,27 @@ def gap_of(paired: Sequence[float], comparisons: int, cost_ratio: float | None =
     significant = p_value <= stats.ALPHA
     # The test decides whether a gap is shown, and the interval must not say otherwise.
     if not significant:
-        low, high = min(low, 0.0), max(high, 0.0)
+        low = min(low, 0.0)
+        high = max(high, 0.0)
     elif difference > 0:
         low = max(low, 0.0)
     else:
         high = min(high, 0.0)
-    return Gap(difference, (low, high), p_value, significant, len(paired), cost_ratio)
+    return Gap(
+        difference,
+        (low, high),
+        p_value,
+        significant=significant,
+        challenges=len(paired),
+        cost_ratio=cost_ratio,
+    )
 
 
 def compare(pairs: Sequence[tuple[Sample, Sample]], comparisons: int) -> Gap:
     """The firsts over the seconds. However many pairs there are, a challenge counts once."""
     each = [differences(first.outcomes, second.outcomes) for first, second in pairs]
-    ours, theirs = (total(sample.cost_usd for sample in side) for side in zip(*pairs, strict=True))
+    ours = total(first.cost_usd for first, _ in pairs)
+    theirs = total(second.cost_usd for _, second in pairs)
     ratio = ours / theirs if ours is not None and theirs else None
     return gap_of([stats.mean(column) for column in zip(*each, strict=True)], comparisons, ratio)
 

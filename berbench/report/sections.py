@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from berbench.report.model import MissingCell, Report, Row, StepMeans, StepResult
+from berbench.report.model import MissingCell, Report, Row, StepFigures, StepMeans
 from berbench.report.wording import (
     UNKNOWN,
     at_least,
-    dollars,
+    cost,
     gap_text,
     labelled,
     listing,
@@ -17,6 +17,7 @@ from berbench.report.wording import (
     percent,
     percent_range,
     quantity,
+    spent,
 )
 from berbench.text import plural
 from berbench.units import format_duration
@@ -52,7 +53,9 @@ def scope(report: Report) -> str:
 
 
 def _per_solved(row: Row) -> str:
-    return dollars(row.cost_per_solved_usd) if row.pass_rate else "–"
+    if not row.pass_rate:
+        return "–"
+    return at_least(row.cost_per_solved_usd, row.cost_at_least_usd / row.pass_rate)
 
 
 def table(report: Report, *columns: str) -> Table:
@@ -67,7 +70,7 @@ def table(report: Report, *columns: str) -> Table:
         "measured": lambda row: f"{row.measured}/{row.planned}",
         "timeouts": lambda row: str(row.timeouts),
         "errors": lambda row: str(row.errors),
-        "cost": lambda row: dollars(row.cost_usd) + ("*" if contested and row.frontier else ""),
+        "cost": lambda row: cost(row) + ("*" if contested and row.frontier else ""),
         "$/solved": _per_solved,
         "time": lambda row: format_duration(row.seconds),
         "tokens": lambda row: quantity(row.tokens),
@@ -76,7 +79,11 @@ def table(report: Report, *columns: str) -> Table:
         "pass^k": lambda row: percent(row.pass_all_k),
         "standing": lambda row: row.standing if contested and row.kind != "control" else "",
     }
-    idle = (("pass@k", "pass^k") if report.k < 2 else ()) + (() if contested else ("standing",))
+    idle = []
+    if report.k < 2:
+        idle += ["pass@k", "pass^k"]
+    if not contested:
+        idle.append("standing")
     shown = [name for name in ("#", "config", *columns) if name not in idle]
     return Table(
         [f"{name[:-1]}{report.k}" if name in ("pass@k", "pass^k") else name for name in shown],
@@ -102,7 +109,7 @@ def legend(report: Report) -> str:
         parts.append(
             f"pass@{report.k}: some attempt of {report.k} passes; pass^{report.k}: all do."
         )
-    if any(row.cost_usd is None or row.tokens is None for row in report.leaderboard):
+    if any(cost(row) == UNKNOWN or row.tokens is None for row in report.leaderboard):
         parts.append(f"{UNKNOWN} is unknown.")
     return " ".join(parts)
 
@@ -131,7 +138,7 @@ def workflows(report: Report) -> list[tuple[str, Table]]:
     return found
 
 
-def step_table(steps: Sequence[StepResult]) -> Table:
+def step_table(steps: Sequence[StepFigures]) -> Table:
     """Of one cell."""
     rows = [
         [f"{step.name}: {step.tool} {step.model}".strip(), step.ending, *_used(step)]
@@ -140,15 +147,14 @@ def step_table(steps: Sequence[StepResult]) -> Table:
     return Table(["step", "ending", *_USED], rows, 0)
 
 
-def _used(by: Row | StepMeans | StepResult) -> list[str]:
+def _used(by: Row | StepMeans | StepFigures) -> list[str]:
     counts = map(quantity, (by.tokens, by.lines_changed))
-    return [dollars(by.cost_usd), format_duration(by.seconds), *counts]
+    return [cost(by), format_duration(by.seconds), *counts]
 
 
 def spending(report: Report) -> str:
     parts = {
-        kind: f"{at_least(spend.cost_usd, spend.at_least_usd)} on "
-        + plural(spend.takes, f"{kind} take")
+        kind: f"{spent(spend)} on " + plural(spend.takes, f"{kind} take")
         for kind, spend in report.spend.items()
         if spend.takes
     }

@@ -18,7 +18,8 @@ class Page:
     """Lines of text. Whatever is added is made safe to print first, and only then coloured."""
 
     def __init__(self, width: int, colour: bool) -> None:
-        self.width, self.colour = max(width, 40), colour
+        self.width = max(width, 40)
+        self.colour = colour
         self.lines: list[str] = []
 
     def line(self, text: str = "", style: str = "") -> None:
@@ -79,7 +80,8 @@ class Page:
 
 
 def render(report: Report, width: int = 80, colour: bool = False) -> str:
-    page, advice = Page(width, colour), report.recommendation
+    page = Page(width, colour)
+    advice = report.recommendation
     page.prose(f"{sections.title(report)}: {sections.scope(report)}", DIM)
     page.line()
     page.prose(advice.headline, f"{BOLD};{GREEN}" if advice.outcome == "winner" else BOLD)
@@ -105,7 +107,8 @@ def render(report: Report, width: int = 80, colour: bool = False) -> str:
 
 
 def _leaderboard(page: Page, report: Report) -> None:
-    rows, pick = report.leaderboard, report.recommendation.pick
+    rows = report.leaderboard
+    pick = report.recommendation.pick
     styles = [GREEN if r.config == pick else DIM if r.kind == "control" else "" for r in rows]
     page.line()
     main = sections.table(report, "pass", "95% CI", "solved", "cost", "standing")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from berbench.report.model import Gap, Kind
+from berbench.report.model import Gap, Kind, Row, Spend, StepFigures, StepMeans
 from berbench.text import printable
 
 UNKNOWN = "?"
@@ -28,7 +28,10 @@ def listing(names: Iterable[str], most: int = 6) -> str:
 
 def percent(rate: float) -> str:
     """Only all is 100%, and only none is 0%."""
-    return f"{min(max(int(100 * rate + 0.5), rate > 0), 99 + (rate >= 1))}%"
+    points = int(100 * rate + 0.5)
+    if 0 < rate < 1:
+        points = min(max(points, 1), 99)
+    return f"{points}%"
 
 
 def outwards(interval: tuple[float, float]) -> tuple[int, int]:
@@ -52,10 +55,19 @@ def dollars(amount: float | None) -> str:
     return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
 
 
-def at_least(amount: float | None, known: float) -> str:
+def at_least(amount: float | None, known: float, unknown: str = UNKNOWN) -> str:
+    """An exact amount, else the part of it that is known, else `unknown`."""
     if amount is not None:
         return dollars(amount)
-    return f"at least {dollars(known)}" if known else "an unknown sum"
+    return f"at least {dollars(known)}" if known else unknown
+
+
+def cost(of: Row | StepMeans | StepFigures) -> str:
+    return at_least(of.cost_usd, of.cost_at_least_usd)
+
+
+def spent(spend: Spend) -> str:
+    return at_least(spend.cost_usd, spend.at_least_usd, "an unknown sum")
 
 
 def quantity(amount: float | None) -> str:
@@ -76,6 +88,6 @@ def gap_range(gap: Gap) -> str:
 
 def gap_text(gap: Gap) -> str:
     """As in `+4 points, −9 to +17, 2.1× the cost`."""
-    cost = "" if gap.cost_ratio is None else f", {times(gap.cost_ratio)} the cost"
+    ratio = "" if gap.cost_ratio is None else f", {times(gap.cost_ratio)} the cost"
     chance = "" if gap.significant else " (could be chance)"
-    return f"{signed(round(100 * gap.difference))} points, {gap_range(gap)}{cost}{chance}"
+    return f"{signed(round(100 * gap.difference))} points, {gap_range(gap)}{ratio}{chance}"

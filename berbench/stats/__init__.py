@@ -58,7 +58,8 @@ def sign_flip_p(differences: Sequence[float]) -> float:
         excess = abs(sum(steps)) - math.gcd(*sizes)
         return min(1.0, math.erfc(excess / math.sqrt(2 * sum(size**2 for size in sizes))))
     # Digit i of `ways`, in base 2**bits, counts the subsets of `sizes` that add up to i.
-    ways, wanted = 1, (1 << bits * (smaller_side + 1)) - 1
+    ways = 1
+    wanted = (1 << bits * (smaller_side + 1)) - 1
     for size in sizes:
         ways = (ways + (ways << bits * size)) & wanted
     digit_sum = ways % ((1 << bits) - 1)
@@ -72,7 +73,8 @@ def gap_interval(differences: Sequence[float], alpha: float = ALPHA) -> tuple[fl
     """
     wins = [max(difference, 0.0) for difference in differences]
     losses = [max(-difference, 0.0) for difference in differences]
-    won, lost = mean(wins), mean(losses)
+    won = mean(wins)
+    lost = mean(losses)
     won_low, won_high = rate_interval(wins, alpha)
     lost_low, lost_high = rate_interval(losses, alpha)
     variances = mean([(w - won) ** 2 for w in wins]) * mean([(x - lost) ** 2 for x in losses])

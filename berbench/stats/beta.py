@@ -14,7 +14,9 @@ def cdf(x: float, a: float, b: float) -> float:
         return float(x >= 1)
     if x > (a + 1) / (a + b + 2):  # it converges slowly on this side
         return 1 - cdf(1 - x, b, a)
-    c, d, fraction = 1.0, 0.0, 1.0
+    c = 1.0
+    d = 0.0
+    fraction = 1.0
     for index in range(1, 10_000):
         m = index // 2
         top = -(a + m) * (a + b + m) if index % 2 else m * (b - m)
@@ -30,10 +32,15 @@ def cdf(x: float, a: float, b: float) -> float:
 @lru_cache(maxsize=4096)
 def quantile(p: float, a: float, b: float) -> float:
     """Newton's method on log(cdf) against log(x), where the lower tail is nearly a line."""
-    low, high, x = 0.0, 1.0, a / (a + b)
+    low = 0.0
+    high = 1.0
+    x = a / (a + b)
     for _ in range(200):
         below = cdf(x, a, b)
-        low, high = (x, high) if below < p else (low, x)
+        if below < p:
+            low = x
+        else:
+            high = x
         slope = math.exp(a * math.log(x) + (b - 1) * math.log1p(-x) - _log_beta(a, b))
         step = math.log(p / below) * below / slope if below and slope else math.inf
         guess = x * math.exp(min(step, 700))

@@ -9,7 +9,7 @@ import jinja2
 
 from berbench.report import sections, wording
 from berbench.report.html.chart import chart_of
-from berbench.report.html.grid import grid_of
+from berbench.report.html.grid import grid_columns, grid_rows
 from berbench.report.model import Report
 from berbench.store import Store
 from berbench.text import printable
@@ -42,7 +42,8 @@ def render(report: Report, store: Store) -> str:
         sections=sections,
         wording=wording,
         chart=chart_of(report),
-        grid=grid_of(report, store),
+        grid_columns=grid_columns(report),
+        grid_rows=grid_rows(report, store),
         policy=_policy(sources),
         **sources,
     )

@@ -14,13 +14,7 @@ _LETTER_WIDTH = 6.4
 _MOST_NAMED = 40
 
 _Box = tuple[float, float, float]  # left, right and middle height: all are a line high
-
-
-@dataclass(frozen=True)
-class Label:
-    x: float
-    y: float
-    anchor: str
+_Label = tuple[float, float, str]  # x, y, and which end of the text is there
 
 
 @dataclass(frozen=True)
@@ -30,7 +24,7 @@ class Point:
     y: float
     low_y: float
     high_y: float
-    label: Label | None  # None where there is no room for the name
+    label: _Label | None  # None where there is no room for the name
 
 
 @dataclass(frozen=True)
@@ -44,8 +38,8 @@ class Chart:
 
 
 def chart_of(report: Report) -> Chart | None:
-    """None when no config but a control has a known cost."""
-    rows = [(r, r.cost_usd) for r in report.leaderboard if r.kind != "control"]
+    """None when no config but a control has a cost that ranks."""
+    rows = [(row, row.ranking_cost_usd) for row in report.leaderboard if row.kind != "control"]
     priced = [(row, cost) for row, cost in rows if cost is not None]
     if not priced:
         return None
@@ -63,13 +57,15 @@ def chart_of(report: Report) -> Chart | None:
         place = x(cost), y(row.pass_rate)
         name = labelled(row.config, row.kind)
         label = _room_for(name, *place, taken) if index < _MOST_NAMED else None
-        points.append(Point(row, *place, y(row.interval[0]), y(row.interval[1]), label))
+        points.append(
+            Point(row, *place, low_y=y(row.interval[0]), high_y=y(row.interval[1]), label=label)
+        )
     return Chart(
-        points[::-1],  # the best is drawn last, on top
-        _staircase([point for point in reversed(points) if point.row.frontier]),
-        [(x(tick), dollars(tick)) for tick in ticks],
-        [(y(rate / 100), f"{rate}%") for rate in range(0, 101, 25)],
-        logarithmic,
+        points=points[::-1],  # the best is drawn last, on top
+        frontier=_staircase([point for point in reversed(points) if point.row.frontier]),
+        x_ticks=[(x(tick), dollars(tick)) for tick in ticks],
+        y_ticks=[(y(rate / 100), f"{rate}%") for rate in range(0, 101, 25)],
+        logarithmic=logarithmic,
     )
 
 
@@ -81,9 +77,11 @@ def _staircase(points: Sequence[Point]) -> str:
 
 def _scale(costs: Sequence[float]) -> tuple[list[float], Callable[[float], float], bool]:
     """Round ticks, a cost's share of the axis, and whether that is logarithmic."""
-    least, most = min(costs), max(costs) or 1.0
+    least = min(costs)
+    most = max(costs) or 1.0
     if least and most / least > 30:
-        low, high = math.floor(math.log10(least)), math.ceil(math.log10(most))
+        low = math.floor(math.log10(least))
+        high = math.ceil(math.log10(most))
         decades = [10.0**power for power in range(low, high + 1)]
         return decades, lambda cost: (math.log10(cost) - low) / (high - low), True
     unit = 10.0 ** math.floor(math.log10(most / 5))
@@ -92,14 +90,16 @@ def _scale(costs: Sequence[float]) -> tuple[list[float], Callable[[float], float
     return [step * i for i in range(count + 1)], lambda cost: cost / (step * count), False
 
 
-def _room_for(name: str, x: float, y: float, taken: list[_Box]) -> Label | None:
+def _room_for(name: str, x: float, y: float, taken: list[_Box]) -> _Label | None:
     """Claims the space beside a point, or else above or below it."""
-    length, reach = len(name) * _LETTER_WIDTH, RADIUS + 4
+    length = len(name) * _LETTER_WIDTH
+    reach = RADIUS + 4
     for across, down in ((reach, 0), (0, -1.8 * RADIUS), (0, 1.8 * RADIUS)):
         for anchor, left in (("start", x + across), ("end", x - across - length)):
             near = (box for box in taken if abs(box[2] - y - down) < 1.5 * RADIUS)
             free = all(left + length < start or left > end for start, end, _ in near)
             if free and LEFT <= left <= WIDTH - length and RADIUS < y + down <= BOTTOM:
                 taken.append((left, left + length, y + down))
-                return Label(round(left + length * (anchor == "end"), 1), y + down, anchor)
+                edge = left + length if anchor == "end" else left
+                return round(edge, 1), y + down, anchor
     return None

@@ -26,13 +26,8 @@ _PAGE_ROOM = 120_000_000
 _LEAST_ROOM, _MOST_ROOM = 2_000, 600_000
 
 _Attempt = CellResult | MissingCell
-
-
-@dataclass(frozen=True, slots=True)
-class Square:
-    shade: str  # all, most, some, none, error or missing
-    text: str
-    meaning: str
+# Its shade (all, most, some, none, error or missing), its text, and its meaning in words.
+_Square = tuple[str, str, str]
 
 
 @dataclass(frozen=True)
@@ -40,18 +35,17 @@ class GridRow:
     challenge: str
     ranked: bool
     telling: bool  # the configs, controls apart, do not all fare alike
-    squares: Sequence[Square]
+    squares: Sequence[_Square]
     packed: str
 
 
-@dataclass(frozen=True)
-class Grid:
-    configs: Sequence[str]
-    rows: Sequence[GridRow]
+def grid_columns(report: Report) -> list[str]:
+    """The configs by rank, and then those that are not measured."""
+    return list(dict.fromkeys([*(row.config for row in report.leaderboard), *report.configs]))
 
 
-def grid_of(report: Report, store: Store) -> Grid:
-    configs = list(dict.fromkeys([*(row.config for row in report.leaderboard), *report.configs]))
+def grid_rows(report: Report, store: Store) -> list[GridRow]:
+    configs = grid_columns(report)
     every: list[_Attempt] = [*report.cells, *report.missing]
     attempts: dict[tuple[str, str], list[_Attempt]] = defaultdict(list)
     for cell in sorted(every, key=attrgetter("attempt")):
@@ -62,27 +56,43 @@ def grid_of(report: Report, store: Store) -> Grid:
     for challenge in (*report.ranked_challenges, *report.unranked_challenges):
         cells = [attempts[challenge, config] for config in configs]
         squares = [_square(each) for each in cells]
-        rivals = (
-            s for s, c in zip(squares, configs, strict=True) if report.configs[c] != "control"
+        shades = {
+            shade
+            for (shade, _, _), config in zip(squares, configs, strict=True)
+            if report.configs[config] != "control"
+        }
+        rows.append(
+            GridRow(
+                challenge=challenge,
+                ranked=challenge in ranked,
+                telling=len(shades - {"error", "missing"}) > 1,
+                squares=squares,
+                packed=_packed(cells, report.references.get(challenge), store, room=room),
+            )
         )
-        telling = len({square.shade for square in rivals} - {"error", "missing"}) > 1
-        packed = _packed(cells, report.references.get(challenge), store, room)
-        rows.append(GridRow(challenge, challenge in ranked, telling, squares, packed))
-    return Grid(configs, rows)
+    return rows
 
 
-def _square(attempts: Sequence[_Attempt]) -> Square:
+def _square(attempts: Sequence[_Attempt]) -> _Square:
     verdicts = [cell.verdict for cell in attempts if isinstance(cell, CellResult)]
     if not verdicts:
         if any(isinstance(cell, MissingCell) and cell.error for cell in attempts):
-            return Square("error", "!", "error")
-        return Square("missing", "·", "not measured")
-    passed, made = verdicts.count("passed"), len(verdicts)
-    shade = (
-        "all" if passed == made else "most" if 2 * passed > made else "some" if passed else "none"
-    )
-    text = f"{passed}/{made}" if len(attempts) > 1 else "✓" if passed else "✗"
-    return Square(shade, text, f"{passed} of {made} passed")
+            return "error", "!", "error"
+        return "missing", "·", "not measured"
+    passed = verdicts.count("passed")
+    made = len(verdicts)
+    text = f"{passed}/{made}"
+    if len(attempts) == 1:
+        text = "✓" if passed else "✗"
+    return _shade(passed, made), text, f"{passed} of {made} passed"
+
+
+def _shade(passed: int, made: int) -> str:
+    if passed == made:
+        return "all"
+    if 2 * passed > made:
+        return "most"
+    return "some" if passed else "none"
 
 
 def _packed(
@@ -108,7 +118,8 @@ def _attempt(
 ) -> Mapping[str, object]:
     """As page.js reads it. Every text here is set as text there, never as markup."""
     shown: dict[str, object] = {"number": cell.attempt, "key": cell.key}
-    take, grade = store.take(cell.key, cell.take) if cell.take else None, None
+    take = store.take(cell.key, cell.take) if cell.take else None
+    grade = None
     if isinstance(cell, MissingCell):
         shown |= {"verdict": cell.error or "not measured", "command": cell.command}
         shown["remarks"] = [evidence.shortened(cell.message.encode(), room)] if cell.message else []
@@ -133,10 +144,8 @@ def _transcripts(take: Take, recipe: Recipe | None, store: Store, room: int) -> 
     found: list[object] = []
     for index, step in enumerate(take.steps):
         folder = layout.step_folder(store.paths.take(take.key, take.id), index, step.name)
-        kind, share = (
-            recipe.solver.steps[index].kind if recipe else "script",
-            room // len(take.steps),
-        )
+        kind = recipe.solver.steps[index].kind if recipe else "script"
+        share = room // len(take.steps)
         events = evidence.transcript(folder, step.tool, kind, share)
         # Plain output comes a line at a time, and reads better as one block.
         blocks = [
