@@ -51,7 +51,7 @@ def export(bench, *args, **options):
 
 
 def forget_the_names(bench):
-    """Leaves the proof as release 0.1.0 stored it."""
+    """Leaves the proof as an earlier release stored it."""
     (bench.proof()["path"] / "long-test-names.json").unlink()
 
 

@@ -23,7 +23,7 @@ from berbench.plan.exam import Exam, exam_of
 from berbench.records.base import digest
 from berbench.records.grade import Proof
 from berbench.sandbox.source import Source
-from berbench.store import Store
+from berbench.store import Store, engine_items
 from berbench.store.address import open_cache
 from berbench.text import plural
 
@@ -142,7 +142,7 @@ def _long_ids(
     hint = f"Where its sandbox works, this records them: berbench challenge validate {exam.id}"
     log.info("%s: running the reference once, for the whole names of long tests", exam.id)
     try:
-        take(_long_names_from_a_run(project, exam))
+        take(_long_names_from_a_run(project, store, exam))
     except Interrupted:
         raise
     except BerbenchError as error:
@@ -152,7 +152,7 @@ def _long_ids(
     return found
 
 
-def _long_names_from_a_run(project: Project, exam: Exam) -> Iterable[str]:
+def _long_names_from_a_run(project: Project, store: Store, exam: Exam) -> Iterable[str]:
     source_of = partial(Source.of, project.git)
     forges = Forges(project.own_hosts)
     with (
@@ -161,6 +161,11 @@ def _long_names_from_a_run(project: Project, exam: Exam) -> Iterable[str]:
         ) as sandboxes,
         tempfile.TemporaryDirectory(prefix="berbench-export-") as folder,
     ):
+        image = sandboxes.image(exam.environment)
+        if image.built:  # or `cache gc` would never remove it
+            purpose = engine_items.image_purpose(exam.environment)
+            item = engine_items.EngineItem(kind="image", name=image.digest, purpose=purpose)
+            engine_items.note(store, item)
         return find_long_names(sandboxes, exam, Path(folder, "tests.log"))
 
 
