@@ -1,9 +1,8 @@
-"""What `measure` needs from a tool: how to start it, and what its output means."""
+"""What a take needs from a tool: how to start it, and what its output means."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal, Protocol
 
 from berbench.agents.step import Step
@@ -37,8 +36,8 @@ class Credentials:
 
 
 @dataclass(frozen=True)
-class Places:
-    """Paths inside the sandbox."""
+class SandboxPaths:
+    """Where a step finds things inside its sandbox."""
 
     workdir: str
     home: str
@@ -51,11 +50,14 @@ class Places:
     gateway: str = ""  # its URL; empty for a step that does not use it
 
     def filled(self, args: Sequence[str]) -> list[str]:
+        """Returns the arguments with `{tooldir}` replaced."""
         return [arg.replace("{tooldir}", self.tooldir) for arg in args]
 
 
 @dataclass(frozen=True)
 class Launch:
+    """How to start a tool."""
+
     argv: Sequence[str]
     stdin: bytes
     env: Mapping[str, str] = field(default_factory=dict)  # on top of the user's and the secrets
@@ -65,15 +67,20 @@ class Launch:
 
 @dataclass(frozen=True)
 class Output:
+    """What a tool left when it ended. Secrets are redacted."""
+
     exit: Exit
-    stdout: Path  # on the host; a long one has lost its middle
-    stderr: Path
+    stdout: bytes  # a long one has lost its middle
+    stderr: bytes
     files: Sequence[File]  # those of the home that match the adapter's `artifacts`
     seconds: float = math.inf  # how long it ran
+    worked: bool = False  # it failed, but had used a model or changed a file by then
 
 
 @dataclass(frozen=True)
-class Reading:
+class AgentResult:
+    """How a tool ended, and what it used."""
+
     ending: Ending
     usage: Usage
     fault: Fault | None = None  # set exactly when the ending is "fault"
@@ -96,11 +103,13 @@ class Adapter(Protocol):
     def check(self, step: Step, sandbox: SandboxKind) -> None:
         """Raises UserError for a step that cannot work there, before anything is spent."""
 
-    def launch(self, step: Step, places: Places, credentials: Credentials, prompt: str) -> Launch:
-        """The caller adds the user's `env`, the credentials, the proxy and BERBENCH_*."""
+    def launch(
+        self, step: Step, paths: SandboxPaths, credentials: Credentials, prompt: str
+    ) -> Launch:
+        """Says how to start it. The caller adds `env`, credentials, the proxy and BERBENCH_*."""
 
-    def read(self, step: Step, output: Output) -> Reading:
-        """Never raises, whatever the output holds: the take is already paid for."""
+    def read(self, step: Step, output: Output) -> AgentResult:
+        """Says how it ended. Never raises, whatever the output holds: the step is paid for."""
 
     def events(self, line: str) -> Sequence[Event]:
         """What one line of stdout says."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
-from berbench.agents.protocol import Output, Reading
+from berbench.agents.protocol import AgentResult, Output
 from berbench.loose_json import Json
 from berbench.records.take import Fault, FaultKind
 from berbench.records.usage import Usage
@@ -15,8 +15,7 @@ def json_lines(lines: Iterable[bytes]) -> Iterator[Json]:
 
 
 def stdout_events(output: Output) -> Iterator[Json]:
-    with output.stdout.open("rb") as file:
-        yield from json_lines(file)
+    return json_lines(output.stdout.split(b"\n"))
 
 
 def session_files(output: Output, pattern: str) -> Iterator[Iterator[Json]]:
@@ -27,11 +26,9 @@ def session_files(output: Output, pattern: str) -> Iterator[Iterator[Json]]:
 
 def last_words(output: Output) -> str:
     """The exit status and the end of stderr, for a fault's message."""
-    with output.stderr.open("rb") as file:
-        file.seek(max(0, file.seek(0, 2) - 4096))
-        said = last_lines(file.read(), 4)
+    said = last_lines(output.stderr[-4096:], 4)
     return f"exit status {output.exit.code}{': ' if said else ''}{said}"
 
 
-def faulted(kind: FaultKind, message: str, usage: Usage, notes: Iterable[str] = ()) -> Reading:
-    return Reading("fault", usage, Fault(kind=kind, message=message[:1000]), notes=tuple(notes))
+def faulted(kind: FaultKind, message: str, usage: Usage, notes: Iterable[str] = ()) -> AgentResult:
+    return AgentResult("fault", usage, Fault(kind=kind, message=message[:1000]), notes=tuple(notes))

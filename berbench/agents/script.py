@@ -4,7 +4,15 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from berbench.agents.protocol import USAGE_FILE, Credentials, Event, Launch, Output, Places, Reading
+from berbench.agents.protocol import (
+    USAGE_FILE,
+    AgentResult,
+    Credentials,
+    Event,
+    Launch,
+    Output,
+    SandboxPaths,
+)
 from berbench.agents.reading import faulted, last_words
 from berbench.agents.step import Step
 from berbench.loose_json import Json
@@ -39,39 +47,43 @@ class Script:
     def check(self, step: Step, sandbox: SandboxKind) -> None:
         pass
 
-    def launch(self, step: Step, places: Places, credentials: Credentials, prompt: str) -> Launch:
-        run = step.recipe.run.replace("{tooldir}", shlex.quote(places.tooldir))
-        args = shlex.join(places.filled(step.recipe.args))
+    def launch(
+        self, step: Step, paths: SandboxPaths, credentials: Credentials, prompt: str
+    ) -> Launch:
+        run = step.recipe.run.replace("{tooldir}", shlex.quote(paths.tooldir))
+        args = shlex.join(paths.filled(step.recipe.args))
         argv = ["/bin/sh", "-c", f"{run} {args}" if args else run]
-        if places.ca_bundle:
-            argv = ["/bin/sh", "-c", _TRUST, places.ca_bundle, *argv]
-        env = {name: places.gateway + path for name, path in _BASE_URLS.items() if places.gateway}
+        if paths.ca_bundle:
+            argv = ["/bin/sh", "-c", _TRUST, paths.ca_bundle, *argv]
+        env = {name: paths.gateway + path for name, path in _BASE_URLS.items() if paths.gateway}
         return Launch(argv, prompt.encode(errors="replace"), env, grace_seconds=2)
 
-    def read(self, step: Step, output: Output) -> Reading:
+    def read(self, step: Step, output: Output) -> AgentResult:
         usage, notes = _usage(step, output)
         code = output.exit.code
         if output.exit.stopped:
             return faulted("interrupted", "Interrupted.", usage, notes)
         if output.exit.timed_out:
-            return Reading("timeout", usage, notes=notes)
+            return AgentResult("timeout", usage, notes=notes)
         if code == NOT_MY_FAULT:
             message = f"{step.tool.name} says that the fault is not its own: {last_words(output)}"
             return faulted("tool", message, usage, notes)
-        spent = usage.tool_cost_usd or (usage.tokens and usage.tokens.total)
-        if code and not spent and _never_started(output):
+        if code and _never_started(output, usage):
             message = f"{step.tool.name} could not start: {last_words(output)}"
             return faulted("tool", message, usage, notes)
-        return Reading("failed" if code else "finished", usage, notes=notes)
+        return AgentResult("failed" if code else "finished", usage, notes=notes)
 
     def events(self, line: str) -> Sequence[Event]:
         return [Event("message", line.rstrip())] if line.strip() else []
 
 
-def _never_started(output: Output) -> bool:
+def _never_started(output: Output, usage: Usage) -> bool:
+    """A shell gives the same status when it is the last of many commands that is missing."""
+    if output.worked or usage.tool_cost_usd or (usage.tokens and usage.tokens.total):
+        return False
     if output.exit.code in _CANNOT_EXECUTE:
         return True
-    return not output.stdout.stat().st_size and bool(_CANNOT_OPEN.match(last_words(output)))
+    return not output.stdout and bool(_CANNOT_OPEN.match(last_words(output)))
 
 
 def _usage(step: Step, output: Output) -> tuple[Usage, tuple[str, ...]]:

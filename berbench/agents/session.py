@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from berbench.agents.protocol import Output, Reading
+from berbench.agents.protocol import AgentResult, Output
 from berbench.agents.reading import last_words
 from berbench.agents.step import Step
 from berbench.records.take import Ending, Fault
@@ -26,7 +26,7 @@ def conclude(
     retrying: Fault | None,
     broken_streams: int,
     notes: Iterable[str],
-) -> Reading:
+) -> AgentResult:
     """Goes by the CLI's own events. Nothing that the model or its commands wrote may set these.
 
     worked: the model replied.
@@ -55,12 +55,12 @@ def conclude(
         fault = _silence(step, output)
     if fault:
         fault = fault.model_copy(update={"message": fault.message[:1000]})
-        return Reading("fault", usage, fault, notes=tuple(kept))
+        return AgentResult("fault", usage, fault, notes=tuple(kept))
     if not output.exit.timed_out:
-        return Reading(ending or "failed", usage, notes=tuple(kept))
+        return AgentResult(ending or "failed", usage, notes=tuple(kept))
     if not ending:
         kept.append(CUT_OFF_NOTE)
-    return Reading("timeout", usage, notes=tuple(kept))
+    return AgentResult("timeout", usage, notes=tuple(kept))
 
 
 def _silence(step: Step, output: Output) -> Fault | None:

@@ -1,6 +1,7 @@
 """A command's output on its way to a file: redacted, and capped by dropping its middle."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -13,23 +14,30 @@ _MAX_LINE_BYTES = 256 * 1024
 
 
 class Log:
-    """`write` is a sandbox's sink. `on_line` sees each line, until the cap is reached."""
+    """`write` is a sandbox's sink. `on_line` sees each line, until the cap is reached.
+
+    An `expendable` log is also held in `content`, and gives up its file if the disk refuses it.
+    """
 
     def __init__(
         self,
         path: Path,
         redactor: Redactor | None = None,
         on_line: Callable[[str], None] | None = None,
+        expendable: bool = False,
     ) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
         self.path = path
-        self.dropped = 0
-        self._file = path.open("ab")
+        self.content = bytearray()
+        self.dropped = 0  # bytes, from the middle
+        self.lost = False  # the file is given up
         self._redactor = redactor or Redactor()
         self._on_line = on_line
+        self._expendable = expendable
         self._room = HEAD_BYTES
-        self._held = self._line = b""
+        self._held = b""
+        self._line = b""
         self._tail = bytearray()
+        self._append(b"")
 
     def __enter__(self) -> Self:
         return self
@@ -41,7 +49,8 @@ class Log:
     def _keep(self, data: bytes) -> None:
         head = data[: self._room]
         self._room -= len(head)
-        self._file.write(head)
+        if head:
+            self._append(head)
         self._tail += data[len(head) :]
         if (excess := len(self._tail) - TAIL_BYTES) > 0:
             self.dropped += excess
@@ -52,12 +61,28 @@ class Log:
             for line in lines:
                 self._on_line(line.decode(errors="replace"))
 
+    def _append(self, data: bytes) -> None:
+        if self._expendable:
+            self.content += data
+        if self.lost:
+            return
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("ab") as file:
+                file.write(data)
+        except OSError:
+            if not self._expendable:
+                raise
+            self.lost = True
+            with suppress(OSError):
+                self.path.unlink()
+
     def __exit__(self, *exception: object) -> None:
-        with self._file:
-            self._keep(self._redactor.bytes(self._held))
-            if self._on_line and self._line:
-                self._on_line(self._line.decode(errors="replace"))
-            if self.dropped:
-                notice = f"\n[berbench: output truncated, {format_size(self.dropped)} left out]\n"
-                self._file.write(notice.encode())
-            self._file.write(self._tail)
+        self._keep(self._redactor.bytes(self._held))
+        if self._on_line and self._line:
+            self._on_line(self._line.decode(errors="replace"))
+        if self.dropped:
+            notice = f"\n[berbench: output truncated, {format_size(self.dropped)} left out]\n"
+            self._append(notice.encode())
+        if self._tail:
+            self._append(bytes(self._tail))

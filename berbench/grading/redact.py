@@ -13,16 +13,20 @@ MIN_SECRET_LENGTH = 6  # anything shorter is also an ordinary word or number
 
 
 def _spellings(secret: str) -> set[bytes]:
+    """The secret as it is, and in JSON, URL and base64 encoding."""
     raw = os.fsencode(secret)
     spellings = {raw, json.dumps(secret)[1:-1].encode(), quote(raw, safe="").encode()}
     # In base64, at each of its three alignments, less the ends that the neighbours change.
     for offset, skip in enumerate((0, 2, 3)):
         encoded = base64.b64encode(bytes(offset) + raw)[skip : (offset + len(raw)) * 8 // 6]
-        spellings |= {encoded} if len(encoded) >= 12 else set()
+        if len(encoded) >= 12:
+            spellings.add(encoded)
     return spellings
 
 
 class Redactor:
+    """Replaces each spelling of each secret with MARK."""
+
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._secrets = {s.strip() for s in secrets if len(s.strip()) >= MIN_SECRET_LENGTH}
         spellings = {spelling for secret in self._secrets for spelling in _spellings(secret)}
@@ -37,10 +41,11 @@ class Redactor:
         return os.fsdecode(self.bytes(os.fsencode(text))) if self._spellings else text
 
     def less(self, public: builtins.bytes) -> "Redactor":
+        """Returns a redactor for only those secrets that `public` does not hold."""
         return Redactor(secret for secret in self._secrets if os.fsencode(secret) not in public)
 
     def split(self, data: builtins.bytes) -> tuple[builtins.bytes, builtins.bytes]:
-        """For a stream: the redacted part, and an end to hold back since a secret may go on."""
+        """Returns a stream's redacted part, and an end to hold back since a secret may go on."""
         if not self._spellings:
             return data, b""
         cut = len(data)

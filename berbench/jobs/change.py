@@ -1,42 +1,142 @@
-"""What the steps of a take do to the tree: each one's patch, and the patch of them all."""
+"""What the steps of a take do to the tree and to the handover folder."""
 
+from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 from berbench.grading.redact import Redactor
-from berbench.grading.snapshot import MAX_PATCH_BYTES, Guard, TooLarge
+from berbench.grading.snapshot import MAX_PATCH_BYTES, Guard, Snapshot, TooLarge, take_snapshot
 from berbench.grading.trees import Patch
 from berbench.grading.workspace import Workspace
+from berbench.jobs.checkpoint import Checkpoint
+from berbench.jobs.collect import collect, read_files
+from berbench.sandbox.protocol import Sandbox, Stat
 from berbench.store import layout
 
 
-class Change:
-    """Starts from the workspace's current tree."""
+def handover_folder(sandbox: Sandbox) -> str:
+    return f"{sandbox.scratch}/handover"
+
+
+class AgentChanges:
+    """Follows a workspace from the tree that setup left, through `pre`, and then step by step."""
 
     def __init__(self, workspace: Workspace, redactor: Redactor, reference_patch: bytes) -> None:
         self.ignored: set[str] = set()
-        self._workspace, self._violation = workspace, ""
+        self.violation = ""  # the limit that the tree now breaks, if any
+        self._workspace = workspace
+        self._sandbox = workspace.sandbox
+        self._trees = workspace.trees
+        self._redactor = redactor
+        self._after_setup = workspace.current.tree
         self._diff = cache(workspace.trees.diff)  # a lone step's patch is the whole one too
         # A fix may need a file that the repository ignores, as the reference did.
         needed = cache(lambda: workspace.trees.paths(reference_patch))
         self._guard = Guard(workspace.current, redactor, keep=lambda path: path in needed())
+        self._handover = handover_folder(workspace.sandbox)
+        self._handover_seen: dict[str, Stat] = {}
+        self._handover_stored: dict[str, Stat] = {}
+
+    def after_pre(self) -> Patch:
+        """Makes the present tree the baseline, and returns what `pre` changed."""
+        after = self._workspace.snapshot(Guard(self._guard.baseline, self._redactor, limited=False))
+        self._guard = replace(self._guard, baseline=after)
+        self._handover_seen = self._sandbox.scan(self._handover)
+        return self._diff(self._after_setup, after.tree)
+
+    def any_by_this_step(self) -> bool:
+        """Whether the tree or the handover folder has changed since the step began."""
+        if self._sandbox.scan(self._handover) != self._handover_seen:
+            return True
+        try:
+            return self._peek().tree != self._workspace.current.tree
+        except TooLarge:
+            return True
 
     def after_step(self) -> tuple[Patch, list[str]]:
-        """The step's patch, and any note. A later step may still clear up what is too large."""
+        """Returns the step's patch and any note. A later step may clear up what is too large."""
         before = self._workspace.current
         try:
-            after, self._violation = self._workspace.snapshot(self._guard), ""
+            after = self._workspace.snapshot(self._guard)
         except TooLarge as error:
-            self._violation = str(error)
+            self.violation = str(error)
             return Patch(), []
+        self.violation = ""
         self.ignored.update(after.ignored)
         notes = ["A secret was redacted from the patch."] if after.redacted else []
         return self._diff(before.tree, after.tree), notes
 
-    def whole(self) -> tuple[Patch, str]:
-        """The patch, or an empty one and the limit that it breaks."""
-        if self._violation:
-            return Patch(), self._violation
+    def whole(self) -> Patch:
+        """Returns the patch of all ended steps. It is empty when there is a `violation`."""
+        if self.violation:
+            return Patch()
         patch = self._diff(self._guard.baseline.tree, self._workspace.current.tree)
         if len(patch.data) > 2 * MAX_PATCH_BYTES:
-            return Patch(), str(TooLarge({layout.PATCH: len(patch.data)}))
-        return patch, ""
+            self.violation = str(TooLarge({layout.PATCH: len(patch.data)}))
+            return Patch()
+        return patch
+
+    def store_handover(self, step_folder: Path) -> list[str]:
+        """Stores the handover files that are new or changed, and returns any note."""
+        stats = self._sandbox.scan(self._handover)
+        new = {path: s for path, s in stats.items() if self._handover_stored.get(path) != s}
+        self._handover_seen = stats
+        self._handover_stored = stats
+        into = step_folder / layout.HANDOVER
+        _, notes = collect(self._sandbox, self._handover, new, into=into, redactor=self._redactor)
+        return notes
+
+    def _peek(self) -> Snapshot:
+        """Takes a snapshot without ending the step."""
+        return take_snapshot(self._sandbox, self._trees, self._workspace.current, self._guard)
+
+    # Going on in another sandbox
+
+    def fill(self, checkpoint: Checkpoint, before_post: bool) -> Checkpoint | None:
+        """Adds the tree and the handover files to a checkpoint. None if the tree is too large."""
+        baseline = self._guard.baseline.tree
+        patch = self._diff(baseline, self._workspace.current.tree).data
+        if before_post:
+            try:
+                so_far = self._diff(baseline, self._peek().tree).data
+            except TooLarge:
+                return None
+            checkpoint = checkpoint.model_copy(update={"patch": so_far, "before_post": patch})
+        elif self.violation:
+            return None
+        else:
+            checkpoint = checkpoint.model_copy(update={"patch": patch})
+        stats = self._handover_seen
+        files = read_files(self._sandbox, self._handover, stats, redactor=self._redactor)
+        return checkpoint.with_handover(files, missed=len(stats) - len(files))
+
+    def restore(self, checkpoint: Checkpoint, pre_patch: bytes) -> None:
+        """Brings a fresh sandbox to a checkpoint, or raises PatchError and changes nothing."""
+        # `pre` has run again, but need not have written what the earlier steps saw.
+        baseline = self._trees.apply(self._after_setup, pre_patch)
+        latest = self._trees.apply(baseline, checkpoint.patch)
+        ended = latest
+        if checkpoint.before_post is not None:
+            ended = self._trees.apply(baseline, checkpoint.before_post)
+
+        self._move_to(baseline)
+        self._guard = replace(self._guard, baseline=self._workspace.current)
+        self._move_to(ended)
+        self._workspace.put(latest)  # still part of the step whose `post` is to come
+        self.ignored.update(checkpoint.take.ignored_files)
+        self.violation = checkpoint.take.guard_violation
+
+        files = checkpoint.handover_files
+        if files or self._handover_seen:
+            self._sandbox.write(self._handover, files, list(self._handover_seen))
+            self._handover_seen = self._sandbox.scan(self._handover)
+            self._handover_stored = self._handover_seen
+
+    def _move_to(self, tree: str) -> None:
+        workspace = self._workspace
+        if tree == workspace.current.tree:
+            return
+        workspace.put(tree)
+        # All of its files count as tracked, whatever the ignore rules say by now.
+        workspace.current = replace(workspace.current, tree=tree, blobs=self._trees.blobs(tree))
+        workspace.snapshot(replace(self._guard, limited=False))

@@ -1,56 +1,56 @@
 """A step behind the gateway: what it spends, when it must stop, and what its requests show."""
 
 import threading
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
-from berbench.agents.protocol import Reading
+from berbench.agents.protocol import AgentResult
 from berbench.agents.session import CUT_OFF_NOTE, FIRST_REPLY_SECONDS
 from berbench.agents.step import Step
 from berbench.config.pricing import Rates
 from berbench.errors import BerbenchError
+from berbench.grading.redact import Redactor
 from berbench.models.gateway.server import Gateway
 from berbench.models.gateway.upstream import Upstream
 from berbench.models.ledger import Account, MaxCostReached, UnpricedModel
 from berbench.models.prices import cost_of, usage_of
 from berbench.records.take import EgressEvent, Fault, ModelRequest
 from berbench.records.usage import Usage
+from berbench.sandbox.protocol import Exit
 from berbench.units import seconds_from
 
 FIRST_PORT = 47840  # in the sandbox; each step has the next
 _SAME_COST = 0.02
+_POLL_SECONDS = 0.02
 
 
-class _StepStop(threading.Event):
-    """Set by a cap, and also whenever the run's own is."""
+class MeteredStep:
+    """Joins one step's gateway to the take's account. `stop` ends the step's command."""
 
-    def __init__(self, run: threading.Event) -> None:
-        super().__init__()
-        self._run = run
-
-    def is_set(self) -> bool:
-        return super().is_set() or self._run.is_set()
-
-
-class Metered:
     def __init__(
         self,
         upstream: Upstream,
-        index: int,
         account: Account,
-        rates: Mapping[str, Rates],
-        stop: threading.Event,
+        index: int,
+        *,
+        run_stop: threading.Event,
+        redactor: Redactor,
         log: Callable[[EgressEvent], None],
     ) -> None:
         self.port = FIRST_PORT + index
-        self._index = index
+        self.stop = threading.Event()
+        self.gateway = Gateway(
+            upstream, send=self._send, ended=self._ended, log=log, may_wait=self._may_wait
+        )
         self._account = account
-        self._rates = rates
-        self.gateway = Gateway(upstream, self._send, self._ended, log)
-        self.stop = _StepStop(stop)
-        self._run_stop = stop
+        self._index = index
+        self._run_stop = run_stop
+        self._redactor = redactor
         self._drain_seconds = seconds_from("BERBENCH_DRAIN", 30)
         self._refusal: BerbenchError | None = None
+        self._timed_out = False
 
     @property
     def url(self) -> str:
@@ -60,11 +60,12 @@ class Metered:
     def requests(self) -> list[ModelRequest]:
         return self._account.requests(self._index)
 
-    def _ended(self, request: ModelRequest) -> None:
-        self._account.ended(request, self._index)
+    @property
+    def used_a_model(self) -> bool:
+        return any(request.tokens.total for request in self.requests)
 
     def _send(self, model: str) -> None:
-        """A cap ends a step at its next request, so a last reply may cross it."""
+        """Notes a request, or ends the step at a cap. So a last reply may cross the cap."""
         if self._refusal:
             raise self._refusal
         try:
@@ -74,69 +75,129 @@ class Metered:
             self.stop.set()
             raise
 
+    def _ended(self, request: ModelRequest) -> None:
+        # The agent chose the model's name, and the provider may quote what the agent sent.
+        clean = self._redactor.text
+        charges = tuple(
+            each.model_copy(
+                update={"model": clean(each.model), "answered_by": clean(each.answered_by)}
+            )
+            for each in request.charges
+        )
+        texts = {"model": clean(request.model), "error": clean(request.error), "charges": charges}
+        self._account.ended(request.model_copy(update=texts), self._index)
+
+    def _may_wait(self) -> bool:
+        """A take that has paid nothing loses nothing by failing, and so frees its place."""
+        spent = self._account.known
+        return (spent.usd > 0 or not spent.exact) and not self.stop.is_set()
+
+    @contextmanager
+    def timing(self, seconds: float) -> Iterator[None]:
+        """Sets `stop` when the run stops, or after `seconds` plus what the gateway has waited."""
+        deadline = time.monotonic() + seconds
+
+        def watch() -> None:
+            while not self.stop.wait(_POLL_SECONDS):
+                if self._run_stop.is_set():
+                    self.stop.set()
+                elif time.monotonic() >= deadline + self.gateway.waited_seconds:
+                    self._timed_out = True
+                    self.stop.set()
+
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            self.stop.set()
+
+    def explain(self, exit: Exit) -> Exit:
+        """Turns a stop that the time limit caused into a timeout."""
+        if exit.stopped and self._timed_out:
+            return Exit(exit.code, timed_out=True)
+        return exit
+
     def close(self) -> None:
+        """Takes no more requests, and reads those in flight to their ends."""
         self.gateway.close(self._drain_seconds, self._run_stop.is_set)
 
-    def judge(self, step: Step, told: Reading) -> tuple[Reading, Usage | None]:
-        """What the tool told, corrected by what the gateway saw; and its figures if they differ."""
-        usage, difference = _reconciled(usage_of(self.requests), told.usage, self._rates)
-        notes = [*(note for note in told.notes if note != CUT_OFF_NOTE), difference]
-        reading = replace(told, usage=usage, notes=tuple(filter(None, notes)))
-        return self._ending(step, reading), told.usage if difference else None
+    def judge(
+        self, step: Step, told: AgentResult, rates: Mapping[str, Rates]
+    ) -> tuple[AgentResult, Usage | None]:
+        """Corrects what the tool told by what the gateway saw. Also returns figures that differ."""
+        usage, difference = _reconciled(usage_of(self.requests), told.usage, rates)
+        notes = tuple(note for note in told.notes if note != CUT_OFF_NOTE)
+        result = self._with_ending(step, replace(told, usage=usage, notes=notes))
+        if difference:
+            return replace(result, notes=(*notes, difference)), told.usage
+        return result, None
 
-    def _ending(self, step: Step, reading: Reading) -> Reading:
+    def _with_ending(self, step: Step, result: AgentResult) -> AgentResult:
+        def faulted(fault: Fault) -> AgentResult:
+            return replace(result, ending="fault", fault=fault)
+
         if isinstance(self._refusal, MaxCostReached):
-            return replace(reading, ending="max_cost", fault=None)
+            return replace(result, ending="max_cost", fault=None)
         if isinstance(self._refusal, UnpricedModel):
-            fault = Fault(kind="unknown_model", message=str(self._refusal))
-            return replace(reading, ending="fault", fault=fault)
+            return faulted(Fault(kind="unknown_model", message=str(self._refusal)))
         if self._refusal:
-            fault = Fault(kind="budget", message="The run's budget ran out while it worked.")
-            return replace(reading, ending="fault", fault=fault)
+            return faulted(
+                Fault(kind="budget", message="The run's budget ran out while it worked.")
+            )
         # A CLI that says how it ended is believed: its last request may have been an aside.
-        says_so = step.tool.builtin and reading.ending not in ("fault", "failed", "timeout")
+        says_so = step.tool.builtin and result.ending not in ("fault", "failed", "timeout")
+        if says_so or (result.fault and result.fault.kind == "interrupted"):
+            return result
         last = next((each for each in reversed(self.requests) if each.complete or each.error), None)
-        if says_so or (reading.fault and reading.fault.kind == "interrupted"):
-            return reading
         if not last:
-            silence = reading.fault or self._silence(step, reading)
-            return replace(reading, ending="fault", fault=silence) if silence else reading
+            silence = result.fault or self._silence(step, result)
+            return faulted(silence) if silence else result
         if last.overflow:
-            return replace(reading, ending="context", fault=None)
+            return replace(result, ending="context", fault=None)
         if not last.fault:
-            return reading
+            return result
         # An agent that worked, and then sent a bad request of its own, has only itself to blame.
         own_doing = last.fault == "tool" or (
             last.fault == "unknown_model" and last.model != step.recipe.model
         )
-        if own_doing and any(each.tokens.total for each in self.requests):
-            return reading
-        return replace(reading, ending="fault", fault=Fault(kind=last.fault, message=last.error))
+        if own_doing and self.used_a_model:
+            return result
+        return faulted(Fault(kind=last.fault, message=last.error, overloaded=last.overloaded))
 
-    def _silence(self, step: Step, reading: Reading) -> Fault | None:
-        """A step that no model answered has measured no model, unless it had no time to."""
-        if not self.requests and reading.ending != "timeout":
+    def _silence(self, step: Step, result: AgentResult) -> Fault | None:
+        """Returns the fault of a step that no model answered, unless it had no time to ask."""
+        requests = self.requests
+        if not requests and result.ending != "timeout":
             return Fault(kind="tool", message=f"{step.tool.name} sent the gateway no request.")
-        waited = max((each.seconds for each in self.requests), default=0) - self._drain_seconds
-        if waited >= FIRST_REPLY_SECONDS and not any(each.status for each in self.requests):
+        waited = max((each.seconds for each in requests), default=0) - self._drain_seconds
+        if waited >= FIRST_REPLY_SECONDS and not any(each.status for each in requests):
             return Fault(kind="outage", message="The model gave no reply before the time limit.")
         return None
 
 
-def _reconciled(metered: Usage, told: Usage, rates: Mapping[str, Rates]) -> tuple[Usage, str]:
-    """The tool's own cost stands unless the gateway's count shows it to be short or long."""
-    ours, cost = metered.tokens, cost_of(metered, rates)
+def _reconciled(
+    metered: Usage, told: Usage, rates: Mapping[str, Rates]
+) -> tuple[Usage, str | None]:
+    """Returns the usage to store, and a note on any difference.
+
+    The tool's own cost stands unless the gateway's count shows it to be short or long.
+    """
+    ours = metered.tokens
     if ours and told.tokens is not None and told.tokens != ours:
         theirs = f"{told.tokens.total:,} tokens"
-        theirs += "" if told.tool_cost_usd is None else f" and ${told.tool_cost_usd:.4f}"
+        if told.tool_cost_usd is not None:
+            theirs += f" and ${told.tool_cost_usd:.4f}"
         return metered, f"The tool reported {theirs}; the gateway metered {ours.total:,} tokens."
     if told.tool_cost_usd is None or not metered.complete:
-        return metered, ""
-    own = metered.model_copy(update={"tool_cost_usd": told.tool_cost_usd})
+        return metered, None
+    with_own_cost = metered.model_copy(update={"tool_cost_usd": told.tool_cost_usd})
+    cost = cost_of(metered, rates)
     if cost.usd is None or abs(cost.usd - told.tool_cost_usd) <= _SAME_COST * cost.usd:
-        return own, ""
+        return with_own_cost, None
     difference = (
         f"The tool reported ${told.tool_cost_usd:.4f}; "
         f"the tokens that the gateway metered cost ${cost.usd:.4f}."
     )
-    return own if told.tokens == ours else metered, difference
+    if told.tokens == ours:
+        return with_own_cost, difference
+    return metered, difference

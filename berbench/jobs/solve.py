@@ -1,33 +1,42 @@
 """A take: a cell's steps in order in one sandbox, and the patch that they leave."""
 
-import threading
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 from berbench import __version__
-from berbench.agents.protocol import Reading
 from berbench.errors import BerbenchError, Interrupted
-from berbench.grading.redact import Redactor
-from berbench.grading.snapshot import Guard
-from berbench.grading.trees import Patch
-from berbench.grading.workspace import Workspace
-from berbench.jobs.change import Change
-from berbench.jobs.metering import Metered
+from berbench.grading.trees import PatchError
+from berbench.grading.workspace import SetupError, Workspace
+from berbench.jobs.change import AgentChanges
+from berbench.jobs.checkpoint import (
+    Checkpoint,
+    read_checkpoint,
+    read_pre_patch,
+    stored_checkpoints,
+)
+from berbench.jobs.collect import try_to_write
+from berbench.jobs.draft import MAX_LISTED, Draft
+from berbench.jobs.metering import MeteredStep
 from berbench.jobs.sandboxes import SandboxFactory
-from berbench.jobs.step import OnEvent, ReadyStep, StepRunner
+from berbench.jobs.step import INTERRUPTED, OnOutput, ReadyStep, StepRunner
 from berbench.models.gateway.upstream import Upstream
 from berbench.models.ledger import Account
+from berbench.models.prices import cost_of
 from berbench.plan.cells import Cell
-from berbench.records.base import digest, now
-from berbench.records.take import EgressEvent, Fault, StepResult, Take
-from berbench.records.usage import Usage
-from berbench.sandbox.protocol import File, Stat
+from berbench.records.base import now
+from berbench.records.take import Fault, StepResult, Take
+from berbench.sandbox.protocol import File
 from berbench.store import Store, layout
-from berbench.text import printable
+from berbench.text import plural
 
-MAX_EGRESS_EVENTS = 20_000
-MAX_LISTED = 100
+log = logging.getLogger(__name__)
+
+FRESH_SANDBOX_NOTE = (
+    "The work went on from here in a fresh sandbox, with the tree and the handover files, "
+    "but without the ignored files and the home that the steps so far had left."
+)
 
 
 @dataclass(frozen=True)
@@ -40,235 +49,230 @@ class Job:
     may_spend: bool = True
 
 
-def salvage(job: Job, account: Account) -> Take:
-    """Makes a take of what a killed process left in `account`, so that its spend is kept."""
-    steps = job.cell.config.steps
-    results = [
-        StepResult(
-            name=step.name,
-            tool=step.tool.name,
-            model=step.recipe.model,
-            ending="fault",
-            seconds=0,
-            usage=account.usage(index),
-        )
-        for index, step in enumerate(steps[: max(account.steps, default=-1) + 1])
-    ]
-    return Take(
-        id=account.id,
-        key=job.cell.key,
-        generation=job.generation,
-        challenge=job.cell.exam.id,
-        config=job.cell.config.name,
-        started_at=now(),
-        berbench=__version__,
-        steps=tuple(results),
-        fault=Fault(kind="interrupted", message="The run was killed."),
-    )
-
-
 def solve(
     job: Job,
     steps: Sequence[ReadyStep],
     sandboxes: SandboxFactory,
     store: Store,
-    on_output: OnEvent | None,
+    on_output: OnOutput | None,
     account: Account,
 ) -> Take:
-    """Fills `account.folder`. Whatever goes wrong becomes the take's fault."""
-    folder = account.folder
-    account.max_cost_usd = job.cell.solver.max_cost_usd
-    maker = _TakeMaker(job, steps, account, on_output, sandboxes.stop)
-    builtin = (host for ready in steps for host in ready.credentials.hosts)
-    extra = job.extra_hosts if job.cell.config.paid else ()
-    hosts = sorted({*job.cell.solver.allow_hosts, *builtin, *extra})
-    started = now()
-    mounts = {step.installed.name: step.installed.folder for step in steps if step.installed}
-    services = {each.port: each.gateway.serve for each in maker.metered.values()}
-    cell, environment = job.cell, job.cell.exam.environment
+    """Makes a take in `account.folder`, going on from any finished steps that the store has.
+
+    Whatever goes wrong becomes the take's fault, so that its spend is kept.
+    """
+    secrets = [secret for ready in steps for secret in ready.credentials.secrets]
+    draft = Draft(job.cell, _empty_take(job, account), account, secrets=secrets)
     try:
-        with sandboxes.workspace(environment, hosts, maker.on_egress, mounts, services) as space:
-            maker.work(space)
+        draft.update(isolated=sandboxes.provider.isolated)
+        with _open(steps, draft, sandboxes, on_output=on_output) as (workspace, runners):
+            changes = AgentChanges(workspace, draft.redactor, job.cell.exam.reference_patch)
+            _prepare(runners, draft, changes, workspace=workspace)
+            _take_over(runners, draft, changes, store=store)
+            account.max_cost_usd = _max_cost_left(draft, steps)
+            while draft.has_next_step:
+                runner = runners[len(draft.results)]
+                runner.run(changes)
+                _end_step(runner, draft, changes)
+            _capture(draft, changes)
     except Interrupted:
-        maker.fail(Fault(kind="interrupted", message="The run was interrupted."))
+        draft.fail(INTERRUPTED)
+    except (BerbenchError, OSError) as error:
+        draft.fail(Fault(kind="infrastructure", message=str(error)))
     except Exception as error:
-        expected = isinstance(error, BerbenchError | OSError)
-        maker.fail(Fault(kind="infrastructure", message=str(error) if expected else repr(error)))
-    finally:
-        for each in maker.metered.values():
-            each.gateway.close(0)
-    events = "".join(maker.redactor.text(event.model_dump_json()) + "\n" for event in maker.egress)
-    (folder / layout.EGRESS_LOG).write_text(events, encoding="utf-8")
+        log.debug("The take of %s failed.", job.cell, exc_info=True)
+        draft.fail(Fault(kind="infrastructure", message=repr(error)))
+    draft.write_egress_log()
+    draft.make_room()
+    return draft.take()
+
+
+def salvage(job: Job, account: Account) -> Take:
+    """Makes a take of what a killed process left, so that its spend and finished steps are kept."""
+    folder = account.folder
+    for path in list(folder.glob(".new-*")):  # cut short
+        path.unlink()
+    take = _empty_take(job, account)
+    if checkpoint := read_checkpoint(folder):
+        take = checkpoint.take
+    results = list(take.steps)
+    for index, step in enumerate(job.cell.config.steps):
+        if not len(results) <= index <= max(account.steps, default=-1):
+            continue
+        requests = account.requests(index)
+        results.append(
+            StepResult(
+                name=step.name,
+                tool=step.tool.name,
+                model=step.recipe.model,
+                ending="fault",
+                seconds=0,
+                usage=account.usage(index),
+                route="gateway" if requests else "none",
+            )
+        )
+        if requests:
+            lines = "".join(f"{request.model_dump_json()}\n" for request in requests)
+            path = layout.step_folder(folder, index, step.name) / layout.REQUESTS
+            try_to_write(path, lines.encode())
+    fault = Fault(kind="interrupted", message="The process that was making it was killed.")
+    return take.model_copy(update={"steps": tuple(results), "fault": fault})
+
+
+def _empty_take(job: Job, account: Account) -> Take:
+    cell = job.cell
     return Take(
         id=account.id,
         key=cell.key,
         generation=job.generation,
         challenge=cell.exam.id,
         config=cell.config.name,
-        started_at=started,
+        started_at=now(),
         berbench=__version__,
-        isolated=sandboxes.provider.isolated,
-        steps=tuple(maker.results),
-        fault=maker.fault,
         extra_hosts=job.extra_hosts if cell.config.paid else (),
-        denied_hosts=tuple(sorted(maker.denied)),
-        refused_requests=tuple(sorted(maker.refused)),
-        **maker.findings,
     )
 
 
-class _TakeMaker:
-    def __init__(
-        self,
-        job: Job,
-        steps: Sequence[ReadyStep],
-        account: Account,
-        on_event: OnEvent | None,
-        stop: threading.Event,
-    ) -> None:
-        self.job, self.folder, self.on_event = job, account.folder, on_event
-        self.steps, self.account = steps, account
-        self.exam = job.cell.exam
-        self.redactor = Redactor(s for ready in steps for s in ready.credentials.secrets)
-        self.results: list[StepResult] = []
-        self.fault: Fault | None = None
-        self.findings: dict[str, Any] = {}  # more fields of the Take
-        self.egress: list[EgressEvent] = []
-        self.denied: set[str] = set()
-        self.refused: set[str] = set()
-        self.metered = {
-            index: Metered(
+@contextmanager
+def _open(
+    steps: Sequence[ReadyStep],
+    draft: Draft,
+    sandboxes: SandboxFactory,
+    on_output: OnOutput | None,
+) -> Iterator[tuple[Workspace, list[StepRunner]]]:
+    """Opens a sandbox with the steps' CLIs, hosts and gateways. Yields it, and their runners."""
+    metered = {}
+    for index, ready in enumerate(steps):
+        if api := ready.credentials.api:
+            metered[index] = MeteredStep(
                 Upstream(api.url, api.key, ready.ca_bundle),
+                draft.account,
                 index,
-                account,
-                ready.rates,
-                stop,
-                self._on_request,
+                run_stop=sandboxes.stop,
+                redactor=draft.redactor.less(ready.step.recipe.model.encode()),
+                log=draft.on_request,
             )
-            for index, ready in enumerate(steps)
-            if (api := ready.credentials.api)
-        }
-        self._handover: dict[str, Stat] = {}
-        self._captured = False
-        self._lock = threading.Lock()
+    hosts = {*draft.cell.solver.allow_hosts, *draft.take().extra_hosts}
+    hosts.update(host for ready in steps for host in ready.credentials.hosts)
+    try:
+        with sandboxes.workspace(
+            draft.cell.exam.environment,
+            hosts=sorted(hosts),
+            on_egress=draft.on_connection,
+            mounts={each.installed.name: each.installed.folder for each in steps if each.installed},
+            services={each.port: each.gateway.serve for each in metered.values()},
+        ) as workspace:
+            draft.update(image=workspace.image.digest)
+            runners = [
+                StepRunner(
+                    ready,
+                    index,
+                    draft,
+                    workspace=workspace,
+                    metered=metered.get(index),
+                    on_output=on_output,
+                )
+                for index, ready in enumerate(steps)
+            ]
+            yield workspace, runners
+    finally:
+        for each in metered.values():
+            each.gateway.close(0)
 
-    def fail(self, fault: Fault) -> None:
-        """Once the patch is in hand, trouble in clearing up cannot spoil the measurement."""
-        if not self._captured and not self.fault:
-            self.fault = fault.model_copy(update={"message": self._storable(fault.message)})
 
-    def _storable(self, text: str) -> str:
-        return printable(self.redactor.text(text))
+def _prepare(
+    runners: Sequence[StepRunner], draft: Draft, changes: AgentChanges, workspace: Workspace
+) -> None:
+    """Writes the steps' files, and runs every `pre`: what that writes is baseline, not patch."""
+    sandbox = workspace.sandbox
+    pre = [(runners[0], draft.cell.solver.pre)]
+    pre += [(runner, runner.step.recipe.pre) for runner in runners]
+    has_pre = any(commands for _, commands in pre)
+    if draft.cell.config.paid or has_pre:
+        sandbox.write(sandbox.fixed, [file for runner in runners for file in runner.fixed_files()])
+        sandbox.write(sandbox.scratch, [File("handover/.new", b"")])  # to make the folder
+        sandbox.write(sandbox.scratch, (), ["handover/.new"])
+    if not has_pre:
+        return
+    try:
+        for runner, commands in pre:
+            runner.run_commands("pre", commands)
+    except SetupError as error:
+        draft.fail(Fault(kind="tool", message=error.message))
+        raise
+    draft.update(pre_patch_digest=draft.write_patch(layout.PRE_PATCH, changes.after_pre().data))
 
-    def on_egress(self, event: EgressEvent) -> None:
-        self._log(event, self.denied, event.host)
 
-    def _on_request(self, event: EgressEvent) -> None:
-        self._log(event, self.refused, event.reason)
-
-    def _log(self, event: EgressEvent, refusals: set[str], name: str) -> None:
-        with self._lock:
-            if len(self.egress) < MAX_EGRESS_EVENTS:
-                self.egress.append(event)
-            if not event.allowed and name and len(refusals) < MAX_LISTED:
-                refusals.add(self._storable(name))
-
-    def work(self, workspace: Workspace) -> None:
-        self.findings["image"] = workspace.image.digest
-        runners = [
-            StepRunner(
-                workspace,
-                ready,
-                index,
-                self.job.cell.attempt,
-                self.folder,
-                self.redactor,
-                self.metered.get(index),
-            )
-            for index, ready in enumerate(self.steps)
-        ]
-        if self._prepare(workspace, runners):
-            change = Change(workspace, self.redactor, self.exam.reference_patch)
-            self._run_steps(runners, change)
-            self._capture(change)
-
-    def _prepare(self, workspace: Workspace, runners: Sequence[StepRunner]) -> bool:
-        """Every step's `pre` runs now: what it writes is baseline, not patch."""
-        sandbox, prompt, solver = workspace.sandbox, self.exam.prompt, self.job.cell.solver
-        hooks = [(runners[0], solver.pre), *((each, each.step.recipe.pre) for each in runners)]
-        has_hooks = any(commands for _, commands in hooks)
-        if self.job.cell.config.paid or has_hooks:
-            sandbox.write(sandbox.fixed, [f for each in runners for f in each.fixed_files(prompt)])
-            sandbox.write(sandbox.scratch, [File("handover/.new", b"")])  # to make the folder
-            sandbox.write(sandbox.scratch, (), ["handover/.new"])
-        for runner, commands in hooks:
-            if failure := runner.hooks("pre", commands):
-                self.fail(Fault(kind="tool", message=failure))
-                return False
-        if has_hooks:
-            before = workspace.current
-            after = workspace.snapshot(Guard(before, self.redactor, limited=False))
-            patch = workspace.trees.diff(before.tree, after.tree)
-            self.findings["pre_patch_digest"] = self._store(layout.PRE_PATCH, patch)
-        return True
-
-    def _run_steps(self, runners: Sequence[StepRunner], change: Change) -> None:
-        seconds_left = self.exam.problem.timeout_seconds
-        for runner in runners:
-            recipe = runner.step.recipe
-            if runner.step.tool.kind == "control":
-                self.results.append(runner.control(self.exam.reference_patch))
-            else:
-                self._run_agent(runner, min(seconds_left, recipe.timeout_seconds or seconds_left))
-            patch, notes = change.after_step()
-            (runner.folder / layout.STEP_PATCH).write_bytes(patch.data)
-            self._amend(notes, lines_changed=patch.lines_changed)
-
-            result = self.results[-1]
-            seconds_left -= result.seconds
-            go_on = result.ending == "timeout" and recipe.on_timeout == "continue"
-            if not (result.ending == "finished" or go_on) or seconds_left <= 0:
-                break
-
-    def _run_agent(self, runner: StepRunner, seconds: float) -> None:
-        # If the sandbox fails under the agent, its spend is unknown rather than nothing.
-        self.results.append(runner.result(Reading("fault", Usage()), 0, None))
-        index = len(self.results) - 1
-        if not runner.metered:
-            self.account.used(Usage(), index)
+def _take_over(
+    runners: Sequence[StepRunner], draft: Draft, changes: AgentChanges, store: Store
+) -> None:
+    """Adopts the finished steps of the unmeasured take that got furthest, if there is one."""
+    for checkpoint in stored_checkpoints(store, draft.cell.key, draft.take().generation):
+        earlier = checkpoint.take
+        folder = store.paths.take(earlier.key, earlier.id)
+        pre_patch = read_pre_patch(folder, earlier)
         try:
-            self.results[-1], fault = runner.run(self.exam.prompt, seconds, self.on_event)
-        except Exception:
-            if runner.metered:
-                runner.metered.close()
-            usage = self.account.usage(index)
-            self.results[-1] = self.results[-1].model_copy(update={"usage": usage})
-            raise
-        self.account.used(self.results[-1].usage, index)
-        self._amend([])  # now, since the take is stored even if what follows raises
-        if fault:
-            self.fail(fault)
-        elif failure := runner.hooks("post", runner.step.recipe.post):
-            self._amend([failure])
-        self._handover, notes = runner.store_handover(self._handover)
-        self._amend(notes)
+            changes.restore(checkpoint, pre_patch)
+        except PatchError:
+            log.warning("The saved work in %s does not fit today's tree, and is not used.", folder)
+            continue
+        log.info("%s: going on after %s", draft.cell, plural(len(earlier.steps), "finished step"))
+        draft.take_over(earlier, folder)
+        draft.update(pre_patch_digest=draft.write_patch(layout.PRE_PATCH, pre_patch))
+        post_is_left = checkpoint.before_post is not None
+        if post_is_left or draft.has_next_step:
+            draft.update_step([FRESH_SANDBOX_NOTE])
+            if missed := checkpoint.handover_missed:
+                draft.update_step([f"It also lacked {plural(missed, 'handover file')}."])
+        if post_is_left:
+            _end_step(runners[len(draft.results) - 1], draft, changes)
+        elif draft.has_next_step:
+            _save(draft, changes)
+        return
 
-    def _amend(self, notes: Sequence[str], **fields: int) -> None:
-        """Adds to the last step's result, and makes all of its notes fit to store."""
-        result = self.results[-1]
-        storable = tuple(map(self._storable, (*result.notes, *notes)))
-        self.results[-1] = result.model_copy(update={"notes": storable, **fields})
 
-    def _capture(self, change: Change) -> None:
-        patch, violation = change.whole()
-        self.findings |= {
-            "guard_violation": self._storable(violation),
-            "patch_digest": self._store(layout.PATCH, patch),
-            "lines_changed": patch.lines_changed,
-            "ignored_files": tuple(map(self._storable, sorted(change.ignored)[:MAX_LISTED])),
-        }
-        self._captured = True
+def _max_cost_left(draft: Draft, steps: Sequence[ReadyStep]) -> float | None:
+    """The config's `max_cost`, less what the steps that were taken over had cost."""
+    max_cost = draft.cell.solver.max_cost_usd
+    if max_cost is None:
+        return None
+    return max_cost - sum(cost_of(each.usage, steps[0].rates).at_least for each in draft.results)
 
-    def _store(self, name: str, patch: Patch) -> str:
-        (self.folder / name).write_bytes(patch.data)
-        return digest(patch.data) if patch.data else ""
+
+def _end_step(runner: StepRunner, draft: Draft, changes: AgentChanges) -> None:
+    """Runs the step's `post`, and stores what it changed. Saves the work before more follows."""
+    if runner.step.tool.kind != "control":
+        draft.update_step(changes.store_handover(runner.folder))
+        if runner.step.recipe.post and not draft.fault:
+            _save(draft, changes, before_post=True)
+            try:
+                runner.run_commands("post", runner.step.recipe.post)
+            except SetupError as error:
+                draft.update_step([error.message])
+            draft.update_step(changes.store_handover(runner.folder))
+    patch, notes = changes.after_step()
+    try_to_write(runner.folder / layout.STEP_PATCH, patch.data)
+    draft.update_step(notes, lines_changed=patch.lines_changed)
+    ignored = sorted(changes.ignored)[:MAX_LISTED]
+    draft.update(ignored_files=tuple(map(draft.storable, ignored)))
+    if draft.has_next_step:
+        _save(draft, changes)
+
+
+def _save(draft: Draft, changes: AgentChanges, before_post: bool = False) -> None:
+    """Saves all that a fresh sandbox needs to go on from here."""
+    if checkpoint := changes.fill(Checkpoint(take=draft.take()), before_post):
+        draft.save(checkpoint)
+
+
+def _capture(draft: Draft, changes: AgentChanges) -> None:
+    """Stores the patch of all steps, which completes the take."""
+    patch = changes.whole()
+    draft.update(
+        guard_violation=draft.storable(changes.violation),
+        patch_digest=draft.write_patch(layout.PATCH, patch.data),
+        lines_changed=patch.lines_changed,
+    )
+    draft.captured = True
+    if draft.cell.config.paid and not draft.fault:  # a kill may yet come before it is published
+        draft.save(Checkpoint(take=draft.take()))

@@ -1,32 +1,49 @@
 """One step of a take: start its tool in the sandbox, and store what it printed and used."""
 
 import fnmatch
+import logging
+import math
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from berbench.agents.adapters import adapter_for
 from berbench.agents.install import Installed
-from berbench.agents.protocol import USAGE_FILE, Credentials, Event, Output, Places, Reading
+from berbench.agents.protocol import (
+    USAGE_FILE,
+    Adapter,
+    AgentResult,
+    Credentials,
+    Event,
+    Launch,
+    Output,
+    SandboxPaths,
+)
 from berbench.agents.step import Step
 from berbench.config.pricing import Rates
+from berbench.errors import Interrupted
 from berbench.grading.log import Log
-from berbench.grading.redact import Redactor
-from berbench.grading.workspace import SetupError, Workspace
-from berbench.jobs.collect import collect
-from berbench.jobs.metering import Metered
+from berbench.grading.workspace import Workspace
+from berbench.jobs.change import AgentChanges, handover_folder
+from berbench.jobs.collect import collect, try_to_write
+from berbench.jobs.draft import Draft
+from berbench.jobs.metering import MeteredStep
 from berbench.records.take import Fault, StepResult
 from berbench.records.usage import Usage
-from berbench.sandbox.protocol import Command, File, Stat
+from berbench.sandbox.protocol import Command, Exit, File
 from berbench.store import layout
 from berbench.units import format_size
 
-CA_BUNDLE = "ca.pem"
+log = logging.getLogger(__name__)
 
-OnEvent = Callable[[str, Sequence[Event]], None]
+CA_BUNDLE = "ca.pem"
+INTERRUPTED = Fault(kind="interrupted", message="The run was interrupted.")
+_KILLED = Exit(137)
+
+OnOutput = Callable[[str, Sequence[Event]], None]
 """Called with the step's name."""
 
 
@@ -42,180 +59,267 @@ class ReadyStep:
 
 
 def fill_placeholders(template: str, values: Mapping[str, str]) -> str:
-    """In one pass, so that braces inside the challenge's prompt stay text."""
+    """Fills a step's prompt in one pass, so that braces in the challenge's prompt stay text."""
     return re.sub(r"\{(prompt|workdir|handover)\}", lambda match: values[match[1]], template)
 
 
 class StepRunner:
+    """Runs one step and its commands in a workspace, and writes the result into the draft."""
+
     def __init__(
         self,
-        workspace: Workspace,
         ready: ReadyStep,
         index: int,
-        attempt: int,
-        take_folder: Path,
-        redactor: Redactor,
-        metered: Metered | None,
+        draft: Draft,
+        *,
+        workspace: Workspace,
+        metered: MeteredStep | None,
+        on_output: OnOutput | None,
     ) -> None:
-        self.metered = metered
-        self.workspace, self.sandbox = workspace, workspace.sandbox
-        self.ready, self.step, self.redactor = ready, ready.step, redactor
-        self.folder = layout.step_folder(take_folder, index, ready.step.name)
+        self.step = ready.step
+        self.folder = layout.step_folder(draft.folder, index, ready.step.name)
         self.folder.mkdir(parents=True)
-        self.own = f"{self.sandbox.fixed}/{index}"
-        self.places = Places(
-            workdir=self.sandbox.workdir,
-            home=self.sandbox.home,
-            handover=f"{self.sandbox.scratch}/handover",
-            prompt_file=f"{self.own}/prompt.md",
-            usage_file=f"{self.sandbox.home}/{USAGE_FILE}",
-            tooldir=f"{self.own}/tool",
-            install=self.sandbox.mounted(ready.installed.name) if ready.installed else "",
-            ca_bundle=f"{self.own}/{CA_BUNDLE}" if ready.ca_bundle else "",
-            gateway=metered.url if metered else "",
+        self._ready = ready
+        self._index = index
+        self._draft = draft
+        self._workspace = workspace
+        self._sandbox = workspace.sandbox
+        self._metered = metered
+        self._on_output = on_output
+        self._paths = self._sandbox_paths()
+        self._env = self._environment()
+
+    # What the step is given
+
+    def _sandbox_paths(self) -> SandboxPaths:
+        sandbox = self._sandbox
+        installed = self._ready.installed
+        own = f"{sandbox.fixed}/{self._index}"
+        return SandboxPaths(
+            workdir=sandbox.workdir,
+            home=sandbox.home,
+            handover=handover_folder(sandbox),
+            prompt_file=f"{own}/prompt.md",
+            usage_file=f"{sandbox.home}/{USAGE_FILE}",
+            tooldir=f"{own}/tool",
+            install=sandbox.mounted(installed.name) if installed else "",
+            ca_bundle=f"{own}/{CA_BUNDLE}" if self._ready.ca_bundle else "",
+            gateway=self._metered.url if self._metered else "",
         )
+
+    def _environment(self) -> dict[str, str]:
         recipe = self.step.recipe
-        self.env = {
-            **{name: self._with_tooldir(value) for name, value in recipe.env.items()},
-            **ready.credentials.env,
-            **workspace.proxy_env,
+        credentials = self._ready.credentials
+        env = {
+            **dict(zip(recipe.env, self._paths.filled(list(recipe.env.values())), strict=True)),
+            **credentials.env,
+            **self._workspace.proxy_env,
             "BERBENCH_MODEL": recipe.model,
             "BERBENCH_EFFORT": recipe.effort,
-            "BERBENCH_ATTEMPT": str(attempt),
-            "BERBENCH_PROMPT_FILE": self.places.prompt_file,
-            "BERBENCH_HANDOVER": self.places.handover,
-            "BERBENCH_USAGE": self.places.usage_file,
+            "BERBENCH_ATTEMPT": str(self._draft.cell.attempt),
+            "BERBENCH_PROMPT_FILE": self._paths.prompt_file,
+            "BERBENCH_HANDOVER": self._paths.handover,
+            "BERBENCH_USAGE": self._paths.usage_file,
         }
-        if metered and ready.credentials.api:
-            self.env |= dict.fromkeys(ready.credentials.api.variables, metered.gateway.placeholder)
-            if "127.0.0.1" not in (direct := self.env["NO_PROXY"]):
-                self.env["NO_PROXY"] = self.env["no_proxy"] = f"127.0.0.1,{direct}".rstrip(",")
+        if self._metered and credentials.api:
+            env |= dict.fromkeys(credentials.api.variables, self._metered.gateway.placeholder)
+            if "127.0.0.1" not in env["NO_PROXY"]:
+                direct = f"127.0.0.1,{env['NO_PROXY']}".rstrip(",")
+                env |= dict.fromkeys(("NO_PROXY", "no_proxy"), direct)
+        return env
 
-    @property
-    def route(self) -> Literal["gateway", "tunnel", "none"]:
-        if self.metered:
-            return "gateway"
-        return "tunnel" if self.workspace.proxy_env and self.step.tool.kind != "control" else "none"
+    def _prompt(self) -> str:
+        values = {
+            "workdir": self._paths.workdir,
+            "handover": self._paths.handover,
+            "prompt": self._draft.cell.exam.prompt,
+        }
+        return fill_placeholders(self.step.recipe.prompt, values)
 
-    def _with_tooldir(self, text: str) -> str:
-        return text.replace("{tooldir}", self.places.tooldir)
-
-    def prompt(self, challenge_prompt: str) -> str:
-        values = {"workdir": self.places.workdir, "handover": self.places.handover}
-        return fill_placeholders(self.step.recipe.prompt, values | {"prompt": challenge_prompt})
-
-    def fixed_files(self, challenge_prompt: str) -> Iterator[File]:
-        """What the step reads, by its path below the sandbox's fixed folder."""
-        own = self.own.removeprefix(f"{self.sandbox.fixed}/")
-        yield File(f"{own}/prompt.md", self.prompt(challenge_prompt).encode())
+    def fixed_files(self) -> Iterator[File]:
+        """Yields what the step reads, by its path below the sandbox's fixed folder."""
+        yield File(f"{self._index}/prompt.md", self._prompt().encode())
         for file in self.step.tool.files:
-            yield File(f"{own}/tool/{file.path}", file.content, file.kind)
-        if self.ready.ca_bundle:
-            yield File(f"{own}/{CA_BUNDLE}", self.ready.ca_bundle)
+            yield File(f"{self._index}/tool/{file.path}", file.content, file.kind)
+        if self._ready.ca_bundle:
+            yield File(f"{self._index}/{CA_BUNDLE}", self._ready.ca_bundle)
 
-    def hooks(self, what: str, commands: Sequence[str]) -> str:
-        """Runs `pre` or `post` commands, up to the first that fails. Returns what went wrong."""
-        for command in map(self._with_tooldir, commands):
-            with Log(self.folder / f"{what}.log", self.redactor) as log:
-                try:
-                    self.workspace.prepare(what, command, self.env, log.write)
-                except SetupError as error:
-                    return self.redactor.text(error.message)
-        return ""
+    # Running it
 
-    def run(
-        self, challenge_prompt: str, seconds: float, on_event: OnEvent | None
-    ) -> tuple[StepResult, Fault | None]:
-        step, credentials = self.step, self.ready.credentials
-        adapter = adapter_for(step.tool.name, step.tool.kind)
-        launch = adapter.launch(step, self.places, credentials, self.prompt(challenge_prompt))
-        private = [*credentials.files, *launch.files]
+    def run_commands(self, what: Literal["pre", "post"], commands: Sequence[str]) -> None:
+        """Runs the commands in order, and raises SetupError at the first that fails."""
+        for command in self._paths.filled(commands):
+            with Log(self.folder / f"{what}.log", self._draft.redactor, expendable=True) as output:
+                self._workspace.prepare(what, command, self._env, log=output.write)
+            if output.lost:
+                self._draft.drop_logs()
+
+    def run(self, changes: AgentChanges) -> None:
+        """Runs the tool. Whatever this raises, the draft holds the step and what it has spent."""
+        if self._workspace.stop.is_set():
+            raise Interrupted
+        if self.step.tool.kind == "control":
+            self._run_control()
+            return
+        self._begin()
+        adapter = adapter_for(self.step.tool.name, self.step.tool.kind)
+        launch = adapter.launch(self.step, self._paths, self._ready.credentials, self._prompt())
+        private = [*self._ready.credentials.files, *launch.files]
         if private:
-            self.sandbox.write(self.places.home, private)
+            self._sandbox.write(self._paths.home, private)
+        stdout = self._log(layout.STDOUT, adapter.events)
+        stderr = self._log(layout.STDERR, lambda line: [Event("error", line)])
 
-        def log(name: str, events: Callable[[str], Sequence[Event]]) -> Log:
-            def on_line(line: str) -> None:
-                if on_event:
-                    on_event(step.name, events(line))
-
-            return Log(self.folder / name, self.redactor, on_line if on_event else None)
-
+        metered = self._metered
+        if not metered:
+            self._note_usage(Usage())
+        output = Output(_KILLED, b"", b"", files=())  # until the sandbox says more
         started = time.monotonic()
-        with (
-            log(layout.STDOUT, adapter.events) as stdout,
-            log(layout.STDERR, lambda line: [Event("error", line)]) as stderr,
-        ):
-            exit = self.sandbox.run(
-                Command(
-                    launch.argv,
-                    seconds,
-                    stdout.write,
-                    stderr.write,
-                    {**self.env, **launch.env},
-                    launch.stdin,
-                    stop=self.metered.stop if self.metered else self.workspace.stop,
-                    grace_seconds=launch.grace_seconds,
-                )
-            )
-        elapsed = time.monotonic() - started
+        try:
+            try:
+                with stdout, stderr, metered.timing(self._seconds) if metered else nullcontext():
+                    exit = self._sandbox.run(self._command(launch, stdout, stderr))
+            finally:
+                output = self._ended(output, time.monotonic() - started, logs=(stdout, stderr))
+            output = replace(output, exit=metered.explain(exit) if metered else exit)
+            output = replace(output, files=self._clear_home(adapter.artifacts, private))
+            if exit.code:
+                worked = (metered and metered.used_a_model) or changes.any_by_this_step()
+                output = replace(output, worked=worked)
+        except BaseException:
+            self._keep_usage(adapter, output)
+            raise
+        self._conclude(adapter, output)
 
-        files, notes = self._clear_home(adapter.artifacts, private)
-        if dropped := stdout.dropped + stderr.dropped:
-            notes.append(f"Its output was truncated: {format_size(dropped)} were left out.")
-        reading = adapter.read(step, Output(exit, stdout.path, stderr.path, files, elapsed))
-        if exit.stopped and self.workspace.stop.is_set():
-            fault = Fault(kind="interrupted", message="The run was interrupted.")
-            reading = Reading("fault", reading.usage, fault, reading.notes)
-        reported = None
-        if self.metered:
-            self.metered.close()
-            lines = "".join(f"{each.model_dump_json()}\n" for each in self.metered.requests)
-            (self.folder / layout.REQUESTS).write_bytes(self.redactor.bytes(lines.encode()))
-            reading, reported = self.metered.judge(step, reading)
-        result = self.result(reading, elapsed, exit.code, notes)
-        return result.model_copy(update={"reported": reported}), reading.fault
-
-    def _clear_home(
-        self, artifacts: Sequence[str], private: Sequence[File]
-    ) -> tuple[list[File], list[str]]:
-        """Stores the tool's artifacts, and leaves neither them nor its login to the next step."""
-        home, into = self.places.home, self.folder / layout.ARTIFACTS
-        stats = {
-            path: stat
-            for path, stat in self.sandbox.scan(home).items()
-            if any(fnmatch.fnmatchcase(path, pattern) for pattern in artifacts)
-        }
-        collected = collect(self.sandbox, home, stats, into, self.redactor)
-        if left := [*stats, *(file.path for file in private)]:
-            self.sandbox.write(home, (), left)
-        return collected
-
-    def store_handover(self, seen: Mapping[str, Stat]) -> tuple[dict[str, Stat], list[str]]:
-        """Stores what is new since `seen`. Returns what is there now, and any note."""
-        folder, into = self.places.handover, self.folder / layout.HANDOVER
-        stats = self.sandbox.scan(folder)
-        new = {path: stat for path, stat in stats.items() if seen.get(path) != stat}
-        return stats, collect(self.sandbox, folder, new, into, self.redactor)[1]
-
-    def result(
-        self, reading: Reading, seconds: float, exit_code: int | None, notes: Sequence[str] = ()
-    ) -> StepResult:
-        return StepResult(
-            name=self.step.name,
-            tool=self.step.tool.name,
-            model=self.step.recipe.model,
-            ending=reading.ending,
-            exit_code=exit_code,
-            seconds=round(seconds, 3),
-            usage=reading.usage,
-            route=self.route,
-            notes=(*reading.notes, *notes),
-        )
-
-    def control(self, reference_patch: bytes) -> StepResult:
-        """`gold` is written from outside, so that no sandbox ever holds the reference patch."""
+    def _run_control(self) -> None:
+        """Writes `gold` from outside, so that no sandbox ever holds the reference patch."""
         started = time.monotonic()
         if self.step.tool.name == "gold":
-            workspace = self.workspace
-            workspace.put(workspace.trees.apply(workspace.current.tree, reference_patch))
-        return self.result(Reading("finished", Usage(models=())), time.monotonic() - started, 0)
+            tree = self._workspace.current.tree
+            patch = self._draft.cell.exam.reference_patch
+            self._workspace.put(self._workspace.trees.apply(tree, patch))
+        self._begin()
+        seconds = round(time.monotonic() - started, 3)
+        self._draft.update_step(ending="finished", exit_code=0, seconds=seconds)
+
+    def _begin(self) -> None:
+        """Adds the step to the draft, as one that has used nothing and has not ended well."""
+        route: Literal["gateway", "tunnel", "none"] = "none"
+        if self._metered:
+            route = "gateway"
+        elif self._workspace.proxy_env and self.step.tool.kind != "control":
+            route = "tunnel"
+        self._draft.results.append(
+            StepResult(
+                name=self.step.name,
+                tool=self.step.tool.name,
+                model=self.step.recipe.model,
+                ending="fault",
+                seconds=0,
+                usage=Usage(models=()),
+                route=route,
+            )
+        )
+
+    @property
+    def _seconds(self) -> float:
+        return min(self._draft.seconds_left, self.step.recipe.timeout_seconds or math.inf)
+
+    def _command(self, launch: Launch, stdout: Log, stderr: Log) -> Command:
+        command = Command(
+            launch.argv,
+            timeout_seconds=self._seconds,
+            stdout=stdout.write,
+            stderr=stderr.write,
+            env={**self._env, **launch.env},
+            stdin=launch.stdin,
+            stop=self._workspace.stop,
+            grace_seconds=launch.grace_seconds,
+        )
+        if self._metered:  # which keeps the time, since it gives back what the gateway waits
+            return replace(command, timeout_seconds=math.inf, stop=self._metered.stop)
+        return command
+
+    def _log(self, name: str, events: Callable[[str], Sequence[Event]]) -> Log:
+        def on_line(line: str) -> None:
+            try:
+                if self._on_output:
+                    self._on_output(self.step.name, events(line))
+            except (Exception, SystemExit):  # a console may exit when its terminal has gone
+                log.debug("The output of %s is no longer shown.", self._draft.cell, exc_info=True)
+                self._on_output = None
+
+        return Log(
+            self.folder / name,
+            self._draft.redactor,
+            on_line=on_line if self._on_output else None,
+            expendable=True,
+        )
+
+    # Afterwards
+
+    def _ended(self, output: Output, seconds: float, logs: tuple[Log, Log]) -> Output:
+        """Notes all that is known without the sandbox, and returns `output` with it."""
+        draft = self._draft
+        stdout, stderr = logs
+        if dropped := stdout.dropped + stderr.dropped:
+            draft.update_step([f"Its output was truncated: {format_size(dropped)} were left out."])
+        if stdout.lost or stderr.lost:
+            draft.drop_logs()
+        draft.make_room()
+        if metered := self._metered:
+            metered.close()
+            waited = min(seconds, metered.gateway.waited_seconds)
+            seconds -= waited
+            usage = draft.account.usage(self._index)
+            draft.update_step(usage=usage, waited_seconds=round(waited, 3))
+            lines = "".join(f"{request.model_dump_json()}\n" for request in metered.requests)
+            try_to_write(self.folder / layout.REQUESTS, lines.encode())
+        draft.update_step(seconds=round(seconds, 3))
+        return replace(
+            output, stdout=bytes(stdout.content), stderr=bytes(stderr.content), seconds=seconds
+        )
+
+    def _clear_home(self, artifacts: Sequence[str], private: Sequence[File]) -> list[File]:
+        """Stores the tool's artifacts, and leaves neither them nor its login to the next step."""
+        home = self._paths.home
+        stats = {
+            path: stat
+            for path, stat in self._sandbox.scan(home).items()
+            if any(fnmatch.fnmatchcase(path, pattern) for pattern in artifacts)
+        }
+        into = self.folder / layout.ARTIFACTS
+        files, notes = collect(self._sandbox, home, stats, into=into, redactor=self._draft.redactor)
+        self._draft.update_step(notes)
+        if left := [*stats, *(file.path for file in private)]:
+            self._sandbox.write(home, (), left)
+        return files
+
+    def _keep_usage(self, adapter: Adapter, output: Output) -> None:
+        """Settles the usage of a step whose sandbox failed, from what it had said by then."""
+        if self._metered:
+            self._note_usage(self._draft.account.usage(self._index))
+            return
+        usage = adapter.read(self.step, output).usage
+        if usage.models is not None and not output.files:  # they may have told of more
+            usage = usage.model_copy(update={"complete": False})
+        self._note_usage(usage)
+
+    def _conclude(self, adapter: Adapter, output: Output) -> None:
+        """Settles how the step ended, and what it used."""
+        result = adapter.read(self.step, output)
+        if output.exit.stopped and self._workspace.stop.is_set():
+            result = AgentResult("fault", result.usage, INTERRUPTED, notes=result.notes)
+        reported = None
+        if self._metered:
+            result, reported = self._metered.judge(self.step, result, self._ready.rates)
+        self._note_usage(result.usage)
+        self._draft.update_step(
+            result.notes, ending=result.ending, exit_code=output.exit.code, reported=reported
+        )
+        if result.fault:
+            self._draft.fail(result.fault)
+
+    def _note_usage(self, usage: Usage) -> None:
+        self._draft.update_step(usage=usage)
+        self._draft.account.used(usage, self._index)

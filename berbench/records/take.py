@@ -109,6 +109,8 @@ class StepResult(Record):
     ending: Ending
     exit_code: int | None = None
     seconds: float
+    waited_seconds: float = 0
+    """How long the gateway held it up for a busy provider. This is not part of `seconds`."""
     lines_changed: int = 0
     usage: Usage
     route: Literal["gateway", "tunnel", "none"] = "none"

@@ -7,7 +7,7 @@ import pytest
 
 from berbench.agents.adapters import adapter_for
 from berbench.agents.install import host_architecture, install
-from berbench.agents.protocol import Credentials, Output, Places
+from berbench.agents.protocol import Credentials, Output, SandboxPaths
 from berbench.config.project import Project
 from berbench.errors import UserError
 from berbench.paths import cache_dir
@@ -24,17 +24,16 @@ def run_on_host(bench, folder, mode, cli, api=None):
     for name in ("tree", "handover", "home/.codex"):
         (folder / name).mkdir(parents=True)
     tree, home, handover = (str(folder / name) for name in ("tree", "home", "handover"))
-    places = Places(tree, home, handover, "", "", "", str(cli), str(api.ca) if api else "")
+    paths = SandboxPaths(tree, home, handover, "", "", "", str(cli), str(api.ca) if api else "")
     step = step_of(bench, "codex", model=CODEX["model"], options={"sandbox": mode})
     adapter = adapter_for("codex", "builtin")
-    launch = adapter.launch(step, places, Credentials(), "Fix it.")
+    launch = adapter.launch(step, paths, Credentials(), "Fix it.")
     env = {"PATH": os.defpath, "HOME": home, "CODEX_API_KEY": "made-up", **launch.env}
     env |= {"HTTPS_PROXY": api.url} if api else {}
     # The test's folders are below /tmp, which Codex would otherwise leave writable.
     argv = [*launch.argv[:-1], "-c", "sandbox_workspace_write.exclude_slash_tmp=true", "-"]
-    with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
-        done = subprocess.run(argv, input=launch.stdin, cwd=tree, env=env, stdout=out, stderr=err)
-    return adapter.read(step, Output(Exit(done.returncode), folder / "out", folder / "err", []))
+    done = subprocess.run(argv, input=launch.stdin, cwd=tree, env=env, capture_output=True)
+    return adapter.read(step, Output(Exit(done.returncode), done.stdout, done.stderr, []))
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,9 @@ def test_whose_fault_an_exit_is(bench):
         "gives-up": f"{FIX}; echo 'API Error: 429' >&2; exit 1",
         "exits-2": f"{FIX}; exit 2",
         "late-127": f"""{FIX}; echo '{{"cost_usd": 0.5}}' > $BERBENCH_USAGE; no-such-command""",
+        "fixed-127": f"{FIX}; no-such-command",
+        "spent-127": """echo '{"input": 5}' > $BERBENCH_USAGE; no-such-command""",
+        "planned-127": "echo plan > $BERBENCH_HANDOVER/plan.md; no-such-command",
         "not-mine": f"{FIX}; exit 75",
         "absent": "no-such-agent --go",
         "no-file": "sh {tooldir}/forgotten.sh",
@@ -61,7 +64,14 @@ def test_whose_fault_an_exit_is(bench):
     report = bench.report("e")
     measured = {cell["config"]: (cell["verdict"], cell["cost_usd"]) for cell in report["cells"]}
     unknown = ("passed", None)
-    assert measured == {"gives-up": unknown, "exits-2": unknown, "late-127": ("passed", 0.5)}
+    assert measured == {
+        "gives-up": unknown,
+        "exits-2": unknown,
+        "late-127": ("passed", 0.5),
+        "fixed-127": unknown,
+        "spent-127": ("no_changes", None),
+        "planned-127": ("no_changes", None),
+    }
     assert len(report["missing"]) == 4
 
 
@@ -91,10 +101,9 @@ def test_a_script_trusts_the_ca_bundle(bench, tmp_path):
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_the_usage_file(bench, tmp_path, content, tokens, usd, notes):
+def test_the_usage_file(bench, content, tokens, usd, notes):
     bench.add_script("mine", "true")
-    (empty := tmp_path / "empty").touch()
-    output = Output(Exit(0), empty, empty, [File(USAGE_FILE, content)])
+    output = Output(Exit(0), b"", b"", [File(USAGE_FILE, content)])
     reading = adapter_for("mine", "script").read(step_of(bench, "mine"), output)
     assert (reading.ending, len(reading.notes)) == ("finished", notes)
     assert (reading.usage.tokens, reading.usage.tool_cost_usd) == (tokens, usd)

@@ -71,15 +71,14 @@ def read(repo, tmp_path):
         exit = CAPTURES[capture][0] if exit is None else exit
         step = steps[capture.partition("_")[0]]
         adapter = adapter_for(step.tool.name, "builtin")
-        (tmp_path / "out").write_text("\n".join(lines_of(capture) if lines is None else lines))
-        (tmp_path / "err").write_text(stderr)
+        stdout = "\n".join(lines_of(capture) if lines is None else lines)
         files = [
             File(adapter.artifacts[0].replace("*", f"a/{path.stem}"), path.read_bytes())
             for path in STREAMS.glob(f"{capture}.*.jsonl")
             if sessions
         ]
         exit = Exit(exit) if isinstance(exit, int) else exit
-        output = Output(exit, tmp_path / "out", tmp_path / "err", files, seconds)
+        output = Output(exit, stdout.encode(), stderr.encode(), files, seconds)
         reading = adapter.read(step, output)
         assert (reading.ending == "fault") == bool(reading.fault)
         return reading
@@ -216,12 +215,11 @@ def test_a_stream_that_broke_off_makes_the_cost_a_lower_bound(read, capture, ret
     assert (cost.usd, cost.at_least) == (None, cost_of(read(capture).usage, {}).usd)
 
 
-def test_the_tier_that_codex_asks_for_is_priced(repo, tmp_path):
+def test_the_tier_that_codex_asks_for_is_priced(repo):
     overlay = {"extends": "builtin", "args": ["-c", 'service_tier="priority"']}
     repo.write({".ber/bench/tools/codex.yaml": overlay})
     step = step_of(repo, "codex", model="gpt-5.6-terra")
-    (tmp_path / "err").touch()
-    output = Output(Exit(0), STREAMS / "codex_success.jsonl", tmp_path / "err", [])
+    output = Output(Exit(0), (STREAMS / "codex_success.jsonl").read_bytes(), b"", [])
     usage = adapter_for("codex", "builtin").read(step, output).usage
     assert cost_of(usage, {}).usd == pytest.approx(2 * 0.003)
 

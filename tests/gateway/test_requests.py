@@ -5,7 +5,9 @@ import json
 import random
 import socket
 import threading
+import time
 from contextlib import suppress
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -33,6 +35,9 @@ class Provider(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.seen.append((self.path, dict(self.headers), body))
+        if self.server.throttles:
+            self.throttle(*self.server.throttles.pop(0))
+            return
         self.send_response(body.get("status", 200))
         self.send_header("Content-Type", "text/event-stream" if body.get("stream") else "text/json")
         self.end_headers()
@@ -47,14 +52,26 @@ class Provider(BaseHTTPRequestHandler):
         else:
             self.wfile.write(json.dumps({"model": "m-1", "usage": CHAT_USAGE}).encode())
 
+    def throttle(self, status, retry_after=None):
+        """With the status 200, the error is the stream's first event."""
+        self.send_response(status)
+        if retry_after:
+            self.send_header("Retry-After", retry_after)
+        kind = "rate_limit_error" if status == 429 else "overloaded_error"
+        error = {"type": "error", "error": {"type": kind, "message": "Later."}}
+        self.send_header("Content-Type", "text/event-stream" if status == 200 else "text/json")
+        self.end_headers()
+        self.wfile.write(sse(error) if status == 200 else json.dumps(error).encode())
+
 
 class Rig:
     def __init__(self, provider, listener):
         self.provider, self.port = provider, listener.getsockname()[1]
         self.requests, self.log = [], []
         upstream = Upstream(f"http://127.0.0.1:{provider.server_port}", KEY)
+        self.sent, self.may_wait = [], False
         self.gateway = server.Gateway(
-            upstream, lambda model: None, self.requests.append, self.log.append
+            upstream, self.sent.append, self.requests.append, self.log.append, lambda: self.may_wait
         )
         threading.Thread(target=self.accept, args=[listener], daemon=True).start()
 
@@ -78,12 +95,13 @@ class Rig:
 
 
 @pytest.fixture
-def rig():
+def rig(monkeypatch):
+    monkeypatch.setenv("BERBENCH_BACKOFF", "0.15s")  # waits start at 10 ms, and come to 3 s
     with (
         ThreadingHTTPServer(("127.0.0.1", 0), Provider) as provider,
         socket.create_server(("127.0.0.1", 0)) as listener,
     ):
-        provider.seen, provider.go_on = [], threading.Event()
+        provider.seen, provider.throttles, provider.go_on = [], [], threading.Event()
         threading.Thread(target=provider.serve_forever, args=[0.01], daemon=True).start()
         yield Rig(provider, listener)
         provider.go_on.set()
@@ -108,6 +126,69 @@ def test_a_reply_that_outlasts_the_wait_is_incomplete(rig):
     rig.send({"stream": True}).read1()
     rig.gateway.close(0.1)
     assert [(request.complete, request.fault) for request in rig.requests] == [(False, None)]
+
+
+def test_throttling_is_waited_out_and_every_try_is_noted(rig):
+    rig.may_wait = True
+    rig.provider.throttles += [(429,), (529,), (200,), (529,)]
+    response = rig.send({"model": "m"})
+    assert (response.status, json.load(response)["model"]) == (200, "m-1")
+    assert rig.sent == ["m"] * 5
+    assert [request.throttled for request in rig.requests] == [True] * 4 + [False]
+    assert rig.gateway.waited_seconds >= 0.01 + 0.02 + 0.04 + 0.08
+
+
+def test_throttling_reaches_a_client_that_may_not_wait(rig):
+    rig.provider.throttles.append((529,))
+    assert rig.send({}).status == 529
+    assert (len(rig.sent), rig.gateway.waited_seconds) == (1, 0)
+
+
+@pytest.mark.parametrize("spelling", ["seconds", "date"])
+def test_retry_after_is_honoured(rig, spelling):
+    rig.may_wait = True
+    date = formatdate(time.time() + 2.9, usegmt=True)
+    rig.provider.throttles.append((429, "0.5" if spelling == "seconds" else date))
+    assert rig.send({}).status == 200
+    assert rig.gateway.waited_seconds >= 0.5
+
+
+def test_a_retry_after_that_is_too_long_is_left_to_the_client(rig):
+    rig.may_wait = True
+    rig.provider.throttles.append((429, "3600"))
+    response = rig.send({})
+    assert (response.status, response.getheader("Retry-After")) == (429, "3600")
+
+
+def test_after_the_longest_wait_errors_pass_until_a_request_succeeds(rig):
+    rig.may_wait = True
+    rig.provider.throttles += [(529,)] * 100
+    assert rig.send({}).status == 529
+    waited = rig.gateway.waited_seconds
+    assert waited >= 3 and len(rig.sent) <= 10
+    assert (rig.send({}).status, rig.gateway.waited_seconds) == (529, waited)
+    rig.provider.throttles.clear()
+    assert rig.send({}).read()
+    rig.provider.throttles.append((529,))
+    assert rig.send({}).status == 200
+
+
+@pytest.mark.parametrize("cause", ["stop", "close", "client gone"])
+def test_a_wait_ends_when_it_is_of_no_use(rig, cause):
+    rig.may_wait = True
+    rig.provider.throttles.append((429, "2.9"))
+    client = http.client.HTTPConnection("127.0.0.1", rig.port, timeout=30)
+    client.request("POST", "/v1/messages", "{}", {"x-api-key": rig.gateway.placeholder})
+    wait_for(lambda: rig.gateway.waited_seconds)
+    if cause == "close":
+        rig.gateway.close(30)
+    elif cause == "stop":
+        rig.may_wait = False
+    else:
+        client.sock.shutdown(socket.SHUT_WR)
+    assert client.sock.recv(1) == b""
+    client.close()
+    assert len(rig.sent) == 1 and rig.gateway.waited_seconds < 2.9
 
 
 def test_an_error_that_quotes_the_key_is_masked(rig):

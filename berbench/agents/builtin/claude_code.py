@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from berbench.agents.credentials import aws_region
 from berbench.agents.definition import builtin
-from berbench.agents.protocol import Credentials, Event, Launch, Output, Places, Reading
+from berbench.agents.protocol import AgentResult, Credentials, Event, Launch, Output, SandboxPaths
 from berbench.agents.reading import last_words, session_files, stdout_events
 from berbench.agents.session import WEB_NOTE, conclude
 from berbench.agents.step import Step
@@ -73,10 +73,12 @@ class ClaudeCode:
                 f"Correct the model in its overlay. {suggest(step.recipe.effort, efforts)}",
             )
 
-    def launch(self, step: Step, places: Places, credentials: Credentials, prompt: str) -> Launch:
+    def launch(
+        self, step: Step, paths: SandboxPaths, credentials: Credentials, prompt: str
+    ) -> Launch:
         recipe = step.recipe
         options = recipe.options
-        env = _environment(step, places, credentials)
+        env = _environment(step, paths, credentials)
         # The repository's hooks stay off, but a plugin or a user's settings need theirs.
         has_own_hooks = options.get("user_settings") == "all" or any(
             arg.startswith("--plugin-") for arg in recipe.args
@@ -88,7 +90,7 @@ class ClaudeCode:
             plugins = (f"cc-plugin-{name}@builtin" for name in _OPTIONAL_PLUGINS)
             settings["enabledPlugins"] = dict.fromkeys(plugins, False)
 
-        argv = [f"{places.install}/claude", "-p", "--output-format", "stream-json", "--verbose"]
+        argv = [f"{paths.install}/claude", "-p", "--output-format", "stream-json", "--verbose"]
         argv += ["--model", recipe.model, "--disallowedTools", ",".join(_WEB_TOOLS)]
         argv += ["--dangerously-skip-permissions", "--strict-mcp-config"]
         argv += ["--setting-sources", _SETTING_SOURCES[options.get("user_settings", "project")]]
@@ -103,10 +105,10 @@ class ClaudeCode:
             argv += ["--disable-slash-commands"]
         # A leading slash would run a command of the CLI's own, and never reach the model.
         stdin = f" {prompt}" if prompt.startswith("/") else prompt
-        argv += places.filled(recipe.args)
+        argv += paths.filled(recipe.args)
         return Launch(argv, stdin.encode(errors="replace"), env, grace_seconds=5)
 
-    def read(self, step: Step, output: Output) -> Reading:
+    def read(self, step: Step, output: Output) -> AgentResult:
         result = api_error = Json()
         retrying = None
         broken_streams = 0
@@ -158,14 +160,14 @@ class ClaudeCode:
         return [event for event in _events(Json.parse(line)) if event.text]
 
 
-def _environment(step: Step, places: Places, credentials: Credentials) -> dict[str, str]:
+def _environment(step: Step, paths: SandboxPaths, credentials: Credentials) -> dict[str, str]:
     """Never a secret: all of this is repeated on the command line, as settings."""
     options = step.recipe.options
     env = dict(_ENV)
     if options.get("provider") == "bedrock":
         env |= {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": aws_region()}
-    if places.gateway:
-        env["ANTHROPIC_BASE_URL"] = places.gateway
+    if paths.gateway:
+        env["ANTHROPIC_BASE_URL"] = paths.gateway
     if step.recipe.endpoint:  # which may serve no other model, not even for asides
         env |= {f"ANTHROPIC_DEFAULT_{size}_MODEL": step.recipe.model for size in _SIZES}
     if not any(name.startswith(_CHOOSES_CACHE_LIFETIME) for name in step.recipe.env):
@@ -174,9 +176,9 @@ def _environment(step: Step, places: Places, credentials: Credentials) -> dict[s
     if options.get("project_doc") == "none":
         env["CLAUDE_CODE_DISABLE_CLAUDE_MDS"] = "1"
     if options.get("plugins") == "none":
-        env["CLAUDE_CODE_PLUGIN_CACHE_DIR"] = f"{places.home}/.claude/no-plugins"
-    if places.ca_bundle:
-        env["NODE_EXTRA_CA_CERTS"] = places.ca_bundle
+        env["CLAUDE_CODE_PLUGIN_CACHE_DIR"] = f"{paths.home}/.claude/no-plugins"
+    if paths.ca_bundle:
+        env["NODE_EXTRA_CA_CERTS"] = paths.ca_bundle
     theirs = {*step.recipe.env, *credentials.env}
     return {name: value for name, value in env.items() if name not in theirs}
 

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Sequence
 
 from berbench.agents.definition import builtin
-from berbench.agents.protocol import Credentials, Event, Launch, Output, Places, Reading
+from berbench.agents.protocol import AgentResult, Credentials, Event, Launch, Output, SandboxPaths
 from berbench.agents.reading import session_files, stdout_events
 from berbench.agents.session import WEB_NOTE, conclude
 from berbench.agents.step import Step
@@ -52,29 +52,31 @@ class Codex:
                 f"{_SANDBOX_HINT} Or use `sandbox: local`, as a user other than root.",
             )
 
-    def launch(self, step: Step, places: Places, credentials: Credentials, prompt: str) -> Launch:
-        codex = f"{places.install}/bin/codex"
+    def launch(
+        self, step: Step, paths: SandboxPaths, credentials: Credentials, prompt: str
+    ) -> Launch:
+        codex = f"{paths.install}/bin/codex"
         recipe = step.recipe
         argv = [codex, "exec", "--json", "-m", recipe.model, "--skip-git-repo-check"]
         argv += ["--ignore-user-config", "--ignore-rules"]
         if recipe.version in builtin("codex").install.wheels:
             argv.append("--strict-config")  # other versions lack some of these settings
-        for name, value in _config(step, places).items():
+        for name, value in _config(step, paths).items():
             argv += ["-c", f"{name}={json.dumps(value, ensure_ascii=False)}"]
-        argv += [*places.filled(recipe.args), "-"]
+        argv += [*paths.filled(recipe.args), "-"]
         if (mode := _sandbox_mode(step)) != _UNCONFINED:
             # Where its sandbox cannot start, every command fails and the run still ends well.
             probe = shlex.join([codex, "sandbox", "-c", f"sandbox_mode={mode}", "--", "true"])
             complain = shlex.join(["echo", f"Its {mode} sandbox cannot start. {_SANDBOX_HINT}"])
             script = f'{probe} </dev/null >&2 || {{ {complain} >&2; exit 1; }}; exec "$@"'
             argv = ["/bin/sh", "-c", script, "sh", *argv]
-        env = {"CODEX_HOME": f"{places.home}/.codex"}
-        if places.ca_bundle:
-            env["CODEX_CA_CERTIFICATE"] = places.ca_bundle
+        env = {"CODEX_HOME": f"{paths.home}/.codex"}
+        if paths.ca_bundle:
+            env["CODEX_CA_CERTIFICATE"] = paths.ca_bundle
         folder = File(".codex/.keep", b"")  # it does not make its own
         return Launch(argv, prompt.encode(errors="replace"), env, (folder,), grace_seconds=2)
 
-    def read(self, step: Step, output: Output) -> Reading:
+    def read(self, step: Step, output: Output) -> AgentResult:
         ending: Ending | None = None
         error = retrying = None
         worked = has_subagents = False
@@ -153,12 +155,12 @@ class Codex:
         return [found] if found.text else []
 
 
-def _config(step: Step, places: Places) -> dict[str, object]:
+def _config(step: Step, paths: SandboxPaths) -> dict[str, object]:
     """As settings, not flags, so that a user's own arguments can override any of them."""
     options = step.recipe.options
     config: dict[str, object] = {
         "sandbox_mode": options.get("sandbox", _UNCONFINED),
-        "sandbox_workspace_write.writable_roots": [places.handover],
+        "sandbox_workspace_write.writable_roots": [paths.handover],
         "approval_policy": options.get("approval", "never"),
         "web_search": "disabled",
         "allow_login_shell": False,  # a login shell resets the image's PATH
@@ -167,8 +169,8 @@ def _config(step: Step, places: Places) -> dict[str, object]:
         "check_for_update_on_startup": False,
         **{f"features.{name}": False for name in _FEATURES_OFF},
     }
-    if places.gateway:
-        config["openai_base_url"] = f"{places.gateway}/v1"
+    if paths.gateway:
+        config["openai_base_url"] = f"{paths.gateway}/v1"
         config["features.enable_request_compression"] = False  # the gateway reads each request
     if step.recipe.effort:
         config["model_reasoning_effort"] = step.recipe.effort

@@ -1,14 +1,17 @@
 """The sandbox's side of the gateway: one for each step, on a loopback port."""
 
 import hmac
+import itertools
 import json
 import secrets
+import select
 import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from http.client import HTTPException, HTTPResponse
 
@@ -23,12 +26,14 @@ from berbench.models.gateway.meter import Meter
 from berbench.models.gateway.upstream import Line, Upstream
 from berbench.records.base import now
 from berbench.records.take import EgressEvent, ModelRequest
-from berbench.units import format_size
+from berbench.units import format_size, seconds_from
 
 MAX_BODY_BYTES = 32 * 1024**2
 MAX_CONNECTIONS = 64
 IDLE_SECONDS = 30.0  # for a client that is in the middle of a request, or does not read its reply
 KEEP_ALIVE_SECONDS = 300.0
+
+_POLL_SECONDS = 0.05
 
 _HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
 _NOT_SENT_ON = _HOP_BY_HOP | {"host", "content-length", "content-type", "accept-encoding", "expect"}
@@ -42,6 +47,8 @@ class _Declined(Refused):
 
 @dataclass(frozen=True)
 class _Call:
+    """A request that has passed the checks, as the provider will get it."""
+
     route: str
     query: str
     dialect: policy.Dialect
@@ -49,10 +56,18 @@ class _Call:
     model: str
     body: bytes
 
+    @property
+    def billable(self) -> bool:
+        return self.route not in policy.FREE_ROUTES
+
 
 class Gateway:
-    """`send` is told the model of each billable request before it goes out, and raises to refuse
-    it. `ended` is told of each that has ended, and `log` of each refusal. Any thread calls them."""
+    """Forwards a step's requests with the real key. Any thread may call its callbacks.
+
+    `send` is told the model of each billable request before it goes out, and raises to refuse it.
+    `ended` is told of each when it has ended, and `log` of each decision. While `may_wait` says so,
+    a request that the provider throttles is tried again, and the client sees only the delay.
+    """
 
     def __init__(
         self,
@@ -60,18 +75,28 @@ class Gateway:
         send: Callable[[str], None],
         ended: Callable[[ModelRequest], None],
         log: Callable[[EgressEvent], None],
+        may_wait: Callable[[], bool] = lambda: False,
     ) -> None:
         self.placeholder = f"berbench-placeholder-{secrets.token_hex(16)}"
+        self.waited_seconds = 0.0  # while any request was held up by throttling
         self._upstream = upstream
         self._send = send
         self._ended = ended
         self._log = log
+        self._may_wait = may_wait
+        backoff = seconds_from("BERBENCH_BACKOFF", 15)
+        self._first_wait = backoff / 15
+        self._longest_wait = backoff * 20
+        self._waited_until = 0.0
+        self._waited_at_success = 0.0
         self._changed = threading.Condition()
         self._clients: set[socket.socket] = set()
         self._in_flight: set[Line] = set()
-        self._closed = self._cut = False
+        self._closed = False  # to new requests
+        self._cut = False  # those in flight too
 
     def serve(self, client: socket.socket) -> None:
+        """Answers one connection's requests, and closes it."""
         with suppress(OSError), client, closing(Line(self._upstream)) as line:
             try:
                 with self._connected(client):
@@ -91,13 +116,13 @@ class Gateway:
             for client in self._clients:
                 hang_up(client)
             while self._in_flight and time.monotonic() < deadline and not give_up():
-                self._changed.wait(0.05)
+                self._changed.wait(_POLL_SECONDS)
             self._cut = True
             while self._in_flight:
                 for line in self._in_flight:
                     if line.socket:
                         hang_up(line.socket)
-                self._changed.wait(0.05)
+                self._changed.wait(_POLL_SECONDS)
 
     @contextmanager
     def _connected(self, client: socket.socket) -> Iterator[None]:
@@ -130,6 +155,7 @@ class Gateway:
     def _checked(
         self, request: h11.Request, client: socket.socket, parser: h11.Connection
     ) -> _Call:
+        """Reads the rest of a request, and raises Refused unless it may be forwarded."""
         method = request.method.decode()
         route, mark, query = request.target.decode("latin-1").partition("?")
         headers = {name.decode(): value.decode("latin-1") for name, value in request.headers}
@@ -148,68 +174,133 @@ class Gateway:
         model, data = _vetted(_read_body(client, parser, headers), dialect, what)
         kept = {k: v for k, v in headers.items() if k not in _NOT_SENT_ON and "override" not in k}
         kept |= {"Content-Type": "application/json", **self._upstream.headers(dialect)}
-        return _Call(route, mark + query, dialect, kept, model, data)
+        return _Call(route, mark + query, dialect, headers=kept, model=model, body=data)
 
     def _forward(self, call: _Call, line: Line, reply: "_Reply") -> None:
+        """Sends the request until there is an answer for the client."""
         with self._changed:
             if self._closed:
                 raise _Declined(HTTPStatus.PAYMENT_REQUIRED, "the step has ended")
-            if call.route not in policy.FREE_ROUTES:
-                try:
-                    self._send(call.model)
-                except BerbenchError as error:
-                    raise _Declined(HTTPStatus.PAYMENT_REQUIRED, error.message) from None
             self._in_flight.add(line)
-        meter, at, status, sent = Meter(call.dialect, call.model), now(), 0, False
+        waited_before = self.waited_seconds
+        try:
+            for tries in itertools.count():
+                started = time.monotonic()
+                waited = self.waited_seconds - min(waited_before, self._waited_at_success)
+                patience = self._longest_wait - waited
+                retry_after = self._try(call, line, reply, patience=patience)
+                if retry_after is None:
+                    break
+                backoff = min(self._first_wait * 2**tries, patience)
+                self._wait(max(backoff, retry_after), reply, since=started)
+        finally:
+            with self._changed:
+                self._in_flight.remove(line)
+                self._changed.notify_all()
+        reply.end()  # only now, so that the next request meets a cap that counts this one
+
+    def _try(self, call: _Call, line: Line, reply: "_Reply", patience: float) -> float | None:
+        """Sends the request once, and relays the answer.
+
+        If it is throttled, and `patience` seconds would do, returns the least wait instead.
+        """
+        if call.billable:
+            try:
+                self._send(call.model)
+            except BerbenchError as error:
+                raise _Declined(HTTPStatus.PAYMENT_REQUIRED, error.message) from None
+        meter = Meter(call.dialect, call.model)
+        at = now()
+        status = 0
+        sent = False
         try:
             line.open()
             sent = not self._cut
-            if sent:
-                target = self._upstream.target(call.route, call.dialect) + call.query
-                with line.post(target, call.body, call.headers) as response:
-                    status = response.status
-                    self._relay(response, meter, reply)
+            if not sent:
+                return None
+            target = self._upstream.target(call.route, call.dialect) + call.query
+            with line.post(target, call.body, call.headers) as response:
+                status = response.status
+                chunks = self._read(response, meter)
+                first = next(chunks, b"")  # a stream may open with an error, despite a 200
+                if meter.error and call.billable and meter.request(at, call.route, sent).throttled:
+                    retry_after = _retry_after(response)
+                    if retry_after < patience and self._may_wait():
+                        line.close()
+                        return retry_after
+                reply.start(status, self._headers_back(response))
+                for chunk in itertools.chain([first], chunks):
+                    reply.send(chunk)
+            if call.billable and not meter.error:
+                self._waited_at_success = self.waited_seconds
+            return None
         except (OSError, HTTPException, ValueError) as error:
             line.close()
             if not self._cut:
                 cause = str(error) or type(error).__name__
                 meter.broke(self._masked(f"{self._upstream.host}: {cause}"))
-            if not status:
+            if not reply.started:
                 raise _Declined(HTTPStatus.BAD_GATEWAY, meter.error) from None
             raise ConnectionAbortedError from None
         finally:
-            try:
-                if call.route not in policy.FREE_ROUTES:
-                    self._ended(meter.request(at, call.route, sent))
-                self._note(True, f"POST {call.route}: {status or 'no answer'}")
-            finally:
-                with self._changed:
-                    self._in_flight.remove(line)
-                    self._changed.notify_all()
-        reply.end()  # only now, so that the next request meets a cap that counts this one
+            if call.billable:
+                self._ended(meter.request(at, call.route, sent))
+            self._note(True, f"POST {call.route}: {status or 'no answer'}")
 
-    def _relay(self, response: HTTPResponse, meter: Meter, reply: "_Reply") -> None:
+    def _read(self, response: HTTPResponse, meter: Meter) -> Iterator[bytes]:
+        """Yields the reply's chunks, each once the meter has seen it."""
         meter.start(response.status, response.getheader("content-type", ""))
-        headers = [(k, self._masked(v)) for k, v in response.getheaders()]
-        reply.start(
-            response.status, [(k, v) for k, v in headers if k.lower() not in _NOT_SENT_BACK]
-        )
         if response.status >= 300:  # an error may quote the key
-            text = self._masked(response.read(16 * CHUNK).decode(errors="replace"))
-            chunks: Iterator[bytes] = iter([text.encode()])
-        else:
-            chunks = iter(lambda: response.read1(CHUNK), b"")
-        for chunk in chunks:
+            whole = self._masked(response.read(16 * CHUNK).decode(errors="replace")).encode()
+            meter.feed(whole)
+            meter.end()
+            yield whole
+            return
+        while True:
+            chunk = response.read1(CHUNK)
             meter.feed(chunk)
-            reply.send(chunk)
+            yield chunk
+            if not chunk:
+                break
         meter.end()
+
+    def _wait(self, seconds: float, reply: "_Reply", since: float) -> None:
+        """Sleeps, and counts the time from `since` as waited. Raises once it is of no use."""
+        deadline = time.monotonic() + seconds
+        while not self._closed and self._may_wait() and not reply.client_has_gone():
+            with self._changed:  # requests that wait side by side count once
+                moment = time.monotonic()
+                self.waited_seconds += moment - max(since, self._waited_until)
+                self._waited_until = moment
+            if moment >= deadline:
+                return
+            time.sleep(min(_POLL_SECONDS, deadline - moment))
+        raise ConnectionAbortedError
+
+    def _headers_back(self, response: HTTPResponse) -> list[tuple[str, str]]:
+        return [
+            (name, self._masked(value))
+            for name, value in response.getheaders()
+            if name.lower() not in _NOT_SENT_BACK
+        ]
 
     def _masked(self, text: str) -> str:
         return text.replace(self._upstream.key, "[REDACTED]") if self._upstream.key else text
 
     def _note(self, allowed: bool, reason: str) -> None:
-        host, port = self._upstream.host, self._upstream.port
+        host = self._upstream.host
+        port = self._upstream.port
         self._log(EgressEvent(at=now(), host=host, port=port, allowed=allowed, reason=reason))
+
+
+def _retry_after(response: HTTPResponse) -> float:
+    """The seconds that the provider asks us to wait, as a number or a date. Otherwise 0."""
+    value = response.getheader("retry-after", "")
+    with suppress(ValueError):
+        return max(0.0, float(value))
+    with suppress(ValueError, OverflowError):
+        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+    return 0.0
 
 
 def _read_body(client: socket.socket, parser: h11.Connection, headers: dict[str, str]) -> bytearray:
@@ -252,8 +343,11 @@ def _vetted(received: bytearray, dialect: policy.Dialect, what: str) -> tuple[st
 
 
 def _decoded(data: bytearray) -> tuple[Json, Callable[[object], bytes]]:
-    """With what encodes it again. msgspec is several times quicker than Python's codec, but
-    refuses half of a surrogate pair, which a CLI sends when it cuts a text short."""
+    """Returns the parsed body, and what encodes it again.
+
+    msgspec is several times quicker than Python's codec, but refuses half of a surrogate pair,
+    which a CLI sends when it cuts a text short.
+    """
     try:
         return Json(msgspec.json.decode(data)), msgspec.json.encode
     except (ValueError, msgspec.DecodeError, RecursionError):
@@ -261,17 +355,26 @@ def _decoded(data: bytearray) -> tuple[Json, Callable[[object], bytes]]:
 
 
 class _Reply:
-    """Goes quiet when the client has gone, so that the provider is still read to the end."""
+    """The answer to a client. It goes quiet if the client goes, so the provider is still read."""
 
     def __init__(self, client: socket.socket, parser: h11.Connection) -> None:
-        self._client, self._parser = client, parser
+        self.started = False
+        self._client = client
+        self._parser = parser
+
+    def client_has_gone(self) -> bool:
+        poller = select.poll()
+        poller.register(self._client, select.POLLIN)
+        return bool(poller.poll(0)) and not self._client.recv(1, socket.MSG_PEEK)
 
     def start(self, status: int, headers: list[tuple[str, str]]) -> None:
+        self.started = True
         encoded = [(name.encode(), value.encode()) for name, value in headers]
         self._send(lambda: h11.Response(status_code=status, headers=encoded))
 
     def send(self, chunk: bytes) -> None:
-        self._send(lambda: h11.Data(data=chunk))
+        if chunk:
+            self._send(lambda: h11.Data(data=chunk))
 
     def end(self) -> None:
         self._send(h11.EndOfMessage)
