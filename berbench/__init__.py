@@ -3,6 +3,7 @@
     import berbench
 
     bench = berbench.open("path/in/a/repository")
+    bench.run("smoke", budget=50, on_event=print)
     report = bench.report("smoke")
 
 Each name is imported on its first use. That keeps `berbench --help` quick, and lets an export
@@ -18,21 +19,31 @@ __version__ = "0.1.0"
 _MODULES = {
     "Bench": "berbench.api.bench",
     "BerbenchError": "berbench.errors",
+    "Event": "berbench.engine.events",
     "InfrastructureError": "berbench.errors",
     "Interrupted": "berbench.errors",
     "Project": "berbench.config.project",
     "Report": "berbench.report.model",
+    "RunPlan": "berbench.api.plans",
+    "RunResult": "berbench.api.runs",
+    "Total": "berbench.models.ledger",
     "UserError": "berbench.errors",
+    "Validation": "berbench.jobs.validate",
     "open": "berbench.api.bench",
 }
 __all__ = [
     "Bench",
     "BerbenchError",
+    "Event",
     "InfrastructureError",
     "Interrupted",
     "Project",
     "Report",
+    "RunPlan",
+    "RunResult",
+    "Total",
     "UserError",
+    "Validation",
     "api",
     "open",
 ]
@@ -40,8 +51,13 @@ __all__ = [
 if TYPE_CHECKING:
     from berbench import api
     from berbench.api.bench import Bench, open
+    from berbench.api.plans import RunPlan
+    from berbench.api.runs import RunResult
     from berbench.config.project import Project
+    from berbench.engine.events import Event
     from berbench.errors import BerbenchError, InfrastructureError, Interrupted, UserError
+    from berbench.jobs.validate import Validation
+    from berbench.models.ledger import Total
     from berbench.report.model import Report
 else:
     # Hidden from type checkers, which would otherwise accept any misspelt name.

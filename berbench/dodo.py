@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from typing import Any
 
-from berbench.config.project import Project
-from berbench.graph.plain import DOIT_CONFIG, load_tasks
-from berbench.report import artifacts
-from berbench.store import Store
+import berbench
+from berbench import api
+from berbench.api.graphs import DOIT_CONFIG
+from berbench.cli.doit import tasks_for_dodo
 
 __all__ = ["DOIT_CONFIG", "report_path", "task_berbench"]
 
 
 def task_berbench() -> Iterator[Any]:
-    """One creator makes all the tasks, since doit lets none be called `task_run`."""
-    yield from load_tasks()
+    """Gives all of the tasks. One creator makes them, since doit lets none be called `task_run`."""
+    yield from tasks_for_dodo()
 
 
 def report_path(experiment: str) -> str:
     """The experiment's report.json. As a `file_dep`, it puts a task after `report:EXPERIMENT`."""
-    return str(artifacts.path(Store(Project.find().results, print), experiment, "json"))
+    return str(api.reports.path(berbench.open(), experiment))

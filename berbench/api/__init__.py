@@ -15,9 +15,12 @@ __all__ = [
     "challenges",
     "experiments",
     "export",
+    "graphs",
     "paths",
+    "plans",
     "reports",
     "repository",
+    "runs",
     "tools",
 ]
 
@@ -29,9 +32,12 @@ if TYPE_CHECKING:
         challenges,
         experiments,
         export,
+        graphs,
         paths,
+        plans,
         reports,
         repository,
+        runs,
         tools,
     )
 else:

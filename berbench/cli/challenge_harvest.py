@@ -72,31 +72,43 @@ def scan(
     """
     with api.challenges.PullRequests(berbench.open(), use_api=not no_api) as pulls:
         found = pulls.scan(max_gold_files=max_gold_files, since=since, limit=limit, most=most)
-        candidates = [each for each in found if not each.left_out]
-        left_out = [each for each in found if each.left_out]
-        if as_json:
-            _print_json(candidates, left_out, verbose)
-        elif candidates:
-            _print_candidates(candidates)
-        _print_left_out(len(candidates), left_out, verbose)
+        next_step = show_scan(pulls, found, create=create, verbose=verbose, as_json=as_json)
+    output.next_step(next_step)
 
-        new = (each.id for each in candidates if not pulls.has_challenge(each.id))
-        if create and candidates:
-            names = list(new)
-            made = _create_each(names, pulls.create, say=output.note if as_json else output.say)
-            output.note(
-                f"Created {plural(len(made), 'challenge')}; refused {len(names) - len(made)}; "
-                f"{len(candidates) - len(names)} existed already."
-            )
-            output.next_step("berbench challenge lint")
-        elif id := next(new, None):
-            output.next_step(f"berbench challenge create {id}")
-        elif candidates:
-            output.next_step("berbench challenge list")
-        elif left_out and not verbose:
-            output.next_step("berbench challenge scan --verbose")
-        else:
-            output.next_step("berbench challenge create --commit REV")
+
+def show_scan(
+    pulls: api.challenges.PullRequests,
+    found: Sequence[api.challenges.Candidate],
+    *,
+    create: bool,
+    verbose: bool = False,
+    as_json: bool = False,
+) -> str:
+    """Prints what a scan found, and makes its challenges if asked to. Gives the next command."""
+    candidates = [each for each in found if not each.left_out]
+    left_out = [each for each in found if each.left_out]
+    if as_json:
+        _print_json(candidates, left_out, verbose)
+    elif candidates:
+        _print_candidates(candidates)
+    _print_left_out(len(candidates), left_out, verbose)
+
+    new = (each.id for each in candidates if not pulls.has_challenge(each.id))
+    if create and candidates:
+        names = list(new)
+        made = _create_each(names, pulls.create, say=output.note if as_json else output.say)
+        output.note(
+            f"Created {plural(len(made), 'challenge')}; refused {len(names) - len(made)}; "
+            f"{len(candidates) - len(names)} existed already."
+        )
+        return "berbench challenge lint"
+    if id := next(new, None):
+        return f"berbench challenge create {id}"
+    if candidates:
+        return "berbench challenge list"
+    if left_out and not verbose:
+        return "berbench challenge scan --verbose"
+    return "berbench challenge create --commit REV"
 
 
 def _print_json(

@@ -2,18 +2,22 @@
 
 import os
 import shlex
-import tempfile
+import threading
 from contextlib import chdir
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 import cloup
 
-from berbench.cli import berbench, output
-
-if TYPE_CHECKING:
-    from berbench.records.recipe import SandboxKind
+import berbench
+from berbench import api
+from berbench.cli import output
+from berbench.cli.challenge_harvest import show_scan
+from berbench.cli.progress import Display
+from berbench.cli.run import show_result
+from berbench.cli.signals import stopping_on_signals
+from berbench.cli.validate import show_validations
+from berbench.errors import BerbenchError, Interrupted
 
 _ON_YOUR_OWN = """
 No model ran: the agents above are scripts, and their tokens and costs are made up.
@@ -41,36 +45,35 @@ Then try real agents on your own repository:
 @cloup.option(
     "--sandbox", type=click.Choice(["local", "docker"]), default="local", show_default=True
 )
-@click.pass_context
-def demo(ctx: click.Context, folder: Path | None, sandbox: "SandboxKind") -> None:
+def demo(folder: Path | None, sandbox: str) -> None:
     """Make a small repository, and benchmark scripted agents on its pull requests.
 
-    It uses the same commands as a real benchmark, and needs no key and no network.
+    It takes the same steps as a real benchmark, and needs no key and no network.
     """
-    from berbench.demo import EXPERIMENT, make_repository
-    from berbench.paths import data_dir
-    from berbench.records.base import digest
+    from berbench.demo import EXPERIMENT, make_repository, places
 
-    if folder:
-        root = folder.expanduser().resolve()
-        results = data_dir() / f"demo-{digest(str(root))[:8]}"
-    else:
-        parent = Path(tempfile.mkdtemp(prefix="berbench-demo-")).resolve()
-        root, results = parent / "shop", parent / "results"
+    root, results = places(folder)
     make_repository(root, sandbox, results)
     output.note(f"Made a repository with merged pull requests in {root}")
-
     os.environ.pop("BERBENCH_CACHE", None)
-    ctx.meta[output.IN_DEMO] = True
-    with chdir(root):
-        for name, *args in (
-            ("challenge", "scan", "--no-api", "--create"),
-            ("challenge", "validate"),
-            ("run", EXPERIMENT, "--yes"),
-        ):
-            output.note(f"\n$ {output.command([name, *args])}", bold=True)
-            command = berbench.get_command(ctx, name)
-            assert command
-            with command.make_context(name, args, parent=ctx) as context:
-                command.invoke(context)
+    bench = berbench.open(root)
+    stop = threading.Event()
+    with chdir(root):  # so that paths are shown as the commands would show them
+        output.note("\n$ berbench challenge scan --no-api --create", bold=True)
+        with api.challenges.PullRequests(bench, use_api=False) as pulls:
+            show_scan(pulls, pulls.scan(), create=True)
+
+        output.note("\n$ berbench challenge validate", bold=True)
+        with Display() as display, stopping_on_signals(stop):
+            validations = bench.validate(on_event=display.show, stop=stop)
+        valid = show_validations(validations)
+        if stop.is_set():
+            raise Interrupted
+        if valid < len(validations):
+            raise BerbenchError("The demo's challenges do not validate here.")
+
+        output.note(f"\n$ berbench run {EXPERIMENT} --yes", bold=True)
+        with Display() as display, stopping_on_signals(stop):
+            result = bench.run(EXPERIMENT, on_event=display.show, stop=stop, trust_scripts=True)
+        show_result(result)
     output.say(_ON_YOUR_OWN.format(root=shlex.quote(str(root))))

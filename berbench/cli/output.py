@@ -12,8 +12,6 @@ import click
 
 from berbench.text import printable
 
-IN_DEMO = "berbench.demo"  # in the context's meta while the demo calls other commands
-
 
 def styled(text: str, **style: Any) -> str:
     """Makes `text` safe to print. click drops the colours where the stream is no terminal."""
@@ -61,13 +59,8 @@ def show_logs(debug: bool) -> None:
     logger.addHandler(_LOG_PRINTER)  # adds nothing the second time
 
 
-def in_demo() -> bool:
-    return bool(click.get_current_context().meta.get(IN_DEMO))
-
-
 def next_step(command: str) -> None:
-    if not in_demo():
-        click.echo(f"\nNext: {styled(command, bold=True)}", err=True)
+    click.echo(f"\nNext: {styled(command, bold=True)}", err=True)
 
 
 def say_json(value: object) -> None:

@@ -1,23 +1,23 @@
 """`berbench run`."""
 
-import math
 import re
 import sys
-from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING
+import threading
+from contextlib import ExitStack
 
 import click
 import cloup
 
+import berbench
 from berbench.cli import completion, output
-from berbench.cli.params import challenge_option
+from berbench.cli.params import budget_option, challenge_option
+from berbench.cli.progress import Display, spend_in_words
+from berbench.cli.report import show
+from berbench.cli.signals import stopping_on_signals
 from berbench.errors import BerbenchError, Interrupted
 from berbench.text import plural
 
-if TYPE_CHECKING:
-    from berbench.cli.plan_view import PlanView
-    from berbench.graph.budget import Budget
+_MAX_CAUSES = 5
 
 
 def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
@@ -45,12 +45,7 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
     metavar="HOST",
     help="Let agents reach this host too. Repeatable. Code forges are refused.",
 )
-@cloup.option(
-    "--budget",
-    type=click.FloatRange(0),
-    metavar="USD",
-    help="Start no cell that is expected to take this run's spend past USD.",
-)
+@budget_option
 @cloup.option("--include-unvalidated", is_flag=True, help="Validate the others first.")
 @cloup.option("--verbose-build", is_flag=True, help="Show the output of image builds.")
 @cloup.option("--shard", callback=_shard, metavar="I/N", help="Only the I-th of N equal parts.")
@@ -76,87 +71,51 @@ def run(
     A cell is one attempt of one config at one challenge. Results are stored by the fingerprint
     of their inputs, so the same command resumes after Ctrl-C and pays for nothing twice.
     """
-    from berbench.cli.plan_view import PlanView
-    from berbench.cli.report import show
-    from berbench.config.pricing import load_rates
-    from berbench.config.project import Project
-    from berbench.graph.progress import Progress
-    from berbench.graph.run import Options, execute
-    from berbench.plan.cells import load_matrix
-    from berbench.plan.hosts import checked_hosts
-    from berbench.plan.plan import make_plan, with_cache
-    from berbench.report.build import report_of_plan
-    from berbench.store import Store
-    from berbench.store.address import open_cache
-    from berbench.store.generations import FreshGeneration
-
-    project = Project.find()
-    extra_hosts = checked_hosts(project, allow_hosts, "--allow-host")
-    matrix = load_matrix(project, name, only, include_unvalidated)
-    matrix = matrix.part(*shard) if shard else matrix
-    rates, progress = load_rates(project), Progress(follow, verbose_build)
-    store = Store(project.results, progress.warn)
-    cache = open_cache(project, store)
-    known = with_cache(matrix, store, cache, pull=not dry_run)
-    generation = FreshGeneration(known, (c.key for c in matrix.cells), cache) if fresh else None
-    plan = make_plan(matrix, known, generation.number if generation else 0, cache)
-    whole_cluster = scheduler and not project.origin("defaults", "concurrency")
-    default = 0 if whole_cluster else project.settings.defaults.concurrency
-    concurrency = concurrency or matrix.experiment.concurrency or default
-    view = PlanView(project, known, plan, rates, extra_hosts, concurrency or 1)
-    limit = None if budget is None else _budget(budget, view, progress.warn)
-    for warning in view.warnings():
-        output.warn(warning)
-
-    if dry_run or not matrix.exams:
-        if as_json:
-            output.say_json(view.as_json())
-        elif matrix.exams:
-            output.say("\n".join(view.details()))
-        if not matrix.exams:
-            raise BerbenchError(
-                "No validated challenge is selected, so there is nothing to run.",
-                "Validate some with `berbench challenge validate`, or add --include-unvalidated."
-                if matrix.skipped
-                else "Find some with: berbench challenge scan",
-            )
-        output.next_step(output.command(arg for arg in sys.argv[1:] if arg != "--dry-run"))
+    bench = berbench.open()
+    plan = bench.plan(
+        name,
+        challenges=only,
+        include_unvalidated=include_unvalidated,
+        shard=shard,
+        allow_hosts=allow_hosts,
+        fresh=fresh,
+        concurrency=concurrency,
+        fetch=not dry_run,
+    )
+    if dry_run or not plan.matrix.exams:
+        _show_plan(plan, budget, as_json)
         return
 
-    output.note("\n".join(view.summary()))
-    paid = sum(cell.config.paid for cell in plan.having("run"))
-    confirm = partial(_ask, 0 if yes else paid)
-    options = Options(
-        concurrency, extra_hosts, generation, limit, output.in_demo(), confirm, cache, scheduler
-    )
-    finished = execute(project, store, plan, options, progress)
-    if as_json:
-        output.say_json(view.as_json(finished.run))
-    elif shard:  # a ranking of part of the cells would mislead
-        measured = len(matrix.cells) - finished.unmeasured
-        output.say(f"Shard {matrix.shard}: {measured} of {len(matrix.cells)} cells have a result.")
-    else:
-        output.note()
-        show(report_of_plan(finished.plan, store, rates, only))
-    if limit:
-        output.note(f"Spent ${limit.spent:,.2f} of the budget of ${limit.usd:,.2f}.")
-    if finished.run.interrupted:
-        raise Interrupted(hint="Finished cells are saved: the same command resumes.")
-    if finished.unmeasured:
-        raise BerbenchError(
-            f"{plural(finished.unmeasured, 'cell')} could not be measured.",
-            "\n".join([*view.causes(finished.run), "The same command tries only those again."]),
+    stop = threading.Event()
+    with ExitStack() as stack:
+
+        def confirm(plan: "berbench.RunPlan") -> None:
+            if not yes:
+                _ask(plan.paid_cells)
+            stack.enter_context(stopping_on_signals(stop))
+
+        result = bench.run(
+            plan,
+            budget=budget,
+            scheduler=scheduler,
+            follow=follow,
+            on_event=stack.enter_context(Display(verbose_build)).show,
+            confirm=confirm,
+            stop=stop,
         )
+    show_result(result, as_json)
     output.next_step(output.command(["report", name]))
 
 
-def _budget(usd: float, view: "PlanView", warn: Callable[[str], None]) -> "Budget":
-    from berbench.graph.budget import Budget, require_prices
-
-    if not math.isfinite(usd):
-        raise click.BadParameter(f"{usd} is not an amount.", param_hint="--budget")
-    require_prices(dict.fromkeys(cell.config for cell in view.plan.having("run")), view.rates)
-    return Budget(usd, view.rates, lambda cell: view.estimator.expected(cell).cost_usd, warn)
+def _show_plan(plan: "berbench.RunPlan", budget: float | None, as_json: bool) -> None:
+    if budget is not None:
+        plan.check_budget(budget)
+    if as_json:
+        output.say_json(plan.as_json())
+    elif plan.matrix.exams:
+        output.say(str(plan))
+    plan.require_challenges()
+    output.next_step(output.command(arg for arg in sys.argv[1:] if arg != "--dry-run"))
 
 
 def _ask(paid: int) -> None:
@@ -164,3 +123,27 @@ def _ask(paid: int) -> None:
         return
     if not click.confirm(f"Start {plural(paid, 'cell')} that may cost money?", err=True):
         raise BerbenchError("Nothing was started.")
+
+
+def show_result(result: "berbench.RunResult", as_json: bool = False) -> None:
+    """Prints the leaderboard and the spend. Raises if the run is unfinished."""
+    cells = len(result.record.cells)
+    measured = f"{cells - result.unmeasured} of {cells} cells have a result"
+    if as_json:
+        output.say_json(result.as_json())
+    elif shard := result.plan.matrix.shard:  # a ranking of part of the cells would mislead
+        output.say(f"Shard {shard}: {measured}.")
+    else:
+        output.note()
+        show(result.report)
+    if spend := spend_in_words(result.spent, result.budget):
+        output.note(spend)
+    if result.interrupted:
+        raise Interrupted(f"Interrupted: {measured}.", "They are saved: the same command resumes.")
+    if result.unmeasured:
+        causes = result.causes()[:_MAX_CAUSES]
+        lines = [f"  {count} × {error}: {message}" for count, error, message in causes]
+        raise BerbenchError(
+            f"{plural(result.unmeasured, 'cell')} could not be measured.",
+            "\n".join([*lines, "The same command tries only those again."]),
+        )

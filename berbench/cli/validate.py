@@ -1,17 +1,18 @@
 """`berbench challenge validate`."""
 
-from typing import TYPE_CHECKING
+import threading
+from collections.abc import Mapping
 
 import click
 import cloup
 
+import berbench
 from berbench.cli import output
 from berbench.cli.params import ids_argument
-from berbench.errors import EXIT_CHECK_FAILED, BerbenchError, Interrupted, UserError
+from berbench.cli.progress import Display
+from berbench.cli.signals import stopping_on_signals
+from berbench.errors import EXIT_CHECK_FAILED, BerbenchError, Interrupted
 from berbench.text import plural
-
-if TYPE_CHECKING:
-    from berbench.jobs.validate import Validation
 
 _MAX_LISTED = 5
 
@@ -35,52 +36,38 @@ def validate(
 
     It is free. Only a validated challenge takes part in runs.
     """
-    from berbench.config.challenge import load_challenges
-    from berbench.config.project import Project
-    from berbench.graph.progress import Progress
-    from berbench.graph.session import Session
-    from berbench.graph.validate import validate_all
-    from berbench.plan.exam import exam_of
-    from berbench.store import Store
-    from berbench.store.address import open_cache
-
-    project = Project.find()
-    challenges = load_challenges(project, ids)
-    if not challenges:
-        raise UserError("There are no challenges yet.", "Find some with: berbench challenge scan")
-    exams = [exam_of(project, challenge) for challenge in challenges]
-    progress = Progress(verbose_build=verbose_build)
-    store = Store(project.results, progress.warn)
-    session = Session(project, store, progress, concurrency=1, cache=open_cache(project, store))
-    with session, session.catching_signals():
-        results = validate_all(session, exams, repeat, concurrency)
-
-    valid = 0
-    for challenge, exam in zip(challenges, exams, strict=True):
-        result = results[challenge.id]
-        if isinstance(result, Interrupted):
-            continue
-        output.say(f"challenge {challenge.id}", bold=True)
-        if isinstance(result, BerbenchError):
-            output.error(result.message, result.hint)
-            continue
-        if result.proof or challenge.file.opted_in:
-            # Two true values are the opt-in, so they are written only with a proof.
-            gold_pass = result.gold_pass and (bool(result.proof) or not result.base_fail)
-            challenge.record_validation(result.base_fail, gold_pass, exam.grader.key)
-        _show(result)
-        valid += bool(result.proof)
-    if session.stop.is_set():
+    stop = threading.Event()
+    with Display(verbose_build) as display, stopping_on_signals(stop):
+        found = berbench.open().validate(
+            ids, repeat=repeat, concurrency=concurrency, on_event=display.show, stop=stop
+        )
+    valid = show_validations(found)
+    if stop.is_set():
         raise Interrupted(hint="Finished proofs are saved: the same command resumes.")
-    if len(challenges) > 1:
-        output.say(f"{valid} of {len(challenges)} challenges are valid.")
     if valid:
         output.next_step("berbench experiment create NAME TOOL/MODEL/EFFORT...")
-    if valid < len(challenges):
+    if valid < len(found):
         raise click.exceptions.Exit(EXIT_CHECK_FAILED)
 
 
-def _show(validation: "Validation") -> None:
+def show_validations(found: "Mapping[str, berbench.Validation | BerbenchError]") -> int:
+    """Prints what became of each challenge, and returns how many are valid."""
+    valid = 0
+    for id, validation in found.items():
+        if isinstance(validation, Interrupted):
+            continue
+        output.say(f"challenge {id}", bold=True)
+        if isinstance(validation, BerbenchError):
+            output.error(validation.message, validation.hint)
+        else:
+            _show(validation)
+            valid += bool(validation.proof)
+    if len(found) > 1:
+        output.say(f"{valid} of {len(found)} challenges are valid.")
+    return valid
+
+
+def _show(validation: "berbench.Validation") -> None:
     for name, holds in (("base_fail", validation.base_fail), ("gold_pass", validation.gold_pass)):
         output.say(f"  {name}: {str(holds).lower()}", fg="green" if holds else "red")
     if proof := validation.proof:

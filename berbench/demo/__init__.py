@@ -2,13 +2,15 @@
 
 import os
 import sys
+import tempfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from textwrap import indent
 
 import yaml
 
-from berbench import Bench, UserError
+from berbench import Bench, UserError, api
 
 EXPERIMENT = "demo"
 DEFAULT_IMAGE = "python:3.12-slim"
@@ -54,6 +56,15 @@ class _PullRequest:
     def tests(self, *which: str) -> str:
         cases = (f"\n\ndef test_{name}():\n    assert {getattr(self, name)}\n" for name in which)
         return f"from shop.{self.name} import {self.name}\n" + "".join(cases)
+
+
+def places(folder: Path | None) -> tuple[Path, Path]:
+    """Where the repository and its results go. Without a folder, both are in a temporary one."""
+    if not folder:
+        parent = Path(tempfile.mkdtemp(prefix="berbench-demo-")).resolve()
+        return parent / "shop", parent / "results"
+    root = folder.expanduser().resolve()
+    return root, api.paths.data_dir() / f"demo-{zlib.crc32(os.fsencode(root)):08x}"
 
 
 def make_repository(root: Path, sandbox: str, results: Path) -> None:

@@ -46,6 +46,9 @@ class Total:
             self.unknown_steps + other.unknown_steps,
         )
 
+    def __sub__(self, other: "Total") -> "Total":
+        return self + Total(-other.usd, -other.unknown_requests, -other.unknown_steps)
+
     @property
     def missing(self) -> str:
         """What a lower bound leaves out, such as "the cost of 2 requests is unknown"."""
@@ -120,10 +123,20 @@ class Account:
         """Notes that `folder` now holds a finished step, which must not be paid for again."""
         self.add(Entry(event="saved"))
 
+    def begin_copy(self) -> None:
+        """Starts the file anew, as the copy of an account that another machine keeps.
+
+        If this process dies, the original goes on. So the file shows one request too many as out.
+        """
+        self.remove()
+        self._append(Entry(event="sent"))
+
     def add(self, entry: Entry) -> None:
         with self._lock:
+            before = self.known
             self._append(entry)
             self.count(entry)
+            self._ledger.changed(self, self.known - before)
         self._ledger.on_entry(self, entry)
 
     def _append(self, entry: Entry) -> None:
@@ -209,23 +222,43 @@ class Ledger:
         self.on_entry: Callable[[Account, Entry], None] = lambda account, entry: None
         # On a cluster, other workers spend from the same budget.
         self.charged_elsewhere: Callable[[], float] = lambda: 0.0
-        self._accounts: list[Account] = []
+        self._accounts: dict[str, list[Account]] = {}  # by key
+        self._known = Total()
+        self._lock = threading.Lock()
 
     def open(self, key: str, id: str) -> Account:
         """A new account of this run."""
         account = Account(self, key, id)
-        self._accounts.append(account)
+        self._accounts.setdefault(key, []).append(account)
         return account
+
+    def accounts(self, key: str) -> list[Account]:
+        """This run's for the key, oldest first."""
+        return list(self._accounts.get(key, ()))
+
+    def _all(self) -> list[Account]:
+        return [account for accounts in list(self._accounts.values()) for account in accounts]
+
+    @property
+    def known(self) -> Total:
+        """What this run has spent, without the requests that are out."""
+        return self._known
+
+    def changed(self, account: Account, difference: Total) -> None:
+        """Keeps `known` up to date, so that no request has to add up all of the accounts."""
+        with self._lock:
+            if account in self.accounts(account.key):
+                self._known += difference
 
     @property
     def total(self) -> Total:
         """What this run has spent."""
-        return sum((account.total for account in list(self._accounts)), Total())
+        return sum((account.total for account in self._all()), Total())
 
     @property
     def charged_usd(self) -> float:
         """What counts against the budget. A request that broke off counts as the dearest one."""
-        known = sum((account.known for account in list(self._accounts)), Total())
+        known = self.known
         return known.usd + known.unknown_requests * self.dearest_request_usd
 
     def is_spent(self) -> bool:

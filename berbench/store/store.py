@@ -86,7 +86,7 @@ class Store:
             )
 
     @contextmanager
-    def staging_a_take(self) -> Iterator[Path]:
+    def staging_paid_work(self) -> Iterator[Path]:
         """With room set aside, in case that something else fills the disk while an agent works."""
         self.require_room()
         with disk.reserving(self.paths.staging, _RESERVE_BYTES), self.staging() as folder:

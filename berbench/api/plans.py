@@ -1,54 +1,164 @@
-"""A plan as `berbench run` prints it, in words and as JSON."""
+"""What a run would do, as numbers, words and JSON. Making a plan spends and starts nothing."""
 
+import logging
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 
-from berbench.config.pricing import Rates
+from berbench.config.pricing import Rates, load_rates
 from berbench.config.project import Project
-from berbench.plan.plan import Plan
+from berbench.errors import BerbenchError, UserError
+from berbench.plan.cells import Matrix, load_matrix
+from berbench.plan.hosts import checked_hosts
+from berbench.plan.plan import Plan, make_plan, with_cache
 from berbench.records.run import Run
 from berbench.report.estimate import Estimate, Estimator, detectable_gap
 from berbench.store import Store
+from berbench.store.address import open_cache
+from berbench.store.cache import Cache
+from berbench.store.generations import FreshGeneration
 from berbench.text import plural
 from berbench.units import format_duration
+
+log = logging.getLogger(__name__)
 
 _MAX_ROWS = 60
 _DONE = ("reused", "fetch")
 _STATUS_WORDS = {"reused": "reused", "fetch": "to fetch", "regrade": "to regrade", "run": "to run"}
 
 
-@dataclass(frozen=True)
-class PlanView:
+def make(
+    project: Project,
+    name: str,
+    *,
+    challenges: tuple[str, ...],
+    include_unvalidated: bool,
+    shard: tuple[int, int] | None,
+    allow_hosts: tuple[str, ...],
+    fresh: bool,
+    concurrency: int | None,
+    fetch: bool,
+) -> "RunPlan":
+    """Does the work of `Bench.plan`."""
+    if concurrency is not None and concurrency < 1:
+        raise UserError(f"A concurrency of {concurrency} would run nothing.", "Give 1 or more.")
+    if shard and not 1 <= shard[0] <= shard[1]:
+        raise UserError(f"{shard} is not a shard.", "Of four, they are (1, 4) to (4, 4).")
+    extra_hosts = checked_hosts(project, allow_hosts, "--allow-host")
+    matrix = load_matrix(project, name, challenges, include_unvalidated)
+    if shard:
+        matrix = matrix.part(*shard)
+    concurrency = concurrency or matrix.experiment.concurrency
+    if not concurrency and project.origin("defaults", "concurrency"):
+        concurrency = project.settings.defaults.concurrency
+    store = Store(project.results)
+    plan = RunPlan(
+        project,
+        matrix,
+        store,
+        cache=open_cache(project, store),
+        rates=load_rates(project),
+        only=challenges,
+        extra_hosts=extra_hosts,
+        fresh=fresh,
+        concurrency=concurrency,
+        fetch=fetch,
+    )
+    for warning in plan.warnings():
+        log.warning("%s", warning)
+    return plan
+
+
+def check_budget(usd: float) -> None:
+    if not math.isfinite(usd) or usd < 0:
+        raise UserError(f"A budget of {usd} is not an amount.", "Give it in USD, as in 50.")
+
+
+@dataclass(frozen=True, repr=False)
+class RunPlan:
+    """What a run of an experiment would do. Get one from `Bench.plan`, and print it to read it."""
+
     project: Project
+    matrix: Matrix
     store: Store
-    plan: Plan
+    cache: Cache
     rates: Mapping[str, Rates]
+    only: tuple[str, ...]
     extra_hosts: tuple[str, ...]
-    concurrency: int
+    fresh: bool
+    concurrency: int | None
+    """None if neither the caller nor a file has set it."""
+    fetch: bool
 
     @cached_property
-    def estimator(self) -> Estimator:
-        return Estimator(self.store, self.rates)
+    def history(self) -> Store:
+        """The store, with what the cache knows besides."""
+        return with_cache(self.matrix, self.store, self.cache, pull=self.fetch)
+
+    @cached_property
+    def generation(self) -> FreshGeneration | None:
+        if not self.fresh:
+            return None
+        return FreshGeneration(self.history, (cell.key for cell in self.matrix.cells), self.cache)
+
+    @cached_property
+    def plan(self) -> Plan:
+        number = self.generation.number if self.generation else 0
+        return make_plan(self.matrix, self.history, number, self.cache)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of cells: `total`, `reused`, `fetch`, `regrade` and `run`."""
+        return self.plan.counts
+
+    @property
+    def paid_cells(self) -> int:
+        """How many cells would start an agent."""
+        return sum(cell.config.paid for cell in self.plan.having("run"))
+
+    def __repr__(self) -> str:
+        return f"<RunPlan {self.matrix.name}: {self.counts}>"
+
+    def __str__(self) -> str:
+        return "\n".join(self.details())
+
+    def require_challenges(self) -> None:
+        """Raises BerbenchError if there is nothing to run."""
+        if self.matrix.exams:
+            return
+        hint = "Find some with: berbench challenge scan"
+        if self.matrix.skipped:
+            hint = "Validate some with `berbench challenge validate`, or add --include-unvalidated."
+        raise BerbenchError("No validated challenge is selected, so there is nothing to run.", hint)
+
+    def check_budget(self, usd: float) -> None:
+        """Raises UserError if a run of this plan could not keep to a budget."""
+        from berbench.engine.quotes import require_prices
+
+        check_budget(usd)
+        require_prices(dict.fromkeys(cell.config for cell in self.plan.having("run")), self.rates)
 
     @cached_property
     def _expected(self) -> list[Estimate]:
-        return [self.estimator.expected(cell) for cell in self.plan.having("run")]
+        estimator = Estimator(self.history, self.rates)
+        return [estimator.expected(cell) for cell in self.plan.having("run")]
 
     @cached_property
     def estimate(self) -> Estimate:
-        """For the cells to run. It is unknown if any of theirs is."""
+        """The cost and time of the cells to run. Either is unknown if any cell's is."""
         costs = [each.cost_usd for each in self._expected if each.cost_usd is not None]
         times = [each.seconds for each in self._expected if each.seconds is not None]
-        seconds = max([sum(times) / self.concurrency, *times])
+        seconds = max([sum(times) / (self.concurrency or 1), *times])
         return Estimate(
             round(sum(costs), 6) if len(costs) == len(self._expected) else None,
             round(seconds, 1) if len(times) == len(self._expected) else None,
         )
 
     def _estimate_in_words(self) -> str:
-        usd, seconds = self.estimate.cost_usd, self.estimate.seconds
+        usd = self.estimate.cost_usd
+        seconds = self.estimate.seconds
         time = f"agents work for about {format_duration(seconds)}" if seconds is not None else ""
         if usd is not None:
             return f"about ${usd:,.2f}, and {time}, going by stored takes of the same configs"
@@ -60,28 +170,29 @@ class PlanView:
 
     @cached_property
     def detectable_gap(self) -> float | None:
-        matrix = self.plan.matrix
+        matrix = self.matrix
         return detectable_gap(len(matrix.exams), matrix.attempts, self._rivals)
 
     @property
     def _rivals(self) -> int:
-        return sum(config.paid for config in self.plan.matrix.configs)
+        return sum(config.paid for config in self.matrix.configs)
 
     @cached_property
     def hosts(self) -> list[str]:
+        """All that the agents can reach."""
         from berbench.agents.credentials import model_hosts
 
         hosts = set(self.extra_hosts)
-        for config in self.plan.matrix.configs:
+        for config in self.matrix.configs:
             hosts.update(config.solver.allow_hosts)
             for step in config.steps:
                 hosts.update(model_hosts(step, self.project.settings))
         return sorted(hosts)
 
     def warnings(self) -> Iterator[str]:
-        yield from self.plan.matrix.warnings
+        yield from self.matrix.warnings
         by_reason = defaultdict(list)
-        for skipped in self.plan.matrix.skipped:
+        for skipped in self.matrix.skipped:
             by_reason[skipped.reason].append(skipped.challenge)
         for reason, names in by_reason.items():
             yield f"Skipping {plural(len(names), 'challenge')}, {reason}: {', '.join(names)}"
@@ -90,7 +201,9 @@ class PlanView:
             yield f"{plural(count, 'reused take')} could reach extra hosts: {', '.join(hosts)}"
 
     def summary(self) -> Iterator[str]:
-        matrix, counts = self.plan.matrix, self.plan.counts
+        """A few lines on the whole plan."""
+        matrix = self.matrix
+        counts = self.counts
         shape = [plural(len(matrix.exams), "challenge"), plural(len(matrix.configs), "config")]
         shape.append(plural(matrix.attempts, "attempt"))
         total = len(matrix.exams) * len(matrix.configs) * matrix.attempts
@@ -106,14 +219,15 @@ class PlanView:
         yield f"Plan: {', '.join(parts)}"
         if counts["run"]:
             yield f"Agents can reach: {', '.join(self.hosts) or 'no host'}"
-        if any(cell.config.paid for cell in self.plan.having("run")):
+        if self.paid_cells:
             yield f"Estimate: {self._estimate_in_words()}"
 
     def details(self) -> Iterator[str]:
         """A row for each challenge and config, with what there is to do before what is done."""
         attempts = defaultdict(list)
         for planned in sorted(self.plan.cells, key=lambda each: each.status in _DONE):
-            cell, why = planned.cell, planned.why_in_full
+            cell = planned.cell
+            why = planned.why_in_full
             attempts[planned.status, cell.exam.id, cell.config.name, why].append(cell.attempt)
         rows = [
             (status, challenge, config, _numbers(numbers), why)
@@ -132,6 +246,7 @@ class PlanView:
             yield "This matrix has too few challenges to detect any gap between configs."
 
     def as_json(self, run: Run | None = None) -> dict[str, object]:
+        """What `run --dry-run --json` prints. With `run`, it says what was done."""
         statuses = [cell.status for cell in (run.cells if run else self.plan.cells)]
         cells: list[dict[str, object]] = [
             {
@@ -155,16 +270,11 @@ class PlanView:
             **({"run": run.id} if run else {}),
             "counts": {"total": len(cells)} | {status: counted[status] for status in _STATUS_WORDS},
             "cells": cells,
-            "skipped": [each.model_dump() for each in (run or self.plan.matrix).skipped],
+            "skipped": [each.model_dump() for each in (run or self.matrix).skipped],
             "allow_hosts": self.hosts,
             "estimate": asdict(self.estimate),
             **({} if run else {"detectable_gap": self.detectable_gap}),
         }
-
-    def causes(self, run: Run) -> Iterator[str]:
-        errors = ((c.error, c.message.partition("\n")[0]) for c in run.cells if not c.take)
-        for (error, message), count in Counter(errors).most_common(5):
-            yield f"  {count} × {error}: {message}"
 
 
 def _numbers(attempts: list[int]) -> str:

@@ -1,4 +1,4 @@
-"""The record of a run, from its plan and from what became of each cell."""
+"""What became of each cell, and the record of a run. A run with nothing to do needs only this."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from berbench.records.base import new_id, now
 from berbench.records.run import Run, RunCell, Skipped, Status
 from berbench.records.summary import Summary
 from berbench.records.take import Take
+from berbench.store import Store
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,21 @@ class Outcome:
     message: str = ""
 
 
+def stored_result(cell: Cell, generation: int, store: Store) -> Summary | None:
+    """The cell's verdict, if the store has one of at least this generation."""
+    summary = store.summary(cell.key, cell.exam.grader.key)
+    return summary if summary and summary.take.generation >= generation else None
+
+
 def run_record(
     plan: Plan,
     outcomes: Mapping[Cell, Outcome],
     started_at: datetime,
+    *,
     skipped: Sequence[Skipped] = (),
     interrupted: bool = False,
 ) -> Run:
+    """A cell without an outcome is recorded as it was planned."""
     return Run(
         id=new_id(),
         experiment=plan.matrix.name,
@@ -41,16 +50,17 @@ def run_record(
 
 
 def _run_cell(planned: PlannedCell, outcome: Outcome | None) -> RunCell:
-    cell, summary = planned.cell, (outcome or planned).summary
+    cell = planned.cell
+    outcome = outcome or Outcome(planned.status, planned.summary)
     return RunCell(
         key=cell.key,
         grader=cell.exam.grader.key,
         challenge=cell.exam.id,
         config=cell.config.name,
         attempt=cell.attempt,
-        status=(outcome or planned).status,
-        take=summary.take.id if summary else "",
-        made=tuple(take.id for take in outcome.made) if outcome else (),
-        error=outcome.error if outcome else "",
-        message=outcome.message if outcome else "",
+        status=outcome.status,
+        take=outcome.summary.take.id if outcome.summary else "",
+        made=tuple(take.id for take in outcome.made),
+        error=outcome.error,
+        message=outcome.message,
     )

@@ -1,8 +1,8 @@
 """What this machine gives a step: credentials, an installed CLI, and a sandbox to run it in."""
 
+import logging
 import threading
-from collections.abc import Callable, Iterable
-from functools import cached_property
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from berbench import sandbox
@@ -11,7 +11,7 @@ from berbench.agents.install import install
 from berbench.agents.protocol import Credentials
 from berbench.agents.step import Step
 from berbench.config.files import MAX_PATCH_BYTES, read_bytes
-from berbench.config.pricing import Rates, load_rates
+from berbench.config.pricing import Rates
 from berbench.config.project import Project
 from berbench.errors import UserError
 from berbench.jobs.step import ReadyStep
@@ -21,37 +21,38 @@ from berbench.plan.configs import Config
 from berbench.sandbox.protocol import Image, Provider
 from berbench.store.address import cache_address
 
+log = logging.getLogger(__name__)
+
 
 def provider_of(project: Project) -> Provider:
+    """The project's kind of sandbox, which shows none of the folders that hold a fix."""
     settings = project.settings
     hidden = [project.root, project.results, data_dir(), cache_dir(), user_config_dir()]
-    if (cache := cache_address(project)) and "://" not in cache.url:
+    cache = cache_address(project)
+    if cache and "://" not in cache.url:
         hidden.append(Path(cache.url))  # it holds the patches of `gold`
-    return sandbox.provider(
-        settings.sandbox, mounts=[Path(mount) for mount in settings.sandbox_mounts], hidden=hidden
-    )
+    mounts = [Path(mount) for mount in settings.sandbox_mounts]
+    return sandbox.provider(settings.sandbox, mounts=mounts, hidden=hidden)
 
 
-class Host:
+class Machine:
     """`trust_scripts` lets script tools run where nothing confines them: for the demo's own."""
 
-    def __init__(
-        self, project: Project, say: Callable[[str], None], trust_scripts: bool = False
-    ) -> None:
+    def __init__(self, project: Project, rates: Mapping[str, Rates], trust_scripts: bool) -> None:
         self.project = project
         self.provider = provider_of(project)
-        self._say = say
+        self._rates = rates
         self._trust_scripts = trust_scripts
         self._installing = threading.Lock()
 
     def check(self, configs: Iterable[Config]) -> None:
-        """Names everything that would stop these configs, before anything is spent."""
+        """Raises one UserError that names everything which would stop these configs."""
         problems: dict[str, UserError] = {}
         for config in configs:
-            self._check_confined(config)
+            self._require_confinement(config)
             for step in config.steps:
                 try:
-                    self._check_cap(config, step, self.credentials(step))
+                    self._credentials(config, step)
                     self._ca_bundle(step)
                 except UserError as error:
                     problems[error.message] = error
@@ -59,54 +60,53 @@ class Host:
             *others, last = problems.values()
             raise UserError("\n".join([*map(str, others), last.message]), last.hint)
 
-    def _check_confined(self, config: Config) -> None:
-        if (config.paid or config.solver.pre) and not (
-            self._trust_scripts or self.provider.isolated
-        ):
-            raise UserError(
-                f"{config.name} cannot run here: without bubblewrap, the local sandbox "
-                "does not confine an agent.",
-                "Install bubblewrap (apt install bubblewrap), or set `sandbox: docker`.",
-            )
-
-    @cached_property
-    def _rates(self) -> dict[str, Rates]:
-        return load_rates(self.project)
-
-    def _check_cap(self, config: Config, step: Step, credentials: Credentials) -> None:
-        if config.solver.max_cost_usd is None or step.tool.kind == "control":
-            return
-        if not credentials.api:
-            raise UserError(
-                f"{config.name} has a max_cost, but {step.tool.name} does not use the gateway.",
-                "Give it an API key, or for a script `gateway: anthropic` or `gateway: openai`.",
-            )
-        require_price(step.recipe.model, self._rates, "max_cost")
-
-    def credentials(self, step: Step) -> Credentials:
-        if step.tool.kind == "control":
-            return Credentials()
-        return find_credentials(step, self.project.settings)
-
-    def _ca_bundle(self, step: Step) -> bytes:
-        path = self.project.settings.agent.ca_bundle
-        return (
-            read_bytes(Path(path), MAX_PATCH_BYTES) if path and step.tool.kind != "control" else b""
-        )
-
     def ready(self, config: Config, image: Image) -> list[ReadyStep]:
-        """Asked anew for each take, since a login file may have been renewed."""
-        self._check_confined(config)
+        """Installs the steps' CLIs, and finds their credentials anew: a login may be renewed."""
+        self._require_confinement(config)
         steps = []
         for step in config.steps:
             installed = None
             if step.tool.kind == "builtin":
                 with self._installing:
                     installed = install(
-                        step, self.project, image.architecture, image.libc, self._say
+                        step, self.project, image.architecture, image.libc, log.info
                     )
-            self._check_cap(config, step, credentials := self.credentials(step))
-            steps.append(
-                ReadyStep(step, credentials, installed, self._ca_bundle(step), self._rates)
+            ready = ReadyStep(
+                step,
+                self._credentials(config, step),
+                installed,
+                ca_bundle=self._ca_bundle(step),
+                rates=self._rates,
             )
+            steps.append(ready)
         return steps
+
+    def _require_confinement(self, config: Config) -> None:
+        runs_commands = config.paid or config.solver.pre
+        if runs_commands and not (self._trust_scripts or self.provider.isolated):
+            raise UserError(
+                f"{config.name} cannot run here: without bubblewrap, the local sandbox "
+                "does not confine an agent.",
+                "Install bubblewrap (apt install bubblewrap), or set `sandbox: docker`.",
+            )
+
+    def _credentials(self, config: Config, step: Step) -> Credentials:
+        """The step's own. With a `max_cost`, they have to lead through the gateway."""
+        if step.tool.kind == "control":
+            return Credentials()
+        credentials = find_credentials(step, self.project.settings)
+        if config.solver.max_cost_usd is None:
+            return credentials
+        if not credentials.api:
+            raise UserError(
+                f"{config.name} has a max_cost, but {step.tool.name} does not use the gateway.",
+                "Give it an API key, or for a script `gateway: anthropic` or `gateway: openai`.",
+            )
+        require_price(step.recipe.model, self._rates, "max_cost")
+        return credentials
+
+    def _ca_bundle(self, step: Step) -> bytes:
+        path = self.project.settings.agent.ca_bundle
+        if not path or step.tool.kind == "control":
+            return b""
+        return read_bytes(Path(path), MAX_PATCH_BYTES)

@@ -1,0 +1,50 @@
+"""The first Ctrl-C stops the agents and saves their work. The second ends the process at once."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from types import FrameType
+
+from berbench.errors import EXIT_INTERRUPTED
+
+_SHOW_CURSOR = "\x1b[?25h"  # which the live display hides
+
+
+@contextmanager
+def stopping_on_signals(
+    stop: threading.Event, is_working: Callable[[], bool] = lambda: True
+) -> Iterator[None]:
+    """Sets `stop` on a signal. While nothing `is_working`, the signal has its usual effect too."""
+    previous = {signal.SIGINT: signal.getsignal(signal.SIGINT)}
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if (handler := signal.getsignal(number)) != signal.SIG_IGN:  # as under nohup
+            previous[number] = handler
+
+    def on_signal(number: int, frame: FrameType | None) -> None:
+        again = stop.is_set()
+        stop.set()
+        if not is_working():
+            signal.signal(number, previous[signal.Signals(number)])
+            signal.raise_signal(number)
+        elif not again:
+            _write("\nStopping the agents, and saving their work. Ctrl-C again stops at once.\n")
+        elif number == signal.SIGINT:
+            cursor = _SHOW_CURSOR if os.isatty(2) else ""
+            _write(f"{cursor}\nStopped. The spend is in the ledger: the same command resumes.\n")
+            os._exit(EXIT_INTERRUPTED)
+
+    for number in previous:
+        signal.signal(number, on_signal)
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _write(text: str) -> None:
+    """Takes no lock, since the interrupted code may hold it."""
+    with suppress(OSError):
+        os.write(2, text.encode())

@@ -1,0 +1,145 @@
+"""What a run tells its caller as it goes."""
+
+import logging
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Literal
+
+from berbench.models.ledger import Total
+from berbench.report.model import Report
+
+log = logging.getLogger(__name__)
+
+EventKind = Literal["plan", "phase", "started", "finished", "spend", "agent", "build", "report"]
+
+
+@dataclass(frozen=True)
+class Event:
+    """One thing that happened, and where the run stands. `str(event)` is a line for people.
+
+    `plan` comes once, before anything is spent. A `phase` validates or measures `total` items, and
+    each ends with `finished`. `spend` follows each model request. `agent` is what an agent did,
+    `build` is the output of an image build, and `report` says that a report.json was written.
+    """
+
+    kind: EventKind
+    text: str
+    subject: str = ""
+    """The challenge, the cell or the experiment that it is about."""
+    result: str = ""
+    """With `finished`: a verdict, an error, `valid` or `not valid`. With `agent`: `message`,
+    `thinking`, `tool`, `result` or `error`."""
+    done: int = 0
+    total: int = 0
+    spent: Total = field(default_factory=Total)
+    seconds_left: float | None = None
+    """An estimate for the phase. None until one of its items has ended."""
+    running: Mapping[str, float] = field(default_factory=dict)
+    """What is at work, with the `time.monotonic()` of its start."""
+    report: Report | None = field(default=None, repr=False)
+    """With `report`."""
+
+    def __str__(self) -> str:
+        return self.text
+
+
+OnEvent = Callable[[Event], object]
+
+
+class Progress:
+    """Counts a phase's items, and sends events one at a time. Any thread may call it."""
+
+    def __init__(self, on_event: OnEvent | None = None, spent: Callable[[], Total] = Total) -> None:
+        self._on_event = on_event
+        self._spent = spent
+        self._lock = threading.RLock()
+        self._running: dict[str, float] = {}
+        self._failed = False
+        self._reset()
+
+    def _reset(self) -> None:
+        self._done = 0
+        self._total = 0
+        self._most_at_once = 1
+        self._left = Counter[str]()  # by group, as is the next
+        self._seconds: dict[str, list[float]] = defaultdict(list)
+
+    def begin(self, title: str, groups: Iterable[str]) -> None:
+        """Starts a phase with one item for each of `groups`. Those of a group take equally long."""
+        with self._lock:
+            if self._done >= self._total:  # else another experiment's is under way
+                self._reset()
+            added = Counter(groups)
+            self._left += added
+            self._total += added.total()
+            self.send("phase", title)
+
+    @contextmanager
+    def activity(self, label: str) -> Iterator[None]:
+        self._running[label] = time.monotonic()
+        self._most_at_once = max(self._most_at_once, len(self._running))
+        self.send("started", label)
+        try:
+            yield
+        finally:
+            self._running.pop(label, None)
+
+    def finish(self, subject: str, result: str, text: str, *, group: str, seconds: float) -> None:
+        """Ends an item. `seconds` is 0 for one that did not start."""
+        with self._lock:
+            self._done += 1
+            self._left -= Counter([group])
+            if seconds:
+                self._seconds[group].append(seconds)
+            self.send("finished", text, subject, result)
+
+    def skip(self, group: str) -> None:
+        """Ends an item that is not worth a line, since a summary will count it."""
+        with self._lock:
+            self._done += 1
+            self._left -= Counter([group])
+
+    def send(
+        self,
+        kind: EventKind,
+        text: str,
+        subject: str = "",
+        result: str = "",
+        report: Report | None = None,
+    ) -> None:
+        if not self._on_event:
+            return
+        with self._lock:
+            event = Event(
+                kind,
+                text,
+                subject,
+                result=result,
+                done=self._done,
+                total=self._total,
+                spent=self._spent(),
+                seconds_left=self._seconds_left(),
+                running=dict(self._running),
+                report=report,
+            )
+            try:
+                self._on_event(event)
+            except Exception as error:  # a closed terminal must not cost a take
+                if not self._failed:
+                    log.warning("on_event raised %r. The run goes on.", error)
+                self._failed = True
+
+    def _seconds_left(self) -> float | None:
+        usual = {group: fmean(seconds) for group, seconds in self._seconds.items()}
+        if not usual or not self._left:
+            return None
+        longest = max(usual.values())  # a group that has not ended yet is likely a slow one
+        work = sum(count * usual.get(group, longest) for group, count in self._left.items())
+        now = time.monotonic()
+        behind_us = sum(min(now - since, longest) for since in list(self._running.values()))
+        return max(0.0, work - behind_us) / min(self._most_at_once, self._left.total())

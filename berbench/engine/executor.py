@@ -1,0 +1,292 @@
+"""Where an action executes: the protocol, and this machine. cluster.py has the other place."""
+
+import logging
+import shutil
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+from berbench.agents import protocol as agents
+from berbench.config.project import Project
+from berbench.egress.hosts import Forges
+from berbench.engine.budget import AskPrice, Declined
+from berbench.engine.ensure import Results, Wanted
+from berbench.engine.events import Progress
+from berbench.engine.machine import Machine
+from berbench.engine.outcome import Outcome, stored_result
+from berbench.errors import BerbenchError, InfrastructureError, Interrupted
+from berbench.grading.trees import PatchError
+from berbench.jobs.grade import grade
+from berbench.jobs.sandboxes import SandboxFactory
+from berbench.jobs.solve import Job, salvage, solve
+from berbench.jobs.validate import Validation, prove
+from berbench.models.ledger import Account
+from berbench.paths import cache_dir
+from berbench.plan.cells import Cell
+from berbench.plan.exam import Exam
+from berbench.records.grade import Grade, Proof
+from berbench.records.run import Status
+from berbench.records.take import Take
+from berbench.sandbox.source import Source
+from berbench.store import Store, engine_items, layout
+from berbench.store.engine_items import EngineItem, image_purpose, volume_purpose
+from berbench.store.kinds import GRADE, PROOF, TAKE
+from berbench.store.store import Claimed, counting_take
+
+log = logging.getLogger(__name__)
+
+DEFAULT_REPEATS = 3
+
+
+class Executor(Protocol):
+    """Its methods may be called from any thread, and leave their results in the run's store."""
+
+    def check(self, cells: Collection[Cell]) -> None:
+        """Raises UserError for whatever would stop these cells' agents, or any sandbox."""
+
+    def install(self, cells: Collection[Cell]) -> None:
+        """Gets the cells' CLIs, so that one which cannot run is found before anything is spent."""
+
+    def validate(self, exam: Exam, repeats: int | None = None) -> Validation:
+        """Proves the challenge on today's image. Without `repeats`, a stored proof will do."""
+
+    def measure(self, job: Job, quote: AskPrice) -> Outcome:
+        """Finds the take that counts or makes one, and grades it. May raise Claimed."""
+
+    def close(self) -> None: ...
+
+
+def wanted_take(job: Job, store: Store, quote: AskPrice | None = None) -> Wanted[Take]:
+    cell = job.cell
+
+    def find() -> Take | None:
+        take = counting_take(store.takes(cell.key))
+        return take if take and take.generation >= job.generation else None
+
+    return Wanted(
+        TAKE,
+        cell.key,
+        str(cell),
+        find=find,
+        shared=cell.recipe_json,
+        quote=quote,
+        salvage=partial(salvage, job),
+    )
+
+
+def failure(job: Job, error: Exception, made: Sequence[Take] = ()) -> Outcome:
+    """The outcome of a cell that `error` left unmeasured."""
+    verdict = "infrastructure_error"
+    if isinstance(error, Declined):
+        verdict = error.verdict
+    elif isinstance(error, Interrupted):
+        verdict = "interrupted"
+    elif isinstance(error, PatchError):
+        verdict = "patch_apply_failed"
+    message = str(error)
+    if not isinstance(error, BerbenchError | OSError):
+        log.debug("%s met a bug:", job.cell, exc_info=error)
+        message = f"{error!r}. --debug shows where."
+    status: Status = "run" if job.may_spend else "regrade"
+    return Outcome(status, None, tuple(made), error=verdict, message=message)
+
+
+class _NoProof(Exception):
+    """The tests were tried, and there is nothing to store."""
+
+
+class LocalExecutor:
+    """Works in this machine's sandboxes. `follow` sends what the agents do as events."""
+
+    def __init__(
+        self,
+        project: Project,
+        results: Results,
+        progress: Progress,
+        *,
+        follow: bool = False,
+        trust_scripts: bool = False,
+    ) -> None:
+        self._results = results
+        self._store = results.store
+        self._progress = progress
+        self._follow = follow
+        self._machine = Machine(project, results.ledger.rates, trust_scripts)
+        self._sandboxes = SandboxFactory(
+            self._machine.provider,
+            partial(Source.of, project.git),
+            Forges(project.own_hosts),
+            results.stop,
+            self._on_build_output,
+        )
+        self._validations: dict[str, Validation] = {}  # by grader, as are the locks
+        self._validating: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._starting = threading.Lock()
+        self._cleanup: ExitStack | None = None
+
+    def check(self, cells: Collection[Cell]) -> None:
+        self._machine.check(dict.fromkeys(cell.config for cell in cells))
+        self._start()
+
+    def _start(self) -> None:
+        """Checks the sandbox and clears up after dead runs, the first time."""
+        with self._starting:
+            if self._cleanup:
+                return
+            provider = self._machine.provider
+            provider.check()
+            if not provider.isolated:
+                log.warning("bubblewrap does not work here, so commands are not isolated.")
+            provider.sweep()
+            self._store.sweep()
+            cleanup = ExitStack()
+            cleanup.enter_context(self._sandboxes)
+            self._cleanup = cleanup
+
+    def close(self) -> None:
+        if self._cleanup:
+            self._cleanup.close()
+
+    def install(self, cells: Collection[Cell]) -> None:
+        for config, exam in dict.fromkeys((cell.config, cell.exam) for cell in cells):
+            if self._results.stop.is_set():
+                return
+            if any(step.tool.kind == "builtin" for step in config.steps):
+                self._machine.ready(config, self._sandboxes.image(exam.environment))
+
+    # Proofs
+
+    def validate(self, exam: Exam, repeats: int | None = None) -> Validation:
+        self._start()
+        key = exam.grader.key
+        with self._validating[key]:
+            if key not in self._validations:
+                self._ensure_proof(exam, repeats)
+            return self._validations[key]
+
+    def _ensure_proof(self, exam: Exam, repeats: int | None) -> None:
+        """Leaves the validation in `_validations`, with the earliest proof: that one counts."""
+        key = exam.grader.key
+        with self._progress.activity(f"{exam.id}: building the image"):
+            image = self._sandboxes.image(exam.environment)
+        if image.built:
+            item = EngineItem(
+                kind="image", name=image.digest, purpose=image_purpose(exam.environment)
+            )
+            engine_items.note(self._store, item)
+
+        # Another machine's proof may be the earliest, though this one has a proof of its own.
+        self._results.cache.look(PROOF.subject(key))
+        self._results.cache.pull([PROOF.subject(key)])
+
+        def find() -> Proof | None:
+            proofs = [] if repeats else self._store.proofs(key)
+            return next((proof for proof in proofs if proof.image == image.digest), None)
+
+        validation = Validation(base_fail=True, gold_pass=True)
+
+        def make(account: Account) -> Proof:
+            nonlocal validation
+            validation = self._prove(exam, repeats or DEFAULT_REPEATS, account.folder)
+            if not validation.proof:
+                raise _NoProof
+            return validation.proof
+
+        with suppress(_NoProof):
+            self._results.ensure(Wanted(PROOF, key, exam.id, find), make)
+            validation = replace(validation, proof=self._store.proofs(key)[0])
+        self._results.cache.push([PROOF.subject(key)])
+        self._validations[key] = validation
+
+    def _prove(self, exam: Exam, repeats: int, folder: Path) -> Validation:
+        earliest = next(iter(self._store.proofs(exam.grader.key)), None)
+        with self._progress.activity(f"{exam.id}: testing"):
+            validation = prove(self._sandboxes, exam, folder, repeats, earliest)
+        if validation.proof:
+            (folder / layout.GRADER_RECORD).write_text(exam.grader.canonical, encoding="utf-8")
+            return validation
+        # The store holds proofs only, so the logs of a failed one go to the cache folder.
+        kept = cache_dir() / "logs" / exam.grader.key
+        shutil.rmtree(kept, ignore_errors=True)
+        shutil.copytree(folder, kept)
+        return replace(validation, hint=f"{validation.hint}\nThe whole logs are in {kept}".strip())
+
+    def _proof(self, exam: Exam) -> Proof:
+        """No take or grade runs on an image without a proof."""
+        validation = self.validate(exam)
+        if not validation.proof:
+            raise InfrastructureError(
+                f"Challenge {exam.id} does not validate: {validation.problem}", validation.hint
+            )
+        return validation.proof
+
+    # Takes and grades
+
+    def measure(self, job: Job, quote: AskPrice) -> Outcome:
+        cell = job.cell
+        wanted = wanted_take(job, self._store, quote)
+        made: list[Take] = []
+        try:
+            with self._results.holding(wanted, patient=False):
+                take = wanted.find()
+                if not take:
+                    take, _ = self._results.ensure(wanted, self._solver(job))
+                    made.append(take)
+                if fault := take.fault:
+                    return Outcome("run", None, (take,), error=fault.verdict, message=fault.message)
+                graded = self._ensure_grade(cell, take)
+                summary = stored_result(cell, job.generation, self._store)
+                return Outcome(self._status(cell, bool(made), graded), summary, tuple(made))
+        except Claimed:
+            raise
+        except Exception as error:
+            return failure(job, error, made)
+
+    def _status(self, cell: Cell, solved: bool, graded: bool) -> Status:
+        if solved:
+            return "run"
+        if graded:
+            return "regrade"
+        cache = self._results.cache
+        return "fetch" if cache.names(TAKE.subject(cell.key)) & cache.fetched else "reused"
+
+    def _solver(self, job: Job) -> Callable[[Account], Take]:
+        """Gets everything ready for the cell's agents, so that all they need is an account."""
+        cell = job.cell
+        if not job.may_spend:
+            raise InfrastructureError("Its take is gone.", "The next run will measure it again.")
+        self._proof(cell.exam)
+        steps = self._machine.ready(cell.config, self._sandboxes.image(cell.exam.environment))
+        for ready in steps:
+            if ready.installed and cell.exam.environment.sandbox == "docker":
+                purpose = volume_purpose(ready.step.recipe)
+                item = EngineItem(kind="volume", name=ready.installed.name, purpose=purpose)
+                engine_items.note(self._store, item)
+        on_output = partial(self._on_agent_output, cell) if self._follow else None
+        return partial(solve, job, steps, self._sandboxes, self._store, on_output)
+
+    def _ensure_grade(self, cell: Cell, take: Take) -> bool:
+        """Returns whether it had to be made."""
+        find = partial(self._store.grade, cell.key, take.id, cell.exam.grader.key)
+
+        def make(account: Account) -> Grade:
+            proof = self._proof(cell.exam)
+            pre_patch, patch = self._store.patches(take)
+            return grade(self._sandboxes, cell.exam, proof, take, pre_patch, patch, account.folder)
+
+        _, made = self._results.ensure(Wanted(GRADE, cell.key, str(cell), find), make)
+        return made
+
+    def _on_agent_output(self, cell: Cell, step: str, events: Sequence[agents.Event]) -> None:
+        who = f"{cell} {step}" if len(cell.config.steps) > 1 else str(cell)
+        for event in events:
+            self._progress.send("agent", event.text, who, event.kind)
+
+    def _on_build_output(self, data: bytes) -> None:
+        if data.strip():
+            self._progress.send("build", data.decode(errors="replace").rstrip())

@@ -1,1 +1,0 @@
-"""The build graph: the only code that knows doit, and the executors that its tasks call."""
