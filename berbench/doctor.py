@@ -18,8 +18,8 @@ from berbench.config.experiment import ExperimentFile, experiment_paths
 from berbench.config.files import shown
 from berbench.config.pricing import load_rates
 from berbench.config.project import Project
-from berbench.engine.machine import provider_of
 from berbench.errors import BerbenchError, UserError
+from berbench.jobs.sandboxes import provider_of
 from berbench.models.prices import has_price
 from berbench.paths import user_config_dir
 from berbench.plan.configs import configs_of

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from berbench import sandbox
 from berbench.agents.credentials import find_credentials
 from berbench.agents.install import install
 from berbench.agents.protocol import Credentials
@@ -14,25 +13,13 @@ from berbench.config.files import MAX_PATCH_BYTES, read_bytes
 from berbench.config.pricing import Rates
 from berbench.config.project import Project
 from berbench.errors import UserError
+from berbench.jobs.sandboxes import provider_of
 from berbench.jobs.step import ReadyStep
 from berbench.models.prices import require_price
-from berbench.paths import cache_dir, data_dir, user_config_dir
 from berbench.plan.configs import Config
-from berbench.sandbox.protocol import Image, Provider
-from berbench.store.address import cache_address
+from berbench.sandbox.protocol import Image
 
 log = logging.getLogger(__name__)
-
-
-def provider_of(project: Project) -> Provider:
-    """The project's kind of sandbox, which shows none of the folders that hold a fix."""
-    settings = project.settings
-    hidden = [project.root, project.results, data_dir(), cache_dir(), user_config_dir()]
-    cache = cache_address(project)
-    if cache and "://" not in cache.url:
-        hidden.append(Path(cache.url))  # it holds the patches of `gold`
-    mounts = [Path(mount) for mount in settings.sandbox_mounts]
-    return sandbox.provider(settings.sandbox, mounts=mounts, hidden=hidden)
 
 
 class Machine:

@@ -163,10 +163,16 @@ class Account:
             self._ledger.dearest_request_usd = max(self._ledger.dearest_request_usd, added.usd)
         elif entry.usage:
             self._used[step] = entry.usage
-            cost = cost_of(entry.usage, self._ledger.rates)
-            requests = self._totals.get(step, Total()).unknown_requests if cost.usd is None else 0
-            unreported = cost.usd is None and not requests
-            self._totals[step] = Total(cost.at_least, requests, int(unreported))
+            self._totals[step] = self._total_of(step, entry.usage)
+
+    def _total_of(self, step: int, usage: Usage) -> Total:
+        cost = cost_of(usage, self._ledger.rates)
+        if cost.usd is not None:
+            return Total(cost.usd)
+        metered = self._totals.get(step, Total()).unknown_requests
+        if metered or cost.at_least:
+            return Total(cost.at_least, unknown_requests=max(1, metered, usage.unknown_requests))
+        return Total(unknown_steps=1)
 
     # What it says
 
