@@ -94,6 +94,35 @@ class Git:
             return self.path / "objects"
         return self.path / self.text("rev-parse", "--git-path", "objects")
 
+    def common_folder(self) -> Path | None:
+        """The `.git` that all worktrees share, if this is the top of one. It starts no process."""
+        own = self.path / ".git"
+        if own.is_dir():
+            return own
+        try:
+            own = self.path / os.fsdecode(own.read_bytes()).removeprefix("gitdir:").strip()
+            if (own / "commondir").exists():
+                own /= os.fsdecode((own / "commondir").read_bytes()).strip()
+        except (OSError, ValueError):
+            return None
+        return own.resolve() if own.is_dir() else None
+
+    def files_given_crlf(self) -> set[str]:
+        """The files below this folder that have CRLF here and LF in git, as `core.autocrlf` does.
+
+        Those that ask for `eol=crlf` are left out, since every clone has them so.
+        """
+        try:
+            entries = os.fsdecode(self.run("ls-files", "--eol", "-z")).split("\0")
+        except GitError:  # not in a repository
+            return set()
+        converted = set()
+        for entry in entries:
+            description, _, path = entry.partition("\t")
+            if description.split()[:2] == ["i/lf", "w/crlf"] and "eol=crlf" not in description:
+                converted.add(path)
+        return converted
+
     def commit_id(self, revision: str) -> str | None:
         try:
             return self.text("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
@@ -127,7 +156,8 @@ class Remote:
         if "://" in url:
             try:
                 parts = urlsplit(url)
-                host, path = parts.hostname, parts.path
+                host = parts.hostname
+                path = parts.path
             except ValueError:
                 return None
         elif match := re.fullmatch(r"(?:[^@/]+@)?([^:/]+):(.+)", url):

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from berbench.agents.lock import LockFile
 from berbench.config.schemas import FILE_MODELS, file_schema, schema_of, schema_text
 from berbench.records.grade import Grade, Proof
+from berbench.records.ledger import Entry
 from berbench.records.recipe import Grader, Recipe
 from berbench.records.run import Run
 from berbench.records.summary import Summary
@@ -25,6 +26,7 @@ _OTHER_MODELS: dict[str, type[BaseModel]] = {
     "store/grade": Grade,
     "store/verdict": Summary,
     "store/run": Run,
+    "store/ledger": Entry,
 }
 
 

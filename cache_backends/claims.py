@@ -10,6 +10,7 @@ import os
 import random
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from cache_backends.protocol import Backend, CacheError, Damaged
@@ -19,7 +20,8 @@ MAX_LEASE_SECONDS = 3600.0
 _RENEWALS_PER_LEASE = 4
 _MAX_BYTES = 4096
 
-Sight = dict[int, bytes]
+Contents = dict[int, bytes]
+"""Of one claim's objects, by number."""
 
 
 def _create(backend: Backend, name: str, content: bytes) -> bool:
@@ -38,30 +40,58 @@ class Claim:
     """Renews itself until it is released, or the process ends."""
 
     def __init__(
-        self, backend: Backend, folder: str, number: int, content: bytes, lease_seconds: float
+        self,
+        backend: Backend,
+        folder: str,
+        number: int,
+        content: bytes,
+        lease_seconds: float,
+        on_lost: Callable[[], None] = lambda: None,
     ) -> None:
-        self._backend, self._folder, self._number, self._content = backend, folder, number, content
-        self._released, self._lock = threading.Event(), threading.Lock()
         self.lost = False
+        self._backend = backend
+        self._folder = folder
+        self._number = number
+        self._content = content
+        self._on_lost = on_lost
+        self._released = threading.Event()
+        self._lock = threading.Lock()
         interval = lease_seconds / _RENEWALS_PER_LEASE
-        threading.Thread(target=self._renew, args=[interval], daemon=True).start()
+        threading.Thread(target=self._keep_renewing, args=[interval], daemon=True).start()
 
-    def _renew(self, interval: float) -> None:
+    def _keep_renewing(self, interval: float) -> None:
         while not self.lost and not self._released.wait(interval):
             with self._lock, suppress(CacheError):
-                if self._released.is_set():
-                    return
-                if _create(self._backend, f"{self._folder}/{self._number + 1}", self._content):
-                    self._number += 1
-                    self._backend.delete(f"{self._folder}/{self._number - 1}")
-                else:
-                    self.lost = True
+                if not self._released.is_set():
+                    self._renew()
+
+    def _renew(self) -> None:
+        previous = f"{self._folder}/{self._number}"
+        if not _create(self._backend, f"{self._folder}/{self._number + 1}", self._content):
+            self._lose()
+            return
+        self._number += 1
+        # A rival that took over meanwhile has deleted it, and may have moved on or finished.
+        if _read(self._backend, previous) == self._content:
+            self._backend.delete(previous)
+        else:
+            self._lose()
+
+    def _lose(self) -> None:
+        if not self.lost:
+            self.lost = True
+            self._on_lost()
 
     def release(self) -> None:
         with self._lock:
+            if self._released.is_set():
+                return
             self._released.set()
-            if _read(self._backend, name := f"{self._folder}/{self._number}") == self._content:
+            name = f"{self._folder}/{self._number}"
+            if _read(self._backend, name) == self._content:
                 self._backend.delete(name)
+            else:
+                self._lose()
 
 
 class Claims:
@@ -69,15 +99,21 @@ class Claims:
     Then a claim in that name is a dead process's, and need not be waited for."""
 
     def __init__(self, backend: Backend, holder: str, lease_seconds: float) -> None:
-        self._backend, self._holder, self.lease_seconds = backend, holder, lease_seconds
-        self._watched: dict[str, tuple[Sight, float]] = {}
+        self.lease_seconds = lease_seconds
+        self._backend = backend
+        self._holder = holder
+        self._watched: dict[str, tuple[Contents, float]] = {}
 
-    def take(self, name: str) -> Claim | None:
-        """None while somebody else has it."""
+    def take(self, name: str, on_lost: Callable[[], None] = lambda: None) -> Claim | None:
+        """Takes the claim, or returns None while somebody else has it.
+
+        `on_lost` is called, on any thread, if it turns out to have been taken over.
+        """
         before = self._look(name)
         if not self._is_free(name, before):
             return None
-        folder, number = f"{CLAIMS}/{name}", max(before, default=-1) + 1
+        folder = f"{CLAIMS}/{name}"
+        number = max(before, default=-1) + 1
         fields = {"holder": self._holder, "lease": self.lease_seconds, "id": os.urandom(12).hex()}
         content = json.dumps(fields).encode()
         if not _create(self._backend, f"{folder}/{number}", content):
@@ -90,7 +126,14 @@ class Claims:
         for expired in others:
             self._backend.delete(f"{folder}/{expired}")
         self._watched.pop(name, None)
-        return Claim(self._backend, folder, number, content, self.lease_seconds)
+        return Claim(
+            self._backend,
+            folder,
+            number,
+            content=content,
+            lease_seconds=self.lease_seconds,
+            on_lost=on_lost,
+        )
 
     def wait(self, name: str, stop: threading.Event) -> None:
         """Until the claim is released or has expired, or `stop` is set."""
@@ -99,23 +142,24 @@ class Claims:
             if self._is_free(name, self._look(name)):
                 return
 
-    def _look(self, name: str) -> Sight:
-        sight = {}
+    def _look(self, name: str) -> Contents:
+        contents = {}
         for entry in self._backend.list(f"{CLAIMS}/{name}"):
             number = entry.name.removeprefix(f"{CLAIMS}/{name}/")
             if number.isascii() and number.isdigit():
                 # One that went since the listing may have been renewed, so it is still in the way.
                 content = _read(self._backend, entry.name)
-                sight[int(number)] = os.urandom(8) if content is None else content
-        return sight
+                contents[int(number)] = os.urandom(8) if content is None else content
+        return contents
 
-    def _is_free(self, name: str, sight: Sight) -> bool:
-        if not sight:
+    def _is_free(self, name: str, contents: Contents) -> bool:
+        if not contents:
             return True
-        watched = self._watched.get(name)
-        if not watched or watched[0] != sight:
-            watched = self._watched[name] = sight, time.monotonic()
-        return time.monotonic() - watched[1] >= max(map(self._lease_of, sight.values()))
+        seen, since = self._watched.get(name, ({}, 0.0))
+        if seen != contents:
+            since = time.monotonic()
+            self._watched[name] = (contents, since)
+        return time.monotonic() - since >= max(map(self._lease_of, contents.values()))
 
     def _lease_of(self, content: bytes) -> float:
         with suppress(ValueError, TypeError, KeyError, RecursionError):

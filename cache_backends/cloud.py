@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -16,6 +17,13 @@ from cache_backends.protocol import BadUrl, Damaged, Denied, Entry, Unavailable
 
 _BYTES_PER_TIMEOUT = 1024**2  # a larger object is given more time
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT", "AZURE_STORAGE_ENDPOINT")
+# With these, S3's 409 means that a rival's request was under way, and that may yet fail.
+_CONFLICTS = ("ConditionalRequestConflict", "OperationAborted")
+_CONFLICT_PAUSES_SECONDS = (0, 0.05, 0.1, 0.2, 0.4, 0.8)
+# obstore has no class for a listing that is refused, nor for S3's 400 about a token.
+_DENIAL = re.compile(
+    r"status code: 40[13]\b|<Code>(ExpiredToken|InvalidToken|TokenRefreshRequired)</Code>"
+)
 
 
 def _cause(error: Exception) -> str:
@@ -35,12 +43,15 @@ def _translated() -> Iterator[None]:
     except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError) as error:
         raise Denied(_cause(error)) from None
     except (exceptions.BaseError, OSError, ValueError) as error:
+        if _DENIAL.search(str(error)):
+            raise Denied(_cause(error)) from None
         raise Unavailable(_cause(error)) from None
 
 
 class CloudBackend:
     def __init__(self, url: str, timeout_seconds: float) -> None:
-        self._url, self._timeout = url.rstrip("/"), timedelta(seconds=timeout_seconds)
+        self._url = url.rstrip("/")
+        self._timeout = timedelta(seconds=timeout_seconds)
         self._client = cache(self._connect)
         if not re.match(r"\w+://[\w.-]+(/|$)", url):
             raise BadUrl("it names no bucket")
@@ -77,11 +88,18 @@ class CloudBackend:
         return None
 
     def create(self, name: str, data: bytes) -> bool:
-        with _translated(), suppress(exceptions.AlreadyExistsError):
-            # A server may take seconds to decide between rivals.
-            obstore.put(self._for(len(data) + _BYTES_PER_TIMEOUT), name, data, mode="create")
-            return True
-        return False
+        # A server may take seconds to decide between rivals.
+        client = self._for(len(data) + _BYTES_PER_TIMEOUT)
+        for pause in _CONFLICT_PAUSES_SECONDS:
+            time.sleep(pause)
+            with _translated():
+                try:
+                    obstore.put(client, name, data, mode="create")
+                    return True
+                except exceptions.AlreadyExistsError as error:
+                    if _cause(error) not in _CONFLICTS:
+                        return False
+        raise Unavailable("another request for the same object is always in the way")
 
     def delete(self, name: str) -> None:
         with _translated(), suppress(FileNotFoundError):

@@ -31,23 +31,28 @@ _BEDROCK_HINT = (
 
 def find_credentials(step: Step, settings: Settings) -> Credentials:
     """Raises UserError, with every way to supply what is missing."""
-    tool, model = step.tool, step.model
+    tool = step.tool
+    model = step.model
     if tool.builtin and not model.endpoint:
         found = _with_variables(step, _login(step, tool.builtin, settings))
         key = found.env.get(tool.builtin.key_variable)
         if not key or not settings.agent.gateway:
             return found
-        return _sealed(step, found, f"https://{tool.builtin.hosts[0]}", key)
+        return _behind_gateway(step, found, f"https://{tool.builtin.hosts[0]}", key)
     if not (model.endpoint or tool.file.gateway):
         return _with_variables(step, Credentials(), model.key_env)
     # The provider's key is never sent to another server unless the model names it.
-    url, usual = (model.endpoint, None) if model.endpoint else _PROVIDERS[tool.file.gateway or ""]
-    found = _with_variables(step, Credentials(), variable := model.key_env or usual)
-    return _sealed(step, found, url, found.env.get(variable or "", ""))
+    url = model.endpoint
+    variable = model.key_env
+    if not url:
+        url, usual = _PROVIDERS[tool.file.gateway or ""]
+        variable = variable or usual
+    found = _with_variables(step, Credentials(), variable)
+    return _behind_gateway(step, found, url, found.env.get(variable or "", ""))
 
 
-def _sealed(step: Step, found: Credentials, url: str, key: str) -> Credentials:
-    """The key stays with the gateway, and the provider's host is not tunnelled."""
+def _behind_gateway(step: Step, found: Credentials, url: str, key: str) -> Credentials:
+    """Moves the key from the step's variables to the gateway, and drops the provider's hosts."""
     if not (key.isascii() and key.isprintable()):  # the error of sending it would quote it
         raise UserError(
             f"The key for {step.tool.name} has a line break or another odd character.",
@@ -173,8 +178,10 @@ def _from_file(tool: Builtin, route: Route, path: Path) -> Credentials | None:
         return None
     held = data[route.holds]
     if route.api_key:
+        if not held.text:
+            return None
         env = {tool.key_variable: held.text}
-        return Credentials(env, (), frozenset([held.text]), (), str(path)) if held.text else None
+        return Credentials(env, secrets=frozenset([held.text]), description=str(path))
     if not held.items():
         return None
     if 0 < held["expiresAt"].count / 1000 < time.time():
@@ -189,7 +196,7 @@ def _from_file(tool: Builtin, route: Route, path: Path) -> Credentials | None:
     }
     content = {name: data[name].value for name in route.keep if data[name]} | {route.holds: login}
     file = File(route.file, json.dumps(content).encode())
-    return Credentials({}, (file,), frozenset(_tokens(login)), (), str(path))
+    return Credentials(files=(file,), secrets=frozenset(_tokens(login)), description=str(path))
 
 
 def _tokens(login: dict[str, Any]) -> Iterator[str]:

@@ -1,10 +1,11 @@
-"""The built-in tools, each defined by a YAML file in builtin/."""
+"""The built-in tools, each defined by a YAML file in builtin/, and those of plug-ins."""
 
 import re
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from berbench.config import plugins
 from berbench.config.model import FileModel, Many, Model
 from berbench.config.tool import ModelSpec, OptionSpec
 
@@ -12,6 +13,7 @@ Architecture = Literal["x86_64", "aarch64"]
 ARCHITECTURES: tuple[Architecture, ...] = ("x86_64", "aarch64")
 
 _FOLDER = Path(__file__).with_name("builtin")
+_PLUGIN_MEMBERS = ("tool_file", "artifacts", "check", "launch", "read", "events")
 
 
 def is_version(text: str) -> bool:
@@ -94,3 +96,9 @@ def builtin_names() -> tuple[str, ...]:
 @cache
 def builtin(name: str) -> Builtin:
     return Builtin.read(_FOLDER / f"{name}.yaml")
+
+
+@cache
+def plugin(name: str) -> Any:
+    """An installed package's agent: an Adapter whose `tool_file` is the path of its settings."""
+    return plugins.call(plugins.AGENTS, name, needs=_PLUGIN_MEMBERS)

@@ -40,10 +40,16 @@ def host_architecture() -> Architecture:
 
 def install(
     step: Step, project: Project, architecture: Architecture, libc: str, say: Callable[[str], None]
-) -> Installed:
-    """The step's CLI, for an image of this architecture and C library."""
-    tool, version = step.tool, step.recipe.version
+) -> Installed | None:
+    """Installs the step's CLI, for an image of this architecture and C library.
+
+    None for a plug-in's agent, whose program is in the image or among its `files`.
+    """
+    tool = step.tool
+    version = step.recipe.version
     adapter_for(tool.name, tool.kind).check(step, project.settings.sandbox)
+    if not tool.builtin:
+        return None
     if libc == "musl" and builtin(tool.name).install.needs_glibc and not _binary(tool, version):
         raise UserError(
             f"{tool.name} needs glibc, and this image has musl, as Alpine does.",
@@ -60,24 +66,28 @@ def install_version(
     say: Callable[[str], None],
 ) -> Installed:
     pin = pin_of(project, tool.name)
-    wheel = builtin(tool.name).install.wheels.get(version)
-    known = (pin.version == version and pin.checksums) or (wheel.checksums if wheel else {})
-    checksum = known.get(architecture, "")
+    checksum = ""
+    if pin.version == version and pin.checksums:
+        checksum = pin.checksums.get(architecture, "")
+    elif wheel := builtin(tool.name).install.wheels.get(version):
+        checksum = wheel.checksums.get(architecture, "")
+    binary = _binary(tool, version)
+    wanted = "" if binary else checksum
     slot = _slot(tool, version, architecture)
-    if found := _find(slot, checksum if not _binary(tool, version) else ""):
+    if found := _find(slot, wanted):
         return found
 
     from filelock import FileLock
 
     slot.mkdir(parents=True, exist_ok=True)
     with FileLock(slot / ".lock"):
-        if found := _find(slot, checksum if not _binary(tool, version) else ""):
+        if found := _find(slot, wanted):
             return found
         staging = slot / ".staging"
         shutil.rmtree(staging, ignore_errors=True)  # what a crash left
         (staging / "tree").mkdir(parents=True)
         try:
-            if binary := _binary(tool, version):
+            if binary:
                 say(f"Copying {tool.name} {version} from {binary}")
                 _copy(tool, binary, architecture, staging / "tree")
                 checksum = f"copy:{digest(slot.name)}"
@@ -215,9 +225,8 @@ def _copy(tool: Tool, binary: Path, architecture: Architecture, tree: Path) -> N
             f"{_where(tool)}: {executable} is not a Linux program for {architecture}.",
             "It runs in the sandbox, so it must be the build for that, whatever this machine is.",
         )
-    if (
-        said := _own_version(executable, architecture, tree.parent)
-    ) and tool.version not in said.split():
+    said = _own_version(executable, architecture, tree.parent)
+    if said and tool.version not in said.split():
         raise UserError(
             f"{_where(tool)}: {executable} says '{said[:80]}', not {tool.version}.",
             "Results are stored by version: set `version:` in this file to the binary's own.",

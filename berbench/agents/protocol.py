@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from berbench.agents.step import Step
-from berbench.records.recipe import SandboxKind
 from berbench.records.take import Ending, Fault
 from berbench.records.usage import Usage
 from berbench.sandbox.protocol import Exit, File
@@ -100,7 +99,7 @@ class Adapter(Protocol):
     def artifacts(self) -> Sequence[str]:
         """fnmatch patterns below the home. They are read, stored and removed after each step."""
 
-    def check(self, step: Step, sandbox: SandboxKind) -> None:
+    def check(self, step: Step, sandbox: str) -> None:
         """Raises UserError for a step that cannot work there, before anything is spent."""
 
     def launch(

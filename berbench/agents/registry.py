@@ -1,18 +1,20 @@
-"""The tools that a project can name: built-in, then the user's files, then the project's."""
+"""The tools that a project can name: built-in or plug-in, then the user's and project's files."""
 
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from berbench.agents.definition import Builtin, builtin, builtin_names, is_version
+from berbench.agents.definition import Builtin, builtin, builtin_names, is_version, plugin
 from berbench.agents.lock import pinned_version
+from berbench.config import plugins
 from berbench.config.files import MAX_PATCH_BYTES, add_once, read_bytes, yaml_files
 from berbench.config.project import Project, layered
 from berbench.config.tool import ModelSpec, OptionSpec, ToolFile
 from berbench.errors import UserError, suggest
+from berbench.git import Git
 from berbench.records.recipe import ToolKind
 from berbench.sandbox.protocol import File
 
@@ -26,11 +28,12 @@ class Tool:
     name: str
     kind: ToolKind
     layers: tuple[ToolFile, ...] = ()
-    builtin: Builtin | None = None
+    builtin: Builtin | None = None  # a plug-in's agent has the kind "builtin", and none of this
     pinned: str = ""  # what `latest` means
     models: Mapping[str, ModelSpec] = field(default_factory=dict)
     options: Mapping[str, OptionSpec] = field(default_factory=dict)
     builtin_options: frozenset[str] = frozenset()  # those that no layer defines anew
+    revision: int = 1
 
     @cached_property
     def file(self) -> ToolFile:
@@ -48,8 +51,20 @@ class Tool:
 
     @cached_property
     def files(self) -> tuple[File, ...]:
-        """What the tool finds under {tooldir}."""
-        layer = next((each for each in reversed(self.layers) if each.files), None)
+        """What the tool finds under {tooldir}, without the line ends that a checkout added."""
+        files = self.files_on_disk
+        if not self._files_layer or not any(b"\r\n" in file.content for file in files):
+            return files
+        converted = Git(self._files_layer.path.parent).files_given_crlf()
+        return tuple(_with_lf(file) if file.path in converted else file for file in files)
+
+    @property
+    def _files_layer(self) -> ToolFile | None:
+        return next((layer for layer in reversed(self.layers) if layer.files), None)
+
+    @cached_property
+    def files_on_disk(self) -> tuple[File, ...]:
+        layer = self._files_layer
         found = {f.path: f for name in layer.files for f in _read(layer, name)} if layer else {}
         return tuple(found[path] for path in sorted(found))
 
@@ -58,6 +73,10 @@ class Tool:
 class Workflow:
     name: str
     file: ToolFile
+
+
+def _with_lf(file: File) -> File:
+    return replace(file, content=file.content.replace(b"\r\n", b"\n"))
 
 
 def _read(layer: ToolFile, name: str) -> list[File]:
@@ -82,7 +101,8 @@ def _read(layer: ToolFile, name: str) -> list[File]:
 
 def _tool_files(folder: Path) -> list[ToolFile]:
     """A YAML file that a script lists under `files` is its data, not a tool."""
-    files, errors = [], {}
+    files = []
+    errors = {}
     for path in yaml_files(folder).values():
         try:
             files.append(ToolFile.read(path))
@@ -109,18 +129,24 @@ class Registry:
 
     @property
     def names(self) -> list[str]:
+        """Those of every tool, plug-ins included."""
+        return list(dict.fromkeys([*self._layers, *plugins.names(plugins.AGENTS)]))
+
+    @property
+    def own_names(self) -> list[str]:
+        """Those of the tools that are built in, or that a file defines or adjusts."""
         return list(self._layers)
 
     def tools(self) -> list[Tool]:
-        return [tool for name in self.names if isinstance(tool := self.get(name), Tool)]
+        """Those of `own_names` that are no workflow. To install a plug-in changes nothing here."""
+        return [tool for name in self.own_names if isinstance(tool := self.get(name), Tool)]
 
     def get(self, name: str, where: str = "") -> Tool | Workflow:
-        if name not in self._layers:
-            raise UserError(
-                f"{where}{': ' if where else ''}no tool called '{name}'.", suggest(name, self.names)
-            )
+        if name not in self._layers and name not in self.names:
+            place = f"{where}: " if where else ""
+            raise UserError(f"{place}no tool called '{name}'.", suggest(name, self.names))
         if name not in self._resolved:
-            self._resolved[name] = self._resolve(name, self._layers[name])
+            self._resolved[name] = self._resolve(name, self._layers.get(name, []))
         return self._resolved[name]
 
     def _resolve(self, name: str, layers: list[ToolFile]) -> Tool | Workflow:
@@ -131,33 +157,68 @@ class Registry:
                     "Give your tool another name.",
                 )
             return Tool(name, "control")
-        base = builtin(name) if name in builtin_names() else None
-        type = "builtin" if base else _type_of(name, layers)
+        if name in builtin_names():
+            return self._builtin_tool(name, layers)
+        is_own = any(layer.declared_type in ("script", "workflow") for layer in layers)
+        if not is_own and name in plugins.names(plugins.AGENTS):
+            return _plugin_tool(name, layers)
+        type = _type_of(name, layers)
+        # A project's tool of another type replaces the user's tool of that name.
+        layers = [layer for layer in layers if layer.declared_type in (type, None)]
         for layer in layers:
             _check_layer(layer, type)
         if type == "workflow":
             return Workflow(name, layers[-1])
-
-        models, options = (dict(base.models), dict(base.options)) if base else ({}, {})
-        own = set(options)
-        for layer in layers:
-            for key, model in layer.models.items():
-                models[key] = layered(models.get(key, ModelSpec()), model)
-            for key, option in layer.options.items():
-                if key in options and option.model_fields_set <= {"default"}:
-                    options[key] = layered(options[key], option)
-                else:
-                    options[key] = option
-                    own.discard(key)
-        pinned = pinned_version(self.project, name) if base else ""
-        kind: ToolKind = "builtin" if base else "script"
-        tool = Tool(name, kind, tuple(layers), base, pinned, models, options, frozenset(own))
-        if not base and not tool.file.run:
+        tool = _with_layers(Tool(name, "script"), layers)
+        if not tool.file.run:
             raise UserError(
                 f"{layers[-1].where()}: a script tool needs 'run'.",
                 "Add its command, as in `run: sh {tooldir}/agent.sh`.",
             )
         return tool
+
+    def _builtin_tool(self, name: str, layers: list[ToolFile]) -> Tool:
+        for layer in layers:
+            _check_layer(layer, "builtin")
+        base = builtin(name)
+        tool = Tool(
+            name,
+            "builtin",
+            builtin=base,
+            pinned=pinned_version(self.project, name),
+            models=base.models,
+            options=base.options,
+            builtin_options=frozenset(base.options),
+            revision=base.revision,
+        )
+        return _with_layers(tool, layers)
+
+
+def _plugin_tool(name: str, overlays: list[ToolFile]) -> Tool:
+    """A plug-in's file has the settings of a script, and the user's files are laid over it."""
+    adapter = plugin(name)
+    layers = [ToolFile.read(Path(adapter.tool_file)), *overlays]
+    for layer in layers:
+        _check_layer(layer, "script")
+    return _with_layers(Tool(name, "builtin", revision=getattr(adapter, "revision", 1)), layers)
+
+
+def _with_layers(tool: Tool, layers: list[ToolFile]) -> Tool:
+    models = dict(tool.models)
+    options = dict(tool.options)
+    builtin_options = tool.builtin_options
+    for layer in layers:
+        for name, model in layer.models.items():
+            models[name] = layered(models.get(name, ModelSpec()), model)
+        for name, option in layer.options.items():
+            if name in options and option.model_fields_set <= {"default"}:
+                options[name] = layered(options[name], option)
+            else:
+                options[name] = option
+                builtin_options -= {name}
+    return replace(
+        tool, layers=tuple(layers), models=models, options=options, builtin_options=builtin_options
+    )
 
 
 def _type_of(name: str, layers: list[ToolFile]) -> str:
@@ -168,8 +229,6 @@ def _type_of(name: str, layers: list[ToolFile]) -> str:
         )
     type = next((layer.declared_type for layer in reversed(layers) if layer.declared_type), None)
     if type in ("script", "workflow"):
-        # A project's tool of another type replaces the user's tool of that name.
-        layers[:] = [layer for layer in layers if layer.declared_type in (type, None)]
         return type
     raise UserError(
         f"{layers[-1].where('tool')}: '{name}' is not a built-in tool.",

@@ -17,7 +17,6 @@ from berbench.agents.reading import faulted, last_words
 from berbench.agents.step import Step
 from berbench.loose_json import Json
 from berbench.models.prices import price_charges
-from berbench.records.recipe import SandboxKind
 from berbench.records.usage import BUCKETS, Charge, Tokens, Usage
 
 NOT_MY_FAULT = 75
@@ -44,7 +43,7 @@ exec "$@"
 class Script:
     artifacts = (USAGE_FILE,)
 
-    def check(self, step: Step, sandbox: SandboxKind) -> None:
+    def check(self, step: Step, sandbox: str) -> None:
         pass
 
     def launch(

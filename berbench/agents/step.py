@@ -52,7 +52,7 @@ def resolve_step(name: str, tool: Tool, choice: Choice, where: Where) -> Step:
     recipe = StepRecipe(
         tool=tool.name,
         kind=tool.kind,
-        revision=tool.builtin.revision if tool.builtin else 1,
+        revision=tool.revision,
         version=_version(tool, choice, where),
         model=model.id
         or (model_name.partition("/")[2] if _implied(tool, model_name) else model_name),
@@ -71,7 +71,16 @@ def resolve_step(name: str, tool: Tool, choice: Choice, where: Where) -> Step:
     )
     require_env = {key: hint for each in effects for key, hint in each.require_env.items()}
     hosts = tuple(host for each in effects for host in each.network.allow)
-    return Step(name, tool, model_name, model, options, recipe, require_env, hosts)
+    return Step(
+        name,
+        tool,
+        model_name,
+        model=model,
+        options=options,
+        recipe=recipe,
+        require_env=require_env,
+        hosts=hosts,
+    )
 
 
 def _keyed_options(tool: Tool, model_name: str, options: Mapping[str, str]) -> dict[str, str]:

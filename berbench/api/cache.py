@@ -57,9 +57,9 @@ def push(bench: Bench, experiments: Iterable[str] = ()) -> Transfer:
     project = bench.project
     cache = _reach(project, writing=True)
     if names := as_names(experiments):
-        whole = cache.push(_subjects(project, names))
+        whole = upkeep.push(project, cache, _subjects(project, names))
     else:
-        whole = cache.push(folders.subjects_in(cache.store))
+        whole = upkeep.push(project, cache, folders.subjects_in(cache.store))
     error = _outage(cache)
     if not error and (cache.unfit or not whole):
         error = BerbenchError("Not everything was uploaded.", "The warnings above say why.")
@@ -103,7 +103,7 @@ def find_garbage(
         _require_writable(upkeep.require_shared(cache))
     elif isinstance(cache, SharedCache) and cache.read_only:
         log.info(f"The cache {cache.label} is read-only, and is left alone.")
-    found = upkeep.Collector(project, store, cache).find(damaged, locations)
+    found = upkeep.find_garbage(project, store, cache, damaged=damaged, takes_in=locations)
     return [replace(each, delete=partial(_delete_one, each, cache)) for each in found]
 
 

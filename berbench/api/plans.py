@@ -101,7 +101,8 @@ class RunPlan:
     def generation(self) -> FreshGeneration | None:
         if not self.fresh:
             return None
-        return FreshGeneration(self.history, (cell.key for cell in self.matrix.cells), self.cache)
+        keys = (cell.key for cell in self.matrix.cells)
+        return FreshGeneration(self.history, keys, self.cache, experiment=self.matrix.name)
 
     @cached_property
     def plan(self) -> Plan:

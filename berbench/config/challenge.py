@@ -112,10 +112,12 @@ class Challenge:
         at = f"{now():%Y-%m-%dT%H:%M:%SZ}"
         block: dict[str, str | bool]
         if self.file.validation or (self.file.apiVersion and not self.file.validated):
-            name, block = "validation", {"at": at, "fingerprint": grader}
+            name = "validation"
+            block = {"at": at, "fingerprint": grader}
             block |= {"base_failed": base_fail, "reference_passed": gold_pass}
         else:
-            name, block = "validated", {"at": at, "base_fail": base_fail, "gold_pass": gold_pass}
+            name = "validated"
+            block = {"at": at, "base_fail": base_fail, "gold_pass": gold_pass}
         text = read_text(self.path)
         rest = {k: v for k, v in read_yaml(self.path).data.items() if k != name}
         entry = yaml.safe_dump({name: block}, sort_keys=False)
@@ -136,7 +138,8 @@ def _with_entry(text: str, name: str, entry: str, rest: dict[str, object]) -> st
         if key.value == name:
             while isinstance(value, yaml.MappingNode) and not value.flow_style:
                 value = value.value[-1][1]  # a block's own end lies after the comments below it
-            start, end = key.start_mark.index, (text + "\n").index("\n", value.end_mark.index) + 1
+            start = key.start_mark.index
+            end = (text + "\n").index("\n", value.end_mark.index) + 1
     before = text[:start]
     return before + ("" if before.endswith("\n") or not before else "\n") + entry + text[end:]
 

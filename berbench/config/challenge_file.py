@@ -46,7 +46,7 @@ class PromptFile(Model):
     file: Text = ""
 
 
-class Guard(Model):
+class GuardSettings(Model):
     protect: Many[Pattern] = ()
     apply_patch: Text = ""
 
@@ -56,7 +56,7 @@ class Verify(Model):
     network: bool = False
     allow_hosts: Many[Text] = ()
     timeout: Annotated[Seconds, Field(json_schema_extra={"default": "10m"})] = 600.0
-    guard: Guard = Field(default_factory=Guard)
+    guard: GuardSettings = Field(default_factory=GuardSettings)
     protected_paths: Many[Pattern] = ()
     tests_patch: Text = ""
     script: Many[Text] = ()
@@ -104,13 +104,13 @@ class HarvestNotes(Model):
     refs: Many[Text] = ()
 
 
-class Validated(Model):
+class ValidatedStamp(Model):
     at: Text = ""
     base_fail: bool = True
     gold_pass: bool = True
 
 
-class Validation(Model):
+class ValidationStamp(Model):
     at: Text = ""
     fingerprint: Text = ""
     base_failed: bool = True
@@ -135,9 +135,9 @@ class ChallengeFile(FileModel):
     reference: Reference = Field(default_factory=Reference)
     reference_patch: Text = ""
     harvest: HarvestNotes = Field(default_factory=HarvestNotes)
-    validated: Validated | None = None
+    validated: ValidatedStamp | None = None
     """The opt-in to runs, written by `berbench challenge validate`."""
-    validation: Validation | None = None
+    validation: ValidationStamp | None = None
 
     @model_validator(mode="after")
     def _one_spelling_each(self) -> Self:

@@ -11,6 +11,7 @@ from pydantic import (
     ConfigDict,
     Field,
     GetJsonSchemaHandler,
+    GetPydanticSchema,
     PrivateAttr,
     ValidationError,
     WithJsonSchema,
@@ -32,12 +33,9 @@ def fault(message: str, hint: str = "", at: str = "") -> PydanticCustomError:
     return PydanticCustomError("berbench", "invalid", {"message": message, "hint": hint, "at": at})
 
 
-class _OneOrMany:
-    def __get_pydantic_json_schema__(
-        self, schema: CoreSchema, handler: GetJsonSchemaHandler
-    ) -> dict[str, Any]:
-        many = handler(schema)
-        return {"anyOf": [many["items"], many]}
+def _one_or_many(schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+    many = handler(schema)
+    return {"anyOf": [many["items"], many]}
 
 
 def _listed(value: object) -> object:
@@ -52,7 +50,11 @@ def _variable_name(name: str) -> str:
 
 
 Text = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
-Many = Annotated[tuple[T, ...], BeforeValidator(_listed), _OneOrMany()]
+Many = Annotated[
+    tuple[T, ...],
+    BeforeValidator(_listed),
+    GetPydanticSchema(get_pydantic_json_schema=_one_or_many),
+]
 Variable = Annotated[str, AfterValidator(_variable_name)]
 Count = Annotated[int, Field(ge=1)]
 Seconds = Annotated[
@@ -131,17 +133,20 @@ _EXPECTED = {
 
 
 def _explain(document: Document, error: ErrorDetails) -> UserError:
-    context, value = error.get("ctx", {}), error["input"]
+    context = error.get("ctx", {})
+    value = error["input"]
     location = [part for part in error["loc"] if part != "[key]"]
     name = ".".join(part for part in location if isinstance(part, str))
     hint = "docs/reference.md describes every setting."
     if document.data is None:
         return UserError(f"{document.where()}: the file is empty, and needs '{name}'.", hint)
     if error["type"] == "berbench":
-        problem, hint = context["message"], context["hint"]
+        problem = context["message"]
+        hint = context["hint"]
         location += context["at"].split(".")
     elif error["type"] == "value_error":
-        problem, hint = str(context["error"]), ""
+        problem = str(context["error"])
+        hint = ""
     elif error["type"] == "literal_error":
         problem = f"'{value}' is not allowed here"
         hint = suggest(str(value), re.findall(r"'([^']*)'", context["expected"]))

@@ -1,7 +1,6 @@
 """A repository with its settings: the one place that knows the layout of `.ber/bench`."""
 
 import os
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +9,11 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from berbench.config.files import shown, yaml_files
+from berbench.config.results import own_stores
 from berbench.config.settings import Settings
 from berbench.errors import UserError
 from berbench.git import Git, Remote, without_credentials
-from berbench.paths import data_dir, user_config_dir
-from berbench.records.base import digest
+from berbench.paths import user_config_dir
 
 BENCH_FOLDER = Path(".ber", "bench")
 CHALLENGE_FOLDERS = ("challenges", "tasks")
@@ -27,7 +26,8 @@ def layered(lower: M, upper: M) -> M:
     """`lower` with whatever `upper` sets laid over it, section by section."""
     changes = {}
     for name in upper.model_fields_set:
-        below, above = getattr(lower, name), getattr(upper, name)
+        below = getattr(lower, name)
+        above = getattr(upper, name)
         nested = isinstance(below, BaseModel) and isinstance(above, BaseModel)
         changes[name] = layered(below, above) if nested else above
     return lower.model_copy(update=changes)
@@ -58,13 +58,16 @@ class Project:
 
     @classmethod
     def load(cls, root: Path) -> "Project":
-        user, own = _read_settings(user_config_dir()), _read_settings(root / BENCH_FOLDER)
+        user = _read_settings(user_config_dir())
+        own = _read_settings(root / BENCH_FOLDER)
         if own and own.credentials:
             raise UserError(
                 f"{own.where('credentials')}: 'credentials' belongs in the user's config.",
                 f"Move it to {user_config_dir() / 'config.yaml'}.",
             )
-        settings = layered(user or Settings(), own) if own else user or Settings()
+        settings = user or Settings()
+        if own:
+            settings = layered(settings, own)
         hosts = tuple(host for file in (user, own) if file for host in file.agent.allow_hosts)
         agent = settings.agent.model_copy(update={"allow_hosts": hosts})
         return cls(root, settings.model_copy(update={"agent": agent}), user, own)
@@ -125,11 +128,7 @@ class Project:
         override = os.environ.get("BERBENCH_RESULTS")
         chosen = override or self.settings.results
         if not chosen:
-            # A repository that gains its first remote keeps the results that it had before.
-            usual, earlier = (
-                data_dir() / self._repository_id(url) for url in (self.remote_url, "")
-            )
-            return earlier if earlier.is_dir() else usual
+            return self._own_stores[0]
         path = Path(os.path.abspath(os.path.expanduser(chosen)))
         if path.resolve().is_relative_to(self.root):
             raise UserError(
@@ -139,14 +138,16 @@ class Project:
             )
         return path
 
-    def _repository_id(self, url: str) -> str:
-        remote = Remote.parse(url)
-        if remote:
-            name = identity = f"{remote.host}/{remote.path}".lower()
-        else:
-            identity = str(self.root / url).removesuffix(".git").rstrip("/")
-            name = os.path.basename(identity)
-        return f"{re.sub(r'[^A-Za-z0-9.]+', '-', name)[-80:]}-{digest(identity)[:8]}"
+    @property
+    def earlier_results(self) -> list[Path]:
+        """The other stores that this repository has used, unless a setting names its store."""
+        if os.environ.get("BERBENCH_RESULTS") or self.settings.results:
+            return []
+        return self._own_stores[1:]
+
+    @cached_property
+    def _own_stores(self) -> list[Path]:
+        return own_stores(self.root, self.remote_url)
 
     def origin(self, *location: str) -> Settings | None:
         """The file whose value for this setting is in force."""

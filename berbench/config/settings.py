@@ -1,10 +1,11 @@
 """config.yaml, the project's and the user's."""
 
 import os
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
+from berbench.config import plugins
 from berbench.config.model import (
     Bytes,
     Count,
@@ -16,9 +17,11 @@ from berbench.config.model import (
     Variable,
     fault,
 )
+from berbench.errors import suggest
 from berbench.records.recipe import SandboxKind
 
 MAX_ATTEMPTS = 10_000
+OWN_SANDBOXES = get_args(SandboxKind)
 
 PromptSource = Literal["auto", "issue", "pr_description", "pull_request", "commit_messages"]
 Attempts = Annotated[int, Field(ge=1, le=MAX_ATTEMPTS)]
@@ -30,7 +33,20 @@ def _absolute(path: str) -> str:
     return os.path.expanduser(path)
 
 
+def _known_sandbox(name: str) -> str:
+    if name in OWN_SANDBOXES or name in plugins.names(plugins.SANDBOXES):
+        return name
+    known = [*OWN_SANDBOXES, *plugins.names(plugins.SANDBOXES)]
+    hint = f"{suggest(name, known)} For a plug-in's sandbox, install its package."
+    raise fault(f"'{name}' is not allowed here", hint)
+
+
 HostPath = Annotated[str, AfterValidator(_absolute)]
+SandboxName = Annotated[
+    str,
+    AfterValidator(_known_sandbox),
+    WithJsonSchema({"anyOf": [{"enum": list(OWN_SANDBOXES)}, {"type": "string"}]}),
+]
 
 
 class ResourceLimits(Model):
@@ -69,8 +85,12 @@ class HarvestSettings(Model):
 
 
 class CacheSettings(Model):
-    url: Text = ""
+    url: Text = Field(default="", repr=False)
     mode: Literal["read-write", "read-only"] = "read-write"
+
+    @property
+    def read_only(self) -> bool:
+        return self.mode == "read-only"
 
 
 class AgentSettings(Model):
@@ -97,7 +117,8 @@ class CredentialChoice(Model):
 class Settings(FileModel):
     kind: Literal["Project", "UserConfig"] | None = None
     defaults: Defaults = Field(default_factory=Defaults)
-    sandbox: SandboxKind = "docker"
+    sandbox: SandboxName = "docker"
+    """`docker`, `local`, or one that an installed package adds."""
     sandbox_mounts: Many[HostPath] = ()
     """Local sandbox only: more read-only folders, whose bin/ go first on PATH."""
     dockerfile: Text = "Dockerfile.berbench"

@@ -60,7 +60,8 @@ def read_yaml(path: Path) -> Document:
 def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> UserError:
     lines = text.split("\n")
     index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
-    line, where = lines[index], f"{shown(path)}:{index + 1}"
+    line = lines[index]
+    where = f"{shown(path)}:{index + 1}"
     if "\t" in line[: len(line) - len(line.lstrip(" \t-"))]:
         return UserError(f"{where}: indented with a tab.", "YAML takes spaces only.")
     if any(quote in line for quote in _SMART_QUOTES):

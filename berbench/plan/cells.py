@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from berbench.config.challenge import Challenge, load_challenges
 from berbench.config.experiment import ExperimentFile, load_experiment
@@ -14,10 +15,18 @@ from berbench.plan.exam import Exam, exam_of
 from berbench.records.base import digest
 from berbench.records.recipe import Solver, recipe_json
 from berbench.records.run import Skipped
+from berbench.store import Store
+from berbench.store.address import open_cache
+from berbench.store.kinds import GRADE, PROOF, TAKE
 from berbench.store.layout import Layout
 
 MAX_CELLS = 200_000
 
+_MEASURED_WITH_CRLF = (
+    "Some results were measured while a tool's files had CRLF line ends from core.autocrlf, "
+    "which breaks a shell script. They are reused. To measure them with LF, put "
+    "`* text=auto eol=lf` in .ber/bench/.gitattributes and check those files out again."
+)
 _KEYED_SETTINGS = (
     ("sandbox",),
     ("dockerfile",),
@@ -41,7 +50,7 @@ class Cell:
     @property
     def subjects(self) -> tuple[str, str]:
         """The store's folders of its takes and grades, and of its proofs."""
-        return f"cells/{self.key}", f"validations/{self.exam.grader.key}"
+        return TAKE.subject(self.key), PROOF.subject(self.exam.grader.key)
 
     def __str__(self) -> str:
         return f"{self.exam.id} {self.config.name} #{self.attempt}"
@@ -58,6 +67,7 @@ class Matrix:
     warnings: Sequence[str]
     shard: str = ""  # I/N, when `cells` is only that part
     whole_keys: frozenset[str] = frozenset()  # then, those of all the shards
+    earlier_stores: Sequence[Path] = ()  # the repository's others, which may hold its results
 
     @property
     def name(self) -> str:
@@ -89,8 +99,10 @@ def load_matrix(
     project: Project, name: str, only: Sequence[str] = (), include_unvalidated: bool = False
 ) -> Matrix:
     experiment = load_experiment(project, name)
-    configs, attempts = configs_of(project, experiment), attempts_of(project, experiment)
-    exams, skipped = [], []
+    configs = configs_of(project, experiment)
+    attempts = attempts_of(project, experiment)
+    exams = []
+    skipped = []
     seen: dict[str, str] = {}
     for challenge in load_challenges(project, only):
         if not (challenge.file.opted_in or include_unvalidated):
@@ -114,7 +126,40 @@ def load_matrix(
         for exam, config, solver in pairs
     ]
     warnings = warnings_of(project, configs)
-    return Matrix(experiment, configs, exams, attempts, cells, skipped, warnings)
+    if converted := {config for config in configs if config.has_converted_files}:
+        usual = cells
+        cells = _with_crlf_keys(project, usual, converted)
+        if cells != usual:
+            warnings.append(_MEASURED_WITH_CRLF)
+    return Matrix(
+        experiment=experiment,
+        configs=configs,
+        exams=exams,
+        attempts=attempts,
+        cells=cells,
+        skipped=skipped,
+        warnings=warnings,
+        earlier_stores=project.earlier_results,
+    )
+
+
+def _with_crlf_keys(project: Project, cells: list[Cell], converted: set[Config]) -> list[Cell]:
+    """Gives a cell the key of its files with CRLF, if it has been paid for under that key alone."""
+    store = Store(project.results)
+    cache = open_cache(project, store).load()
+
+    def is_paid_for(key: str) -> bool:
+        stored = any(take.measured for take in store.readable_takes(key))
+        return stored or any(map(GRADE.has, cache.names(GRADE.subject(key))))
+
+    def chosen(cell: Cell) -> Cell:
+        if cell.config not in converted or is_paid_for(cell.key):
+            return cell
+        solver = cell.config.keyed_on_disk(cell.solver)
+        key = digest(recipe_json(cell.exam.problem, solver, cell.attempt))
+        return replace(cell, key=key, solver=solver) if is_paid_for(key) else cell
+
+    return [chosen(cell) for cell in cells]
 
 
 def _exam(project: Project, challenge: Challenge) -> Exam:
@@ -133,7 +178,7 @@ def _exam(project: Project, challenge: Challenge) -> Exam:
 
 def warnings_of(project: Project, configs: Sequence[Config]) -> list[str]:
     warnings = [warning for config in configs for warning in config.warnings]
-    steps = (step for config in configs for step in config.steps if step.tool.builtin)
+    steps = (step for config in configs for step in config.steps if step.tool.kind == "builtin")
     # A built-in as it comes works everywhere, so a usual plan loads no adapter.
     for step in (step for step in steps if step.tool.layers or step.recipe.options):
         from berbench.agents.adapters import adapter_for

@@ -14,6 +14,7 @@ from berbench.config.project import Project
 from berbench.plan.exam import Exam
 from berbench.plan.hosts import checked_hosts, configured_hosts
 from berbench.plan.matrix import Combination, combinations
+from berbench.records.base import digest
 from berbench.records.recipe import Solver
 from berbench.records.run import ConfigLabel
 from berbench.units import format_duration
@@ -38,13 +39,36 @@ class Config:
         return any(step.tool.kind != "control" for step in self.steps)
 
     def solver_for(self, exam: Exam) -> Solver:
-        """The reference patch is an input of `gold` alone."""
+        """Its solver for one challenge: the reference patch is an input of `gold` alone."""
         if not any(step.tool == "gold" for step in self.solver.steps):
             return self.solver
-        patch = {"files": {"reference.patch": exam.grader.reference_patch}}
-        steps = [s.model_copy(update=patch) if s.tool == "gold" else s for s in self.solver.steps]
-        fields = {name: getattr(self.solver, name) for name in Solver.model_fields}
-        return Solver(**fields | {"steps": tuple(steps)})
+        patch = {"reference.patch": exam.grader.reference_patch}
+        return _with_files(
+            self.solver, [patch if s.tool == "gold" else s.files for s in self.solver.steps]
+        )
+
+    @property
+    def has_converted_files(self) -> bool:
+        """Whether the checkout gave CRLF to a file of its tools."""
+        return any(step.tool.files != step.tool.files_on_disk for step in self.steps)
+
+    def keyed_on_disk(self, solver: Solver) -> Solver:
+        """The solver with the digests of its tools' files as they lie in the checkout."""
+        files = [
+            recipe.files | {file.path: digest(file.content) for file in step.tool.files_on_disk}
+            for step, recipe in zip(self.steps, solver.steps, strict=True)
+        ]
+        return _with_files(solver, files)
+
+
+def _with_files(solver: Solver, files: Sequence[dict[str, str]]) -> Solver:
+    """The solver with other `files` for each of its steps."""
+    steps = tuple(
+        step.model_copy(update={"files": own})
+        for step, own in zip(solver.steps, files, strict=True)
+    )
+    fields = {name: getattr(solver, name) for name in Solver.model_fields}
+    return Solver(**fields | {"steps": steps})
 
 
 def configs_of(project: Project, experiment: ExperimentFile) -> list[Config]:

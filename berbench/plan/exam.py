@@ -6,6 +6,7 @@ from pathlib import Path
 from berbench.config.challenge import Challenge
 from berbench.config.files import read_text, shown
 from berbench.config.project import Project
+from berbench.config.settings import OWN_SANDBOXES
 from berbench.errors import UserError
 from berbench.plan.hosts import checked_hosts
 from berbench.records.base import digest
@@ -29,16 +30,10 @@ class Exam:
 
 
 def exam_of(project: Project, challenge: Challenge) -> Exam:
-    file, settings = challenge.file, project.settings
-    limits, docker = settings.defaults.resources, settings.sandbox == "docker"
-    environment = Environment(
-        base_commit=challenge.base_commit,
-        sandbox=settings.sandbox,
-        resources=Resources(cpus=limits.cpus, memory_bytes=limits.memory, pids=limits.pids),
-        dockerfile=read_text(dockerfile_path(project, challenge)) if docker else "",
-        build_args=file.environment.build_args if docker else {},
-        setup=tuple(command.strip() for command in file.environment.setup),
-    )
+    """Reads a challenge's files into its recipes."""
+    file = challenge.file
+    settings = project.settings
+    environment = _environment(project, challenge)
     problem = Problem(
         environment=environment,
         prompt=challenge.prompt.rstrip() + "\n",  # editors add and drop blank lines at the end
@@ -55,8 +50,34 @@ def exam_of(project: Project, challenge: Challenge) -> Exam:
         protected=_in_order(file.verify.protected),
         allow_hosts=hosts and checked_hosts(project, hosts, file.where("verify", "allow_hosts")),
     )
-    patches = challenge.tests_patch, challenge.reference_patch
-    return Exam(challenge.id, problem, grader, *patches, challenge.prompt)
+    return Exam(
+        id=challenge.id,
+        problem=problem,
+        grader=grader,
+        tests_patch=challenge.tests_patch,
+        reference_patch=challenge.reference_patch,
+        prompt=challenge.prompt,
+    )
+
+
+def _environment(project: Project, challenge: Challenge) -> Environment:
+    own = challenge.file.environment
+    limits = project.settings.defaults.resources
+    sandbox = project.settings.sandbox
+    plugin = "" if sandbox in OWN_SANDBOXES else sandbox
+    uses_dockerfile = sandbox == "docker"
+    if plugin:  # it is given the Dockerfile if there is one, and may need none
+        has_usual = (project.root / project.settings.dockerfile).is_file()
+        uses_dockerfile = has_usual or bool(own.dockerfile)
+    return Environment(
+        base_commit=challenge.base_commit,
+        sandbox="local" if sandbox == "local" else "docker",
+        sandbox_plugin=plugin,
+        resources=Resources(cpus=limits.cpus, memory_bytes=limits.memory, pids=limits.pids),
+        dockerfile=read_text(dockerfile_path(project, challenge)) if uses_dockerfile else "",
+        build_args=own.build_args if uses_dockerfile else {},
+        setup=tuple(command.strip() for command in own.setup),
+    )
 
 
 def _in_order(patterns: tuple[str, ...]) -> tuple[str, ...]:

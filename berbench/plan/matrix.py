@@ -79,7 +79,15 @@ def _workflow(
             suggest(name, names),
         )
     variants = [
-        list(_variants(registry, step, block.steps.get(step.name, StepSweep()), fallback, where))
+        list(
+            _variants(
+                registry,
+                step,
+                block.steps.get(step.name, StepSweep()),
+                fallback=fallback,
+                block=where,
+            )
+        )
         for step in workflow.file.steps
     ]
     known = {name for each in variants for step, _ in each for name in step.tool.options}
@@ -146,13 +154,13 @@ def _known(options: Mapping[str, str], tool: Tool) -> dict[str, str]:
 
 def _choice(step: WorkflowStep) -> Choice:
     return Choice(
-        step.tool_version,
-        step.model,
-        step.effort,
-        step.options,
-        step.prompt,
-        step.timeout,
-        step.on_timeout,
+        tool_version=step.tool_version,
+        model=step.model,
+        effort=step.effort,
+        options=step.options,
+        prompt=step.prompt,
+        timeout_seconds=step.timeout,
+        on_timeout=step.on_timeout,
     )
 
 

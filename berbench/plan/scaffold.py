@@ -66,7 +66,7 @@ def create_experiment(
 
 
 def _everything(registry: Registry) -> Iterator[str]:
-    for name in sorted(registry.names, key=lambda name: name in CONTROLS):
+    for name in sorted(registry.own_names, key=lambda name: name in CONTROLS):
         tool = registry.get(name)
         by_efforts = defaultdict(list)
         for model, spec in tool.models.items() if isinstance(tool, Tool) else ():

@@ -16,6 +16,7 @@ from berbench.units import format_duration, format_size
 _INPUT_NAMES = {
     "base_commit": "base commit",
     "dockerfile": "Dockerfile",
+    "sandbox_plugin": "sandbox plug-in",
     "memory_bytes": "memory",
     "timeout_seconds": "timeout",
     "max_cost_usd": "max_cost",
@@ -34,7 +35,7 @@ _DIGESTS = ("files", "tests_patch", "reference_patch", "base_commit")
 
 
 @dataclass(frozen=True)
-class Change:
+class InputChange:
     input: str
     old: str
     new: str
@@ -48,9 +49,10 @@ class Change:
         return f"{self.input} changed: {self.old} → {self.new}"
 
 
-def differences(old: Record, new: Record, prefix: str = "") -> Iterator[Change]:
+def differences(old: Record, new: Record, prefix: str = "") -> Iterator[InputChange]:
     for field in type(new).model_fields:
-        before, after = getattr(old, field), getattr(new, field)
+        before = getattr(old, field)
+        after = getattr(new, field)
         if before == after:
             continue
         name = prefix + _INPUT_NAMES.get(field, field)
@@ -67,10 +69,10 @@ def differences(old: Record, new: Record, prefix: str = "") -> Iterator[Change]:
             yield _change(name, field, before, after)
 
 
-def _change(name: str, field: str, old: Any, new: Any) -> Change:
+def _change(name: str, field: str, old: Any, new: Any) -> InputChange:
     if field in _LONG_TEXTS:
-        return Change(name, *_where_they_differ(old, new), excerpt=True)
-    return Change(name, _shown(field, old), _shown(field, new), excerpt=field in _DIGESTS)
+        return InputChange(name, *_where_they_differ(old, new), excerpt=True)
+    return InputChange(name, _shown(field, old), _shown(field, new), excerpt=field in _DIGESTS)
 
 
 def _shown(field: str, value: Any) -> str:
@@ -126,13 +128,14 @@ class Explainer:
         for key in self.store.keys():  # noqa: SIM118
             if key in self.current or not (recipe := self.store.recipe(key)):
                 continue
-            if take := next((take for take in self.store.takes(key) if take.measured), None):
+            takes = self.store.readable_takes(key)
+            if take := next((take for take in takes if take.measured), None):
                 family = _family(recipe.attempt, recipe.solver.steps)
                 index[take.challenge, family].append((recipe, take))
                 index[recipe.problem.prompt, family].append((recipe, take))
         return index
 
-    def rerun(self, cell: Cell) -> list[Change]:
+    def rerun(self, cell: Cell) -> list[InputChange]:
         """Empty when nothing like this cell was ever measured."""
         family = _family(cell.attempt, cell.solver.steps)
         candidates = self._earlier.get((cell.exam.id, family)) or [
@@ -146,7 +149,7 @@ class Explainer:
         newest_first = sorted(candidates, key=lambda pair: pair[1].started_at, reverse=True)
         return min((list(differences(old, recipe)) for old, _ in newest_first), key=len)
 
-    def regrade(self, cell: Cell, take: Take) -> list[Change]:
+    def regrade(self, cell: Cell, take: Take) -> list[InputChange]:
         """Empty when the take was never graded."""
         graders = filter(None, map(self.store.grader, self.store.graders_of(take)))
         changes = (list(differences(old, cell.exam.grader)) for old in graders)

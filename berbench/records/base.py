@@ -23,6 +23,8 @@ R = TypeVar("R", bound=Record)
 class NeedsUpgrade(UserError):
     """A record is whole, and has a value that only a later release knows."""
 
+    data = b""  # the record's JSON
+
 
 def parse(record_type: type[R], data: bytes, source: object) -> R:
     """Reads a record. Raises ValueError if it is damaged, or NeedsUpgrade. Both name `source`."""
@@ -33,11 +35,13 @@ def parse(record_type: type[R], data: bytes, source: object) -> R:
     if not all(p["type"] == "literal_error" and isinstance(p["input"], str) for p in problems):
         raise ValueError(f"{source} cannot be read")
     field = ".".join(map(str, problems[0]["loc"]))
-    raise NeedsUpgrade(
+    later = NeedsUpgrade(
         f"{source} was written by a later release: "
         f"this one does not know {problems[0]['input'][:80]!r} as its {field[:80]!r}.",
         "It is left as it is. To use it, upgrade berbench.",
     )
+    later.data = data
+    raise later
 
 
 def canonical(value: object) -> str:

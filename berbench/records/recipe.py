@@ -39,6 +39,8 @@ class Environment(Keyed):
     """The file's text. Empty for the local sandbox, which does not use it."""
     build_args: dict[str, str] = {}
     setup: tuple[str, ...] = ()
+    sandbox_plugin: str = ""
+    """The plug-in that runs it. `sandbox` is then `docker`, a value that every release reads."""
 
 
 class Problem(Keyed):

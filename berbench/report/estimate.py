@@ -50,7 +50,7 @@ class Estimator:
         takes: dict[tuple[str, str | None], list[Take]] = defaultdict(list)
         for key in self._store.keys():  # noqa: SIM118
             if recipe := self._store.recipe(key):
-                for take in (take for take in self._store.takes(key) if take.measured):
+                for take in (take for take in self._store.readable_takes(key) if take.measured):
                     takes[recipe.solver.key, take.challenge].append(take)
                     takes[recipe.solver.key, None].append(take)
         return dict(takes)

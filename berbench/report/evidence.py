@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from berbench.agents.adapters import adapter_for
+from berbench.agents.adapters import transcript_adapter
 from berbench.agents.protocol import Event
 from berbench.config.challenge import load_challenges
 from berbench.config.project import Project
@@ -56,7 +56,7 @@ def shortened(data: bytes, limit: int) -> str:
 def transcript(folder: Path, tool: str, kind: ToolKind, limit: int) -> list[Event]:
     """What one step's agent did, from its start and its end, in about `limit` characters."""
     start, skipped, end = _ends(folder / layout.STDOUT, limit * _RAW_PER_READABLE)
-    adapter = adapter_for(tool, kind)
+    adapter = transcript_adapter(tool, kind)
     longest = max(200, min(limit // 10, 8000))
 
     def events(lines: Sequence[bytes]) -> Iterator[Event]:

@@ -5,6 +5,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -123,16 +124,29 @@ def _extract(repository: Git, commit: str, staging: Path) -> Path:
 def _fetch_if_absent(repository: Git, commit: str) -> None:
     if repository.commit_id(commit):
         return
+    from filelock import FileLock
+
+    # One at a time: git refuses a second fetch into a shallow clone, rather than wait.
+    git_folder = repository.path / repository.text("rev-parse", "--git-common-dir")
+    with ExitStack() as stack:
+        with suppress(OSError):  # then git cannot write there either, and will say so
+            stack.enter_context(FileLock(git_folder / "berbench-fetch"))
+        if not repository.commit_id(commit):
+            _fetch(repository, commit)
+
+
+def _fetch(repository: Git, commit: str) -> None:
     shallow = repository.text("rev-parse", "--is-shallow-repository") == "true"
     depth = ["--depth=1"] if shallow else []
+    causes = ""
     for remote in sorted(repository.remotes(), key=lambda name: name != "origin"):
         try:
             repository.run("fetch", "-q", "--no-tags", *depth, "--", remote, commit)
-        except GitError:
-            continue
-        return
+            return
+        except GitError as error:
+            causes += f"\n{remote}: {error.message}"
     raise UserError(
-        f"The base commit {commit} is not in {repository.path}, and no remote gave it.",
+        f"The base commit {commit} is not in {repository.path}, and could not be fetched.{causes}",
         "Fetch the history that holds it: git fetch" + (" --unshallow" if shallow else " --all"),
     )
 
@@ -150,7 +164,8 @@ def _copy_tree(repository: Git, commit: str, bench: Git, prefix: bytes) -> list[
         if not description.startswith(b"160000"):
             entries.append(description + b"\t" + prefix + path)
             continue
-        submodule, pinned = Git(repository.path / os.fsdecode(path)), description[-40:].decode()
+        submodule = Git(repository.path / os.fsdecode(path))
+        pinned = description[-40:].decode()
         if not (submodule.path / ".git").exists() or not submodule.commit_id(pinned):
             raise UserError(
                 f"The submodule {os.fsdecode(prefix + path)} is not here at commit {pinned}.",

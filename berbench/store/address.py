@@ -1,39 +1,41 @@
 """Which cache a project uses. Without one, nothing of the backends is imported."""
 
 import os
-from dataclasses import dataclass, field
 
 from berbench.config.project import Project
+from berbench.config.settings import CacheSettings
 from berbench.errors import UserError
 from berbench.store.cache import NO_CACHE, Cache
 from berbench.store.store import Store
 
 
-@dataclass(frozen=True)
-class Address:
-    url: str = field(repr=False)
-    read_only: bool
-    where: str  # the setting that gave the URL
-
-
-def cache_address(project: Project) -> Address | None:
-    settings, override = project.settings.cache, os.environ.get("BERBENCH_CACHE", "").strip()
-    url = override or settings.url
+def cache_address(project: Project) -> CacheSettings | None:
+    """The cache's settings in force, with a folder's path made absolute. None without a cache."""
+    settings = project.settings.cache
+    url = _variable("BERBENCH_CACHE") or settings.url
     if url in ("", "off"):
         return None
-    mode = os.environ.get("BERBENCH_CACHE_MODE", "").strip() or settings.mode
+    mode = _variable("BERBENCH_CACHE_MODE") or settings.mode
     if mode not in ("read-write", "read-only"):
         raise UserError(f"BERBENCH_CACHE_MODE is '{mode}'.", "Set it to read-only or read-write.")
-    where = "BERBENCH_CACHE" if override else project.where("cache", "url")
     if "://" not in url or url.startswith("file://"):
         folder = (project.root / os.path.expanduser(url.removeprefix("file://"))).resolve()
         if folder.is_relative_to(project.results.resolve()):
             raise UserError(
-                f"{where}: the cache {folder} is in the results directory.",
+                f"{_where(project)}: the cache {folder} is in the results directory.",
                 "Give it a folder of its own.",
             )
         url = str(folder)
-    return Address(url, mode == "read-only", where)
+    return settings.model_copy(update={"url": url, "mode": mode})
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _where(project: Project) -> str:
+    """The setting that gives the cache's URL."""
+    return "BERBENCH_CACHE" if _variable("BERBENCH_CACHE") else project.where("cache", "url")
 
 
 def open_cache(project: Project, store: Store) -> Cache:
@@ -43,4 +45,4 @@ def open_cache(project: Project, store: Store) -> Cache:
         return NO_CACHE
     from berbench.store.shared_cache import SharedCache
 
-    return SharedCache.at(address, store)
+    return SharedCache.at(address, store, _where(project))

@@ -31,6 +31,10 @@ class Cache(Protocol):
     def why_no_claims(self) -> str:
         """A warning if the configured cache cannot take claims now. Otherwise it is empty."""
 
+    @property
+    def emptiness_warning(self) -> str:
+        """A warning if `load` found nothing at all in the configured cache. Otherwise empty."""
+
     def load(self) -> Self:
         """Lists the whole cache, the first time."""
 
@@ -61,10 +65,10 @@ class Cache(Protocol):
     def wait(self, subject: str, stop: threading.Event) -> None:
         """Waits until another machine's claim is released or has expired, or `stop` is set."""
 
-    def marks(self, folder: str) -> list[str]:
-        """The names of the marks below `folder`. A mark has no content: it is there, or not."""
+    def marks(self, folder: str) -> dict[str, bytes]:
+        """The marks below `folder`, by name: small notes about work that is unfinished."""
 
-    def mark(self, name: str) -> None: ...
+    def mark(self, name: str, content: bytes) -> None: ...
 
     def unmark(self, name: str) -> None: ...
 
@@ -77,6 +81,7 @@ class NoCache:
     fetched: Set[str] = frozenset()
     damaged: Set[str] = frozenset()
     why_no_claims = ""
+    emptiness_warning = ""
 
     def load(self) -> Self:
         return self
@@ -105,10 +110,10 @@ class NoCache:
     def wait(self, subject: str, stop: threading.Event) -> None:
         pass
 
-    def marks(self, folder: str) -> list[str]:
-        return []
+    def marks(self, folder: str) -> dict[str, bytes]:
+        return {}
 
-    def mark(self, name: str) -> None:
+    def mark(self, name: str, content: bytes) -> None:
         pass
 
     def unmark(self, name: str) -> None:

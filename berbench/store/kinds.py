@@ -61,7 +61,7 @@ class Kind(Generic[R]):
 
     def read(self, name: str, read: Read) -> R:
         """Reads the folder's record. Raises ValueError if it is damaged, or NeedsUpgrade."""
-        record = parse(self.record_type, read(self.record_file), self.record_file)
+        record = parse(self.record_type, read(self.record_file), f"{name}/{self.record_file}")
         if self.id_of(record) != id_of(name):
             raise ValueError(f"{self.record_file} is not this {self.noun}'s")
         self.check_record(key_of(name), record)

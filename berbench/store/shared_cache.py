@@ -8,16 +8,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import cache_backends
+from berbench.config.settings import CacheSettings
 from berbench.errors import UserError
 from berbench.records.base import digest
 from berbench.store import folders
-from berbench.store.address import Address
-from berbench.store.kinds import is_paid, kind_of, subject_of
+from berbench.store.kinds import Kind, Read, is_paid, key_of, kind_of, subject_of
 from berbench.store.store import Claimed, Store
 from berbench.units import seconds_from
 from cache_backends import Backend, BadUrl, Claim, Claims, Damaged, Denied, Mirror, Unavailable
@@ -26,7 +26,9 @@ T = TypeVar("T")
 
 _THREADS = 16
 _OUTAGE_TRIES = 6
-_FIRST_REST_SECONDS, _LONGEST_REST_SECONDS = 15.0, 300.0
+_FIRST_REST_SECONDS = 15.0
+_LONGEST_REST_SECONDS = 300.0
+_MAX_MARK_BYTES = 8 * 1024**2  # the keys of the largest experiment
 
 
 def in_parallel(work: Callable[[str], T], names: Iterable[str]) -> list[T]:
@@ -43,28 +45,35 @@ class SharedCache:
     shared = True
 
     def __init__(self, store: Store, backend: Backend, url: str, read_only: bool = False) -> None:
-        self.store, self.mirror, self.read_only = store, Mirror(backend), read_only
-        self.label, self._url = cache_backends.public_url(url), url
+        self.store = store
+        self.mirror = Mirror(backend)
+        self.read_only = read_only
+        self.label = cache_backends.public_url(url)
         self.outage = ""  # why the last request failed
+        self.denied = False  # whether that was for its keys
+        self.emptiness_warning = ""
         self.fetched: set[str] = set()
         self.sent: set[str] = set()
         self.damaged: set[str] = set()  # in the cache
-        self.unfit: set[str] = set()  # in the store
+        self.unfit: set[str] = set()  # damaged in the store
+        self._url = url
         self._names: dict[str, set[str]] = defaultdict(set)  # by subject
         self._listed = False
         self._lease_seconds = seconds_from("BERBENCH_CLAIM_LEASE", 60)
         self._lock = threading.Lock()
-        self._resting_until, self._rest_seconds = 0.0, _FIRST_REST_SECONDS
+        self._resting_until = 0.0
+        self._rest_seconds = _FIRST_REST_SECONDS
 
     @classmethod
-    def at(cls, address: Address, store: Store) -> Self:
+    def at(cls, address: CacheSettings, store: Store, where: str) -> Self:
+        """Opens the cache. `where` names the setting that gave its URL, for an error."""
         url = address.url
         try:
             backend = cache_backends.open_backend(url, seconds_from("BERBENCH_CACHE_TIMEOUT", 6))
         except BadUrl as error:
             problem = cache_backends.without_secrets(f"{url} cannot be used: {error}", url)
             raise UserError(
-                f"{address.where}: the cache {problem}.",
+                f"{where}: the cache {problem}.",
                 "Name a folder, s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX.",
             ) from None
         return cls(store, backend, url, address.read_only)
@@ -80,61 +89,97 @@ class SharedCache:
                 self._note(error, name, writing)
             return None
         if self.outage and time.monotonic() >= self._resting_until:
-            self.outage, self._rest_seconds = "", _FIRST_REST_SECONDS
+            self.outage = ""
+            self._rest_seconds = _FIRST_REST_SECONDS
         return result
 
     def cause_of(self, error: Exception) -> str:
         return cache_backends.without_secrets(str(error), self._url)
 
+    @property
+    def trouble(self) -> str:
+        """What to say of the cache while `outage` is set."""
+        return "has denied access" if self.denied else "is unavailable"
+
     def _note(self, error: Exception, name: str, writing: bool) -> None:
         cause = self.cause_of(error)
         if isinstance(error, Damaged) and name:
-            known = self.unfit if writing else self.damaged
-            if name not in known:
-                self.store.warn(
-                    f"{self.store.paths.root / name} is not uploaded: {cause}."
-                    if writing
-                    else f"{name} in the cache {self.label} is damaged, and is not used: {cause}."
-                )
-            known.add(name)
+            self._note_damage(name, cause, writing)
         elif isinstance(error, Denied) and writing:
             if not self.read_only:
                 self.store.warn(
-                    f"The cache {self.label} cannot be written ({cause}). "
+                    f"The cache {self.label} cannot be written: access is denied ({cause}). "
                     "Results stay on this machine, and there are no claims."
                 )
             self.read_only = True
         elif time.monotonic() >= self._resting_until:
-            if not self.outage:
-                self.store.warn(
-                    f"The cache {self.label} is unavailable ({cause}). Until it is back, "
-                    "its results are missed, new ones stay here, and there are no claims."
-                )
-            self.outage, self._resting_until = cause, time.monotonic() + self._rest_seconds
-            self._rest_seconds = min(2 * self._rest_seconds, _LONGEST_REST_SECONDS)
+            self._note_outage(cause, denied=isinstance(error, Denied))
+
+    def _note_damage(self, name: str, cause: str, writing: bool) -> None:
+        if writing and name not in self.unfit:
+            self.unfit.add(name)
+            self.store.warn(f"{self.store.paths.root / name} is not uploaded: {cause}.")
+        elif not writing and name not in self.damaged:
+            self.damaged.add(name)
+            self.store.warn(
+                f"{name} in the cache {self.label} is damaged, and is not used: {cause}."
+            )
+
+    def _note_outage(self, cause: str, denied: bool) -> None:
+        self.denied = denied
+        if not self.outage:
+            until = "its keys are renewed or given access" if denied else "it is back"
+            self.store.warn(
+                f"The cache {self.label} {self.trouble} ({cause}). Until {until}, "
+                "its results are missed, new ones stay here, and there are no claims."
+            )
+        self.outage = cause
+        self._resting_until = time.monotonic() + self._rest_seconds
+        self._rest_seconds = min(2 * self._rest_seconds, _LONGEST_REST_SECONDS)
 
     # What it holds
 
     def load(self) -> Self:
-        """Lists the whole cache, the first time."""
-        if not self._listed:
-            self._listed = True
-            self.look("")
+        if self._listed:
+            return self
+        self._listed = True
+        names = self.attempt(self.mirror.names)
+        self._remember(names or ())
+        if names == []:
+            is_missing = "://" not in self._url and not os.path.isdir(self._url)
+            self.emptiness_warning = (
+                f"The cache {self.label} {'does not exist' if is_missing else 'is empty'}, "
+                "so nothing is reused from it. Unless it is new, check its name, "
+                "and that it is mounted or restored."
+            )
         return self
 
     def look(self, subject: str) -> None:
-        """Lists one subject anew."""
-        for name in filter(kind_of, self.attempt(lambda: self.mirror.names(subject)) or ()):
+        self._remember(self.attempt(lambda: self.mirror.names(subject)) or ())
+
+    def _remember(self, names: Iterable[str]) -> None:
+        for name in filter(kind_of, names):
             self._names[subject_of(name)].add(name)
+
+    def peek(self, name: str, use: Callable[[str, Read], T]) -> T | None:
+        """Calls `use` with the folder's name and a reader of its files. None if that fails."""
+
+        def request() -> T:
+            with folders.as_damage():
+                return use(name, partial(self.mirror.read, self.mirror.manifest(name)))
+
+        return self.attempt(request, name)
 
     def subjects(self) -> list[str]:
         return list(self._names)
+
+    def keys(self, kind: Kind[Any]) -> list[str]:
+        return sorted(key_of(each) for each in self._names if each == kind.subject(key_of(each)))
 
     def names(self, subject: str) -> set[str]:
         return self._names.get(subject, set()) - self.damaged
 
     def absent(self, subject: str) -> set[str]:
-        """What the cache has and the store lacks."""
         names = self.names(subject)
         return names and names - folders.names_in(self.store, subject)
 
@@ -151,7 +196,6 @@ class SharedCache:
         in_parallel(lambda name: self.attempt(lambda: fetch(name), name), wanted)
 
     def push(self, subjects: Iterable[str]) -> bool:
-        """False if something is left that a later try could upload."""
         if self.read_only:
             return True
         unsent = {
@@ -161,6 +205,12 @@ class SharedCache:
         }
         self.send(unsent - self.unfit)
         return unsent <= self.sent | self.unfit
+
+    def push_again(self, subjects: Iterable[str]) -> bool:
+        """Pushes, and gives the folders that were damaged in the store another try."""
+        self.send(self.unfit)
+        self.unfit -= self.sent
+        return self.push(subjects)
 
     def send(self, names: Iterable[str]) -> None:
         def upload(name: str) -> None:
@@ -172,7 +222,6 @@ class SharedCache:
         in_parallel(lambda name: self.attempt(lambda: upload(name), name, writing=True), paid_first)
 
     def flush(self, subjects: Iterable[str]) -> None:
-        """A run's last push."""
         if not self.push(subjects):
             self.store.warn(
                 f"Some results are not in the cache {self.label} yet. "
@@ -181,12 +230,20 @@ class SharedCache:
 
     # Marks
 
-    def marks(self, folder: str) -> list[str]:
-        entries = self.attempt(lambda: self.mirror.backend.list(folder))
-        return [entry.name for entry in entries or ()]
+    def marks(self, folder: str) -> dict[str, bytes]:
+        backend = self.mirror.backend
 
-    def mark(self, name: str) -> None:
-        self.attempt(lambda: self.mirror.backend.create(name, b"unfinished\n"), writing=True)
+        def read_all() -> dict[str, bytes]:
+            marks = {entry.name: b"" for entry in backend.list(folder)}
+            for name in marks:
+                with suppress(Damaged):
+                    marks[name] = backend.read(name, _MAX_MARK_BYTES) or b""
+            return marks
+
+        return self.attempt(read_all) or {}
+
+    def mark(self, name: str, content: bytes) -> None:
+        self.attempt(lambda: self.mirror.backend.create(name, content), writing=True)
 
     def unmark(self, name: str) -> None:
         self.attempt(lambda: self.mirror.backend.delete(name), writing=True)
@@ -199,18 +256,16 @@ class SharedCache:
 
     @property
     def why_no_claims(self) -> str:
-        state = "unavailable" if self.outage else "read-only" if self.read_only else ""
-        return state and (
-            f"The cache {self.label} is {state}, so this run takes no claims: "
+        if not (self.outage or self.read_only):
+            return ""
+        state = self.trouble if self.outage else "is read-only"
+        return (
+            f"The cache {self.label} {state}, so this run takes no claims: "
             "another machine may pay for the same cells."
         )
 
     @contextmanager
     def claimed(self, subject: str) -> Iterator[None]:
-        """Fetches what others have made of the subject, and in the end uploads what is new.
-
-        The caller holds the store's lock on it. Raises Claimed while another machine has it.
-        """
         if self.absent(subject):  # it has what is about to be paid for, so it is worth a try
             self._resting_until = 0
         claim = self.attempt(lambda: self._take(subject), writing=True)
@@ -227,7 +282,14 @@ class SharedCache:
                 threading.Thread(target=self._keep, args=[subject, claim], daemon=True).start()
 
     def _take(self, subject: str) -> Claim:
-        if claim := self._claims.take(subject):
+        def on_lost() -> None:
+            self.store.warn(
+                f"The claim on {subject} in the cache {self.label} was lost, so another machine "
+                "may pay for the same work. If this machine or its network often stalls, "
+                "raise BERBENCH_CLAIM_LEASE."
+            )
+
+        if claim := self._claims.take(subject, on_lost):
             return claim
         raise Claimed
 

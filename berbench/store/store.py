@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from berbench.errors import InfrastructureError
-from berbench.records.base import Record, digest, new_id
+from berbench.records.base import NeedsUpgrade, Record, digest, new_id, parse
 from berbench.records.grade import Grade, Proof
 from berbench.records.recipe import Grader, Recipe
 from berbench.records.run import Run
@@ -40,12 +40,20 @@ def counting_take(takes: Sequence[Take]) -> Take | None:
     return min(measured, key=lambda t: (-t.generation, t.started_at, t.id), default=None)
 
 
-def _parse(kind: type[R], path: Path | str) -> R | None:
-    """None for a record that is absent or damaged."""
+def _parse(record_type: type[R], path: Path | str) -> R | None:
+    """None for a record that is absent or damaged. Raises NeedsUpgrade for a later release's."""
     try:
         with open(path, "rb", buffering=0) as file:
-            return kind.model_validate_json(file.readall())
+            return parse(record_type, file.readall(), path)
     except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+
+
+def _parse_if_known(record_type: type[R], path: Path | str) -> R | None:
+    """For a record that can be done without: None for a later release's too."""
+    try:
+        return _parse(record_type, path)
+    except NeedsUpgrade:
         return None
 
 
@@ -55,6 +63,7 @@ class Store:
     def __init__(self, root: Path, warn: Callable[[str], None] = log.warning) -> None:
         self.paths = Layout(root)
         self.warn = warn
+        self._warned: set[str] = set()
         self.paths.check_format()
 
     def create(self) -> None:
@@ -133,13 +142,47 @@ class Store:
         return disk.names_in(self.paths.cells)
 
     def recipe(self, key: str) -> Recipe | None:
-        return _parse(Recipe, self.paths.recipe(key))
+        return _parse_if_known(Recipe, self.paths.recipe(key))
+
+    def mend(self, path: Path, recipe_json: str) -> None:
+        """Rewrites a stored recipe that is damaged or gone, from what gave its key."""
+        content = recipe_json.encode()
+        with suppress(OSError):
+            if path.parent.is_dir() and not (path.is_file() and path.read_bytes() == content):
+                disk.replace_file(path, content)
+                self.warn(f"{path} was damaged, and has been written again.")
 
     def take_ids(self, key: str) -> tuple[str, ...]:
         return tuple(disk.names_in(self.paths.takes(key)))
 
     def takes(self, key: str) -> list[Take]:
-        return [take for name in self.take_ids(key) if (take := self.take(key, name))]
+        """The cell's takes, by id. Raises NeedsUpgrade if a later release's might count.
+
+        To pass over such a take would pay for its cell again, or let the wrong take count.
+        """
+        found = self._takes_by_id(key).values()
+        takes = [take for take in found if isinstance(take, Take)]
+        for later in found:
+            if isinstance(later, NeedsUpgrade):
+                is_fault = json.loads(later.data).get("fault")
+                if not (is_fault and counting_take(takes)):
+                    raise later
+                self._warn_once(f"{later.message} Its cost is left out: upgrade berbench.")
+        return takes
+
+    def readable_takes(self, key: str) -> list[Take]:
+        """The takes that this release can read. They do for an estimate, and not for a result."""
+        return [take for take in self._takes_by_id(key).values() if isinstance(take, Take)]
+
+    def _takes_by_id(self, key: str) -> dict[str, Take | NeedsUpgrade]:
+        found: dict[str, Take | NeedsUpgrade] = {}
+        for take_id in self.take_ids(key):
+            try:
+                if take := self.take(key, take_id):
+                    found[take_id] = take
+            except NeedsUpgrade as error:
+                found[take_id] = error
+        return found
 
     def take(self, key: str, take_id: str) -> Take | None:
         path = self.paths.take(key, take_id) / layout.TAKE_RECORD
@@ -148,7 +191,7 @@ class Store:
             return take
         # A verdict file holds a copy, which saves paying for the take again.
         for verdict in self.paths.recipe(key).parent.glob("verdict-*.json"):
-            summary = _parse(Summary, verdict)
+            summary = _parse_if_known(Summary, verdict)
             if summary and summary.take.id == take_id and path.parent.is_dir():
                 self._set_aside(path, "rebuilt")
                 disk.replace_file(path, summary.take.model_dump_json().encode())
@@ -202,16 +245,18 @@ class Store:
         if not take_ids:
             return None
         path = self.paths.verdict(key, grader)
-        summary = _parse(Summary, path)
+        summary = _parse_if_known(Summary, path)
         if summary and summary.take_ids == take_ids and summary.take.key == key:
             return summary
-        # Read again, since another run may have written it just now.
-        if not summary and os.path.exists(path) and not _parse(Summary, path):
-            self._set_aside(Path(path), "rebuilt")
-        takes = self.takes(key)
-        take = counting_take(takes)
-        grade = self.grade(key, take.id, grader) if take else None
-        summary = Summary.of(take, grade, tuple(t.id for t in takes)) if take and grade else None
+        with suppress(NeedsUpgrade):
+            # Read again, since another run may have written it just now.
+            if not summary and os.path.exists(path) and not _parse(Summary, path):
+                self._set_aside(Path(path), "rebuilt")
+        take = counting_take(self.takes(key))
+        summary = None
+        if take and (grade := self.grade(key, take.id, grader)):
+            not_set_aside = tuple(id for id in take_ids if self.paths.take(key, id).exists())
+            summary = Summary.of(take, grade, not_set_aside)
         with suppress(OSError):  # it is derived, so a store that cannot be written still reports
             if summary:
                 disk.replace_file(
@@ -227,19 +272,12 @@ class Store:
 
     def proofs(self, grader: str) -> list[Proof]:
         """The earliest first: that one defines the expected tests."""
-        proofs = []
-        for name in disk.names_in(self.paths.validations / grader):
-            folder = self.paths.proof(grader, name)
-            proof = _parse(Proof, folder / layout.PROOF_RECORD)
-            if proof and (proof.grader, proof.id) == (grader, name):
-                proofs.append(proof)
-            else:
-                self._set_aside(folder, "proved again")
+        proofs = self.records(PROOF, grader)
         return sorted(proofs, key=lambda proof: (proof.created_at, proof.id))
 
     def grader(self, key: str) -> Grader | None:
         paths = (self.paths.validations / key).glob(f"*/{layout.GRADER_RECORD}")
-        return next(filter(None, (_parse(Grader, path) for path in paths)), None)
+        return next(filter(None, (_parse_if_known(Grader, path) for path in paths)), None)
 
     def add_proof(self, grader: Grader, proof: Proof, staged: Path) -> None:
         (staged / layout.GRADER_RECORD).write_text(grader.canonical)
@@ -258,8 +296,13 @@ class Store:
         return run
 
     def runs(self) -> Iterator[Run]:
-        """The newest first."""
-        return filter(None, map(self.run, reversed(self.run_ids())))
+        """The newest first, without those that need a later release."""
+        for run_id in reversed(self.run_ids()):
+            try:
+                if run := self.run(run_id):
+                    yield run
+            except NeedsUpgrade as error:
+                self._warn_once(f"{error.message} {error.hint}")
 
     def add_run(self, run: Run) -> None:
         # No staging lock: a no-op run would spend more time importing it than writing this.
@@ -271,6 +314,11 @@ class Store:
             disk.publish(staged, self.paths.runs / run.id)
         finally:
             shutil.rmtree(staged, ignore_errors=True)
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self.warn(text)
 
     def _set_aside(self, path: Path, fate: str) -> None:
         if not path.exists():

@@ -14,7 +14,6 @@ from berbench.errors import UserError, suggest
 from berbench.loose_json import Json
 from berbench.models.charges import anthropic_charges
 from berbench.models.prices import price_charges
-from berbench.records.recipe import SandboxKind
 from berbench.records.take import Ending, Fault, FaultKind, kind_of_status, says_overloaded
 from berbench.records.usage import BUCKETS, Charge, Tokens, Usage
 
@@ -63,7 +62,7 @@ _LIMIT_REACHED = re.compile(r"usage limit|spend limit|hit your .*limit|out of (e
 class ClaudeCode:
     artifacts = (_TRANSCRIPTS,)
 
-    def check(self, step: Step, sandbox: SandboxKind) -> None:
+    def check(self, step: Step, sandbox: str) -> None:
         """Given an effort that it does not know, the CLI only warns, and runs at its default."""
         known = builtin("claude-code")
         efforts = dict.fromkeys(each for model in known.models.values() for each in model.effort)

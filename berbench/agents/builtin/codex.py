@@ -15,7 +15,6 @@ from berbench.errors import UserError
 from berbench.loose_json import Json
 from berbench.models.charges import terms_of
 from berbench.models.prices import price_charges
-from berbench.records.recipe import SandboxKind
 from berbench.records.take import Ending, Fault, FaultKind, kind_of_status, says_overloaded
 from berbench.records.usage import Charge, Tokens, Usage
 from berbench.sandbox.protocol import File
@@ -43,7 +42,7 @@ _BROKEN_STREAM = re.compile(r"stream disconnected before completion(?!.*(URL err
 class Codex:
     artifacts = (_ROLLOUTS,)
 
-    def check(self, step: Step, sandbox: SandboxKind) -> None:
+    def check(self, step: Step, sandbox: str) -> None:
         mode = _sandbox_mode(step)
         if mode != _UNCONFINED and (sandbox == "docker" or os.geteuid() == 0):
             where = "in Docker" if sandbox == "docker" else "when root runs berbench"
