@@ -191,7 +191,7 @@ class RunPlan:
         return sorted(hosts)
 
     def warnings(self) -> Iterator[str]:
-        yield from self.matrix.warnings
+        yield from self.plan.matrix.warnings
         by_reason = defaultdict(list)
         for skipped in self.matrix.skipped:
             by_reason[skipped.reason].append(skipped.challenge)
