@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import gateway, no_op, overhead, peers, scan, sleepers, start_up, table
+from benchmarks import gateway, no_op, overhead, peers, scan, sleepers, start_up, table, versions
 from benchmarks.timing import Bench, NotMeasured
 
 GROUPS: dict[str, Callable[[Bench], Iterable[table.Row]]] = {
@@ -34,13 +34,23 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of: {', '.join(GROUPS)}")
     parser.add_argument("--quick", action="store_true", help="small and once, to try the harness")
     parser.add_argument("--keep", action="store_true", help="keep the repositories, to profile in")
+    parser.add_argument("--against", metavar="REV", help="let this commit take turns in every row")
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in GROUPS]:
         parser.error(f"no row is called {unknown[0]}. Choose from: {', '.join(GROUPS)}")
 
     _leave_own_settings_behind()
-    print(f"{table.hardware()} The peers run on Python {peers.PYTHON}.\n\n{table.HEAD}", flush=True)
-    measured = [_measure(name, args.quick, args.keep) for name in args.names or GROUPS]
+    with ExitStack() as cleanup:
+        folder = _folder("versions", args.keep, cleanup)
+        try:
+            earlier = [versions.of_commit(args.against, folder)] if args.against else []
+            installed = [versions.of_checkout(folder), *earlier]
+        except NotMeasured as error:
+            parser.error(f"berbench could not be installed: {error}")
+        print(f"{table.hardware()} The peers run on Python {peers.PYTHON}.\n")
+        print(table.head([version.name for version in earlier]), flush=True)
+        names = args.names or GROUPS
+        measured = [_measure(name, installed, quick=args.quick, keep=args.keep) for name in names]
     return 0 if all(measured) else 1
 
 
@@ -53,20 +63,26 @@ def _leave_own_settings_behind() -> None:
     os.environ["GIT_CONFIG_NOSYSTEM"] = "1"
 
 
-def _measure(name: str, quick: bool, keep: bool) -> bool:
+def _folder(name: str, keep: bool, cleanup: ExitStack) -> Path:
+    prefix = f"bench-{name}-"
+    if not keep:
+        return Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix=prefix))).resolve()
+    folder = Path(tempfile.mkdtemp(prefix=prefix)).resolve()
+    print(f"{name}: kept in {folder}", file=sys.stderr)
+    return folder
+
+
+def _measure(name: str, installed: list[versions.Version], *, quick: bool, keep: bool) -> bool:
     start = time.monotonic()
     with ExitStack() as cleanup:
-        prefix = f"bench-{name}-"
-        if keep:
-            folder = tempfile.mkdtemp(prefix=prefix)
-            print(f"{name}: kept in {folder}, which is also its HOME", file=sys.stderr)
-        else:
-            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix=prefix))
-        os.environ["HOME"] = folder
+        folder = _folder(name, keep, cleanup)
+        os.environ["HOME"] = str(folder)
+        for version in installed:
+            version.home.mkdir()
         try:
-            for row in GROUPS[name](Bench(Path(folder), cleanup, quick)):
+            for row in GROUPS[name](Bench(folder, cleanup, quick, versions=installed)):
                 print(row.markdown(judged=not quick), flush=True)
-        except (NotMeasured, FileNotFoundError) as error:
+        except (NotMeasured, FileNotFoundError, EOFError) as error:
             print(f"| {name} | | | | | **not measured** |", flush=True)
             print(f"{name}: {error}", file=sys.stderr)
             return False

@@ -1,34 +1,50 @@
 """The time that the model gateway adds to a one-second streamed request, with 32 streams at once.
 
 The mock provider, the gateways and the clients are three processes on loopback. As in a run, each
-stream has a gateway of its own and keeps its connection. A sandbox's relay is not in the path.
+stream has a gateway of its own, keeps its connection, and writes to a ledger that has a budget. A
+sandbox's relay is not in the path.
 """
 
 import json
 import multiprocessing
 import socket
 import statistics
+import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 from benchmarks.table import Row
 from benchmarks.timing import Bench, require
+from benchmarks.versions import Version
+from berbench.config.pricing import Rates
+from berbench.grading.redact import Redactor
+from berbench.jobs.metering import MeteredStep
 from berbench.models.gateway.server import Gateway
 from berbench.models.gateway.upstream import Upstream
-from berbench.records.take import ModelRequest
+from berbench.models.ledger import Ledger
+from berbench.store.layout import Layout
 
 STREAMS = 32
 TEXT_EVENTS = 100
 SECONDS = 1.0
 INPUT_TOKENS = 50_000
 LOOPBACK = "127.0.0.1"
+
+# Each version runs the `_guard` in its own copy of this file, since only that fits its gateway.
+_RUN_GUARD = """
+import sys
+from multiprocessing.connection import Connection
+from benchmarks.gateway import _guard
+_guard(int(sys.argv[1]), Connection(int(sys.argv[2])))
+"""
 
 
 def _request_body() -> bytes:
@@ -93,28 +109,51 @@ def _provide(pipe: Connection) -> None:
 
 def _guard(provider_port: int, pipe: Connection) -> None:
     """Sends each gateway's port and key, and when asked, the tokens of each metered request."""
-    metered: list[ModelRequest] = []
-    upstream, doors = Upstream(f"http://{LOOPBACK}:{provider_port}", "made-up-key"), []
+    upstream = Upstream(f"http://{LOOPBACK}:{provider_port}", "made-up-key")
+    rates = {"mock": Rates(input=3, output=15)}
+    ledger = Ledger(Layout(Path.home()), rates, budget_usd=1e6)
+    accounts = [ledger.open("cell", str(stream)) for stream in range(STREAMS)]
+    doors = []
 
     def serve(gateway: Gateway, listener: socket.socket) -> None:
         gateway.serve(listener.accept()[0])
 
-    for _ in range(STREAMS):
-        gateway = Gateway(upstream, lambda model: None, metered.append, lambda event: None)
+    for account in accounts:
+        gateway = MeteredStep(
+            upstream,
+            account,
+            index=0,
+            run_stop=threading.Event(),
+            redactor=Redactor(["made-up-key"]),
+            log=lambda event: None,
+        ).gateway
         listener = socket.create_server((LOOPBACK, 0))
         threading.Thread(target=serve, args=[gateway, listener], daemon=True).start()
         doors.append((listener.getsockname()[1], gateway.placeholder))
     pipe.send(doors)
     pipe.recv()
+    stored = ledger.unfinished(["cell"])
+    metered = [request for account in stored for request in account.requests()]
     pipe.send([request.tokens.total for request in metered if request.complete])
 
 
-def _started(bench: Bench, target: Callable[[Connection], None]) -> Connection:
+def _start_provider(bench: Bench) -> int:
+    """Returns its port."""
     ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("spawn").Process(target=target, args=[theirs])
+    process = multiprocessing.get_context("spawn").Process(target=_provide, args=[theirs])
     process.start()
     theirs.close()
     bench.cleanup.callback(process.join)
+    bench.cleanup.callback(process.terminate)
+    return ours.recv()
+
+
+def _start_guard(bench: Bench, version: Version, provider_port: int) -> Connection:
+    ours, theirs = multiprocessing.Pipe()
+    with theirs:
+        command = [version.python, "-P", "-c", _RUN_GUARD, str(provider_port), str(theirs.fileno())]
+        process = subprocess.Popen(command, env=version.env, pass_fds=[theirs.fileno()])
+    bench.cleanup.callback(process.wait)
     bench.cleanup.callback(process.terminate)
     return ours
 
@@ -152,18 +191,22 @@ def _request(connection: HTTPConnection, key: str) -> float:
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    provider_port = _started(bench, _provide).recv()
-    guard = _started(bench, partial(_guard, provider_port))
-    through = _Clients(bench, guard.recv())
+    provider_port = _start_provider(bench)
+    guards = [_start_guard(bench, version, provider_port) for version in bench.versions]
+    through = [_Clients(bench, guard.recv()) for guard in guards]
     direct = _Clients(bench, [(provider_port, "made-up-key")] * STREAMS)
     spreads = {"started together": 0.0, "started evenly": SECONDS}
-    trials = [partial(c.median_request, s) for s in spreads.values() for c in (through, direct)]
-    times = bench.medians(*trials, rounds=3)
-    guard.send("report")
-    require(
-        guard.recv() == [INPUT_TOKENS + TEXT_EVENTS] * through.requests,
-        "the gateway did not meter every request in full",
-    )
-    for how, ours, baseline in zip(spreads, times[::2], times[1::2], strict=True):
+    groups = [
+        [partial(clients.median_request, spread) for clients in (*through, direct)]
+        for spread in spreads.values()
+    ]
+    times = bench.medians(*groups, rounds=5)
+    for guard, clients in zip(guards, through, strict=True):
+        guard.send("report")
+        require(
+            guard.recv() == [INPUT_TOKENS + TEXT_EVENTS] * clients.requests,
+            "the gateway did not meter every request in full",
+        )
+    for how, (*ours, baseline) in zip(spreads, times, strict=True):
         work = f"gateway, {STREAMS} streams {how}, {len(BODY) // 1000} kB in, {len(EVENTS)} events"
         yield Row(work, ours, "without it", baseline, 1.05)

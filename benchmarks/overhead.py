@@ -22,17 +22,17 @@ class Contestant:
 
 
 def local(bench: Bench) -> Iterator[Row]:
-    work = Workload(bench, "shop")
-    repobench = peers.Repobench(work, [BEST])
-    ours, theirs = _slopes(
-        bench, Contestant(work.measuring, 20), Contestant(repobench.measuring, 20), rounds=5
-    )
+    works = [Workload(bench, version, "shop") for version in bench.versions]
+    repobench = peers.Repobench(works[0], [BEST])
+    contestants = [Contestant(each.measuring, 20) for each in (*works, repobench)]
+    *ours, theirs = _slopes(bench, *contestants, rounds=5)
     yield Row("overhead per cell, local", ours, str(peers.REPOBENCH), theirs, 1)
 
 
 def docker(bench: Bench) -> Iterator[Row]:
-    work = Workload(bench, "shop", "docker")
-    ours, bare = _slopes(bench, Contestant(work.measuring, 5), Contestant(_bare, 5), rounds=3)
+    works = [Workload(bench, version, "shop", sandbox="docker") for version in bench.versions]
+    contestants = [Contestant(work.measuring, 5) for work in works]
+    *ours, bare = _slopes(bench, *contestants, Contestant(_bare, 5), rounds=3)
     yield Row("overhead per cell, Docker", ours, "two bare `docker run`", bare, 2)
 
 
@@ -46,10 +46,14 @@ def large_docker(bench: Bench) -> Iterator[Row]:
 
 def _large(bench: Bench, sandbox: str, title: str, more_small_cells: int) -> Row:
     files = 1000 if bench.quick else LARGE_FILES
-    large, small = Workload(bench, "large", sandbox, files=files), Workload(bench, "shop", sandbox)
-    ours, baseline = _slopes(
+    large = [
+        Workload(bench, version, "large", sandbox=sandbox, files=files)
+        for version in bench.versions
+    ]
+    small = Workload(bench, bench.versions[0], "shop", sandbox=sandbox)
+    *ours, baseline = _slopes(
         bench,
-        Contestant(large.measuring, 3),
+        *(Contestant(work.measuring, 3) for work in large),
         Contestant(small.measuring, more_small_cells),
         rounds=3,
     )
@@ -68,10 +72,9 @@ def _slopes(bench: Bench, *contestants: Contestant, rounds: int) -> list[float]:
     long = [each.measuring(1 + each.more_cells) for each in contestants]
     for trial in short:  # enough to fill the caches
         trial()
-    times = bench.medians(*short, *long, rounds=rounds, warm_up=False)
+    shorter, longer = bench.medians(short, long, rounds=rounds, warm_up=False)
     slopes = [
-        (times[len(short) + index] - times[index]) / each.more_cells
-        for index, each in enumerate(contestants)
+        (longer[index] - shorter[index]) / each.more_cells for index, each in enumerate(contestants)
     ]
     require(min(slopes) > 0, "a long run was quicker than a short one: the machine is too busy")
     return slopes

@@ -4,10 +4,12 @@ import json
 import random
 import subprocess
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmarks.table import Row
-from benchmarks.timing import BERBENCH, Bench, require, run, timed
+from benchmarks.timing import Bench, require, run, timed
+from benchmarks.versions import Version
 
 COMMITS = 50_000
 GIT_LOG = ["git", "log", "--name-only", "--diff-merges=first-parent"]
@@ -23,13 +25,14 @@ def _row(bench: Bench, commits: int, merges: bool) -> Row:
     path = bench.folder / style
     expected = _make_history(path, commits, merges)
 
-    def scan() -> float:
-        done = run([BERBENCH, "challenge", "scan", "--no-api", "--json"], path)
+    def scan(version: Version) -> float:
+        done = version.run("challenge", "scan", "--no-api", "--json", cwd=path)
         found = {int(each["id"]) for each in json.loads(done.out)["candidates"]}
         require(found == expected, f"found {len(found)} candidates, not the {len(expected)} made")
         return done.seconds
 
-    ours, git = bench.medians(scan, timed(GIT_LOG, "tests/", cwd=path), rounds=3)
+    scans = [partial(scan, version) for version in bench.versions]
+    ours, (git,) = bench.medians(scans, [timed(GIT_LOG, "tests/", cwd=path)], rounds=3)
     return Row(f"`challenge scan`, {commits:,} commits, {style}", ours, "`git log`", git, 2)
 
 

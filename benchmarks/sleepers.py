@@ -11,9 +11,14 @@ SECONDS = 20
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    work, seconds = Workload(bench, "shop"), 2 if bench.quick else SECONDS
-    work.measuring(1)()  # fills the caches, without the sleep
-    trials = [work.measuring(cells, AGENTS, f"sleep {seconds}") for cells in (1, AGENTS)]
-    one, many = bench.medians(*trials, rounds=3, warm_up=False)
-    require(min(each.take.seconds for each in work.results()) >= seconds, "an agent did not sleep")
+    seconds = 2 if bench.quick else SECONDS
+    sleep = f"sleep {seconds}"
+    works = [Workload(bench, version, "shop") for version in bench.versions]
+    for work in works:
+        work.measuring(1)()  # fills the caches, without the sleep
+    together = [work.measuring(AGENTS, AGENTS, sleep) for work in works]
+    alone = works[0].measuring(1, AGENTS, sleep)
+    many, (one,) = bench.medians(together, [alone], rounds=3, warm_up=False)
+    takes = [result.take for work in works for result in work.results()]
+    require(min(take.seconds for take in takes) >= seconds, "an agent did not sleep")
     yield Row(f"{AGENTS} agents that sleep {seconds} s, at once, local", many, "one", one, 1.25)

@@ -3,18 +3,21 @@
 import os
 import platform
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.timing import run
 
-HEAD = "| work | figure | baseline | ratio | target | result |\n|---|---|---|---|---|---|"
+SLOWDOWN = 1.15
+"""The highest ratio to an earlier commit that meets the target."""
 
 
 @dataclass(frozen=True)
 class Row:
     work: str
-    figure: float
+    figures: Sequence[float]
+    """One for each version, the checkout's first."""
     against: str
     baseline: float
     target: float
@@ -22,22 +25,42 @@ class Row:
     unit: str = "s"
 
     def markdown(self, judged: bool) -> str:
-        ratio = self.figure / self.baseline
-        result = "met" if ratio <= self.target else "**missed**"
-        cells = (
+        figure, *earlier = self.figures
+        ratio = figure / self.baseline
+        cells = [
             self.work,
-            self._amount(self.figure),
+            self._amount(figure),
             f"{self.against}: {self._amount(self.baseline)}",
             f"{ratio:.3f}×",
             f"≤ {self.target:g}×",
-            result if judged else "not judged",
-        )
-        return f"| {' | '.join(cells)} |"
+            _result(ratio <= self.target, judged),
+        ]
+        for before in earlier:
+            ratio = figure / before
+            cells += [self._amount(before), f"{ratio:.3f}×", _result(ratio <= SLOWDOWN, judged)]
+        return _line(cells)
 
     def _amount(self, value: float) -> str:
         if self.unit == "bytes":
             return f"{value / 1e6:,.0f} MB"
         return f"{value * 1000:,.0f} ms" if value < 2 else f"{value:.2f} s"
+
+
+def head(commits: Sequence[str]) -> str:
+    titles = ["work", "figure", "baseline", "ratio", "target", "result"]
+    for commit in commits:
+        titles += [commit, "ratio", f"≤ {SLOWDOWN}×"]
+    return f"{_line(titles)}\n{_line(['---'] * len(titles))}"
+
+
+def _result(met: bool, judged: bool) -> str:
+    if not judged:
+        return "not judged"
+    return "met" if met else "**missed**"
+
+
+def _line(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
 def hardware() -> str:

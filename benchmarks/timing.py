@@ -9,8 +9,10 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-BERBENCH = Path(sys.executable).with_name("berbench")
+if TYPE_CHECKING:
+    from benchmarks.versions import Version
 
 Command = Sequence[str | Path]
 Trial = Callable[[], float]
@@ -38,15 +40,28 @@ class Bench:
     folder: Path
     cleanup: ExitStack
     quick: bool
+    versions: "Sequence[Version]"
+    """The checkout, and then the commit that it is compared with, if there is one."""
 
-    def medians(self, *trials: Trial, rounds: int, warm_up: bool = True) -> list[float]:
-        """The trials take turns, so that a busy moment slows them all. A first round, which is
-        not counted, fills the bytecode and file caches."""
+    def medians(
+        self, *groups: Sequence[Trial], rounds: int, warm_up: bool = True
+    ) -> list[list[float]]:
+        """Returns each trial's median time, grouped as the trials are.
+
+        The trials take turns, so that a busy moment slows them all, and every other round goes
+        backwards. A first round, which is not counted, fills the bytecode and file caches.
+        """
         os.sync()  # or the first trial to sync a file would pay for all that the set-up wrote
-        for trial in trials if warm_up else ():
-            trial()
-        times = [[trial() for trial in trials] for _ in range(1 if self.quick else rounds)]
-        return [statistics.median(column) for column in zip(*times, strict=True)]
+        trials = [trial for group in groups for trial in group]
+        if warm_up:
+            for trial in trials:
+                trial()
+        times: dict[Trial, list[float]] = {trial: [] for trial in trials}
+        for _ in range(1 if self.quick else rounds):
+            for trial in trials:
+                times[trial].append(trial())
+            trials.reverse()
+        return [[statistics.median(times[trial]) for trial in group] for group in groups]
 
 
 @dataclass(frozen=True)
@@ -69,9 +84,11 @@ def run(command: Command, cwd: Path | None = None, env: dict[str, str] | None = 
     return Done(seconds, done.stdout.decode())
 
 
-def timed(command: Command, *printing: str, cwd: Path | None = None) -> Trial:
+def timed(
+    command: Command, *printing: str, cwd: Path | None = None, env: dict[str, str] | None = None
+) -> Trial:
     def trial() -> float:
-        done = run(command, cwd)
+        done = run(command, cwd, env)
         for text in printing:
             require(text in done.out, f"{command[0]} did not print '{text}':\n{done.out[-2000:]}")
         return done.seconds
@@ -79,6 +96,6 @@ def timed(command: Command, *printing: str, cwd: Path | None = None) -> Trial:
     return trial
 
 
-def peak_bytes(command: Command, cwd: Path) -> int:
+def peak_bytes(command: Command, cwd: Path, env: dict[str, str]) -> int:
     """The resident size of the command's largest process."""
-    return int(run([sys.executable, "-S", "-c", _PEAK, *command], cwd).out)
+    return int(run([sys.executable, "-S", "-c", _PEAK, *command], cwd, env).out)

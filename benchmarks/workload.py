@@ -9,7 +9,8 @@ import shlex
 import shutil
 from collections.abc import Sequence
 
-from benchmarks.timing import BERBENCH, Bench, Trial, require, run
+from benchmarks.timing import Bench, Trial, require, run
+from benchmarks.versions import Version
 from berbench.records.summary import Summary
 from berbench.store import Store, engine_items
 from tests.support.repo import Repo
@@ -41,13 +42,22 @@ def hidden_test(number: int) -> str:
 
 
 class Workload:
-    """A repository with its challenges proved, and its store beside it."""
+    """One version's repository with its challenges proved, and its store beside it."""
 
     def __init__(
-        self, bench: Bench, name: str, sandbox: str = "local", challenges: int = 1, files: int = 20
+        self,
+        bench: Bench,
+        version: Version,
+        name: str,
+        *,
+        sandbox: str = "local",
+        challenges: int = 1,
+        files: int = 20,
     ) -> None:
-        self.path, self.challenges = bench.folder / name, challenges
-        self.store = Store(bench.folder / f"{name}-results", _damaged)
+        self.version = version
+        self.path = version.home / name
+        self.challenges = challenges
+        self.store = Store(version.home / f"{name}-results", _damaged)
         self.repo = repo = Repo(self.path, remote=None)
         repo.git("config", "gc.auto", "0")  # or it would pack in the background, while we time
         repo.commit("Start", {f"src/p{n // 100}/m{n}.py": _module(n) for n in range(files)})
@@ -60,9 +70,11 @@ class Workload:
         repo.configure(sandbox=sandbox, sandbox_mounts=[], results=str(self.store.paths.root))
         if sandbox == "docker":
             run(["docker", "image", "inspect", IMAGE])  # made by .ci/base-image, never pulled
-            repo.write({"Dockerfile.berbench": f"FROM {IMAGE}\nWORKDIR /workspace\nCOPY . .\n"})
+            # The label keeps one version from using the other's image.
+            lines = [f"FROM {IMAGE}", f"LABEL of={version.name}", "WORKDIR /workspace", "COPY . ."]
+            repo.write({"Dockerfile.berbench": "\n".join(lines)})
             bench.cleanup.callback(self._remove_images)
-        run([BERBENCH, "challenge", "validate", "--repeat", "1"], self.path)
+        version.run("challenge", "validate", "--repeat", "1", cwd=self.path)
 
     def experiment(
         self, name: str, skills: Sequence[int], attempts: int, at_once: int = 1, first: str = ""
@@ -88,7 +100,7 @@ class Workload:
         def trial() -> float:
             for folder in (self.store.paths.cells, self.store.paths.runs):
                 shutil.rmtree(folder, ignore_errors=True)
-            done = run([BERBENCH, "run", name], self.path)
+            done = self.version.run("run", name, cwd=self.path)
             passed = sum(each.verdict == "passed" and each.take.isolated for each in self.results())
             require(passed == cells, f"{passed} of {cells} cells passed in a sandbox")
             return done.seconds
