@@ -1,6 +1,7 @@
 """Stored takes as a report shows them, priced at today's rates."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from berbench.config.pricing import Rates
 from berbench.models.ledger import Account
@@ -63,28 +64,35 @@ def spend_by_kind(
     taken steps over from an earlier one.
     """
     by_id = {take.id: take for _, take in takes}
-    work: dict[SpendKind, list[tuple[str, dict[int, Usage]]]] = {kind: [] for kind in _SPEND_KINDS}
-    for kind, take in takes:
-        work[kind].append((take.id, {index: step.usage for index, step in enumerate(take.steps)}))
-    for account in unfinished:
-        work["errored"].append((account.id, {step: account.usage(step) for step in account.steps}))
-
     spend = {}
     seen_takes: set[str] = set()
-    seen_steps: set[tuple[str, int]] = set()
-    for kind, lot in work.items():
-        new_takes = {take_id for take_id, _ in lot} - seen_takes
-        seen_takes |= new_takes
+    seen_steps: defaultdict[int, set[str]] = defaultdict(set)  # who paid, by the step's index
+    for kind in _SPEND_KINDS:
+        seen_before = len(seen_takes)
         costs = []
-        for take_id, usages in lot:
+        for take_id, usages in _work_of(kind, takes, unfinished):
+            seen_takes.add(take_id)
             for index, usage in usages.items():
-                paid_step = (_payer(take_id, index, by_id), index)
-                if paid_step not in seen_steps:
-                    seen_steps.add(paid_step)
+                payer = _payer(take_id, index, by_id)
+                if payer not in seen_steps[index]:
+                    seen_steps[index].add(payer)
                     costs.append(cost_of(usage, rates))
+        new_takes = len(seen_takes) - seen_before
         if new_takes or kind == "counted":
-            spend[kind] = _added_up(len(new_takes), costs)
+            spend[kind] = _added_up(new_takes, costs)
     return spend
+
+
+def _work_of(
+    kind: SpendKind, takes: Iterable[tuple[SpendKind, Take]], unfinished: Iterable[Account]
+) -> Iterator[tuple[str, dict[int, Usage]]]:
+    """Yields the id of each take or account of this kind, and what each of its steps used."""
+    for its_kind, take in takes:
+        if its_kind == kind:
+            yield take.id, {index: step.usage for index, step in enumerate(take.steps)}
+    if kind == "errored":
+        for account in unfinished:
+            yield account.id, {step: account.usage(step) for step in account.steps}
 
 
 def _payer(take_id: str, index: int, takes: Mapping[str, Take]) -> str:
