@@ -48,3 +48,22 @@ def shop(tmp_path):
 
     require_bubblewrap()
     return Shop(tmp_path / "shop")
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    """A Dask scheduler with no workers yet."""
+    from tests.support.cluster import Cluster
+
+    made = Cluster(tmp_path_factory.mktemp("cluster"))
+    yield made
+    made.end()
+
+
+@pytest.fixture
+def provider():
+    """A model provider that keeps a bill."""
+    from tests.support.provider import Provider
+
+    with Provider() as made:
+        yield made

@@ -193,9 +193,14 @@ class Account:
             if step in self._used:
                 return self._used[step]
             usage = usage_of(self.requests(step))
-            if self._in_flight.get(step):
-                return usage.model_copy(update={"complete": False})
-            return usage
+            out = self._in_flight.get(step)
+            if not out:
+                return usage
+            counts = {
+                "requests": usage.requests + out,
+                "unknown_requests": usage.unknown_requests + out,
+            }
+            return usage.model_copy(update={"complete": False, **counts})
 
     @property
     def known(self) -> Total:

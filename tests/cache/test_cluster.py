@@ -1,81 +1,13 @@
 """`--scheduler`, with a real Dask scheduler and workers on loopback, over TLS."""
 
-import os
 import re
 import signal
-import subprocess
-import sys
-from contextlib import suppress
-
-import pytest
 
 from tests.agents.bench import CLAUDE, Bench
 from tests.support.agent_clis import use_real_clis
 from tests.support.mock_model_api import ANTHROPIC_KEY, MockModelApi
 from tests.support.s3 import free_ports
 from tests.support.shop import wait_for
-
-LOOPBACK = ["--host", "127.0.0.1", "--protocol", "tls", "--no-dashboard"]
-LOOPBACK += ["--dashboard-address", "127.0.0.1:0"]  # its health pages are served in any case
-
-
-class Cluster:
-    def __init__(self, folder):
-        self.folder, self.processes, self.workers = folder, [], {}
-        subprocess.run(
-            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 "
-            "-subj /CN=test -keyout key.pem -out cert.pem",
-            shell=True,
-            cwd=folder,
-            check=True,
-            capture_output=True,
-        )
-        prefix = "DASK_DISTRIBUTED__COMM__TLS__"
-        self.tls = {f"{prefix}CA_FILE": f"{folder}/cert.pem"}
-        for role in ("SCHEDULER", "WORKER", "CLIENT"):
-            for part in ("CERT", "KEY"):
-                self.tls[f"{prefix}{role}__{part}"] = f"{folder}/{part.lower()}.pem"
-        (port,) = free_ports(1)
-        self.address = f"tls://127.0.0.1:{port}"
-        self.scheduler = self._start("scheduler", ["scheduler", "--port", str(port)], {})
-
-    def _start(self, name, args, env):
-        (home := self.folder / name).mkdir()
-        with (home / "log").open("w") as log:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "dask", *args, *LOOPBACK],
-                cwd=home,
-                env=os.environ | self.tls | {"HOME": str(home), "TMPDIR": str(home)} | env,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-        process.home, process.log = home, (home / "log").read_text
-        self.processes.append(process)
-        return process
-
-    def join(self, *names, **env):
-        args = ["worker", self.address, "--nthreads", "1", "--no-nanny"]
-        self.workers |= {name: self._start(name, args, env) for name in names}
-        wait_for(lambda: all("Registered to" in self.workers[name].log() for name in names))
-
-    def client(self, team, name, **env):
-        """It has no key."""
-        return team.machine(name, key="", **self.tls, **env)
-
-    def end(self):
-        for process in self.processes:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-
-
-@pytest.fixture
-def cluster(tmp_path_factory):
-    made = Cluster(tmp_path_factory.mktemp("cluster"))
-    yield made
-    made.end()
 
 
 def verdicts(machine):
@@ -167,3 +99,21 @@ def test_a_cluster_that_cannot_do_the_work_is_refused(team, cluster, tmp_path):
     (info / "METADATA").write_text("Name: berbench\nVersion: 0.0.1\n")
     cluster.join("old", PYTHONPATH=str(info.parent))
     assert "has berbench 0.0.1" in refusal() and not team.bell.rings
+
+
+def test_a_restarted_client_waits_for_the_job_of_the_one_that_was_killed(team, cluster):
+    team.url = "off"
+    team.start("1")
+    cluster.join("one", "two", threads=2, MY_KEY="made-up-key")
+    team.bell.held = {"1-1"}
+    client, command = cluster.client(team, "client"), ["run", "e", "--scheduler", cluster.address]
+    with client.started(*command):
+        wait_for(lambda: team.bell.rings)
+    with client.started(*command) as again:
+        wait_for(lambda: "waiting for the job that an earlier run began" in again.output())
+        team.bell.let_go.set()
+        assert again.wait(90) == 0, again.output()
+    assert team.bell.starts == {"1-1": 1}
+    assert client.report()["spend"] == {
+        "counted": {"takes": 1, "cost_usd": 0.25, "at_least_usd": 0.25}
+    }
