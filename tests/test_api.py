@@ -197,9 +197,8 @@ def test_results_travel_through_a_cache(measured, tmp_path, monkeypatch):
 
 
 def manual():
-    """The manual's examples as one script, apart from its section on runs."""
+    """The manual's examples as one script."""
     page = (ROOT / "docs" / "python.md").read_text()
-    page = re.sub(r"(?s)## Plans and runs.*?(?=\n## )", "", page)
     return "\n".join(re.findall(r"(?s)```python\n(.*?)```", page))
 
 

@@ -11,6 +11,7 @@ from berbench.errors import BerbenchError, Interrupted
 from berbench.models.ledger import ROUNDING_USD, Ledger, Total
 
 _HIGH_QUANTILE = 0.9  # work that the cap cuts off is wasted, so plan for a dear piece
+_CUT_OFF_FACTOR = 2  # on average, a cut falls in the middle
 
 
 class Declined(BerbenchError):
@@ -98,10 +99,13 @@ class Budget:
         floor = quote.more_than_usd
         if not known:
             floor = max(floor, usual)
+        # Work that was cut off needs an unknown amount more. Alone, it may try with what is left.
+        held = max(self._usual_usd(quote, _CUT_OFF_FACTOR), _CUT_OFF_FACTOR * floor)
+        needed = held if self._running else usual
         left = self._left_usd()
-        if left > floor + ROUNDING_USD and left >= usual - ROUNDING_USD:
-            held = max(usual, floor) if known else None
-            return Reservation(key, quote.group, held, len(self._ledger.accounts(key)))
+        if left > floor + ROUNDING_USD and left >= needed - ROUNDING_USD:
+            accounts = len(self._ledger.accounts(key))
+            return Reservation(key, quote.group, held if known else None, accounts)
         if self._running:
             return None
         # Going on with cheaper configs would buy results that cannot be ranked.
@@ -114,15 +118,12 @@ class Budget:
             return False
         return sum(each.group == group for each in self._running) < known
 
-    def _usual_usd(self, quote: Quote) -> float:
+    def _usual_usd(self, quote: Quote, cut_off_factor: float = 1) -> float:
         """What this run has seen outweighs a cheaper past, and a lower bound never lowers it."""
         costs = self._costs[quote.group]
-        samples = (
-            quote.costs,
-            [*quote.costs, *quote.lower_bounds],
-            costs,
-            [*costs, *self._lower_bounds[quote.group]],
-        )
+        past_bounds = [usd * cut_off_factor for usd in quote.lower_bounds]
+        bounds = [usd * cut_off_factor for usd in self._lower_bounds[quote.group]]
+        samples = (quote.costs, [*quote.costs, *past_bounds], costs, [*costs, *bounds])
         return max(0.0, max(map(_high, samples)) - quote.paid_usd)
 
     def _left_usd(self) -> float:

@@ -169,6 +169,15 @@ def test_what_was_cut_off_needs_more_than_it_had(tmp_path):
     assert Machine(tmp_path, budget=0.6).haiku("frog", costs=[0.1], more_than_usd=0.5)
 
 
+def test_what_was_cut_off_holds_more_than_it_had_while_others_start(tmp_path):
+    def work(account):
+        time.sleep(0.2)
+        buy(account, 0.8)
+
+    machine = Machine(tmp_path, budget=1.5)
+    assert machine.side_by_side(range(3), work, costs=[0.1] * 8, more_than_usd=0.4) == 2
+
+
 def test_a_finished_part_needs_no_money_again(tmp_path):
     assert Machine(tmp_path, budget=1).haiku("frog", costs=[3], paid_usd=2)
 

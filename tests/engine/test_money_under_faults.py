@@ -139,11 +139,13 @@ def test_the_bill_the_cap_and_finished_steps_hold(shop, provider, request, name,
     for _ in range(MOST_RUNS):
         budget, before = next(budgets, None), provider.billed_usd
         code, output = driver.run(budget)
+        wait_for(lambda: not provider.unanswered)
         billed = round(provider.billed_usd - before, 6)
         if budget:
             assert billed <= budget + concurrency * REQUEST_USD + 1e-9, output
         if said := re.search(r"Spent (at least )?\$(\d+\.\d\d)(?! on)", output):
-            assert float(said[2]) <= billed if said[1] else float(said[2]) == billed, output
+            spent = float(said[2])
+            assert spent <= billed if said[1] else spent == billed, f"${billed}\n{output}"
         else:
             assert code == -signal.SIGKILL or not billed, output
         exact, at_least = reported_spend(shop.report("e"))

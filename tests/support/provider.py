@@ -50,6 +50,7 @@ class Provider(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.purchases = []
+        self.unanswered = set()
         self.mishap = lambda cell, step: None
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
@@ -79,6 +80,13 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_POST(self):
+        self.server.unanswered.add(self)
+        try:
+            self._answer()
+        finally:
+            self.server.unanswered.remove(self)
+
+    def _answer(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         purchase = Purchase(*body["metadata"], whole=False)
         mishap = self.server.mishap(purchase.cell, purchase.step)
