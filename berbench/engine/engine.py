@@ -79,7 +79,10 @@ class Engine:
         self.ledger.on_entry = self._on_entry
         self.progress = Progress(options.on_event, lambda: self.ledger.known)
         self.results = Results(store, cache, self.ledger, self.stop)
-        self.scheduler = Scheduler(options.concurrency or MAX_CELLS, self.stop)
+        self.scheduler = Scheduler(
+            options.concurrency or MAX_CELLS, self.stop, one_by_one=options.budget_usd is not None
+        )
+        self.results.on_under_way = self.scheduler.under_way
         self.outcomes: dict[Cell, Outcome] = {}
         self.validations: dict[str, Validation | BerbenchError] = {}  # by challenge
         # Validation is free, so it uses the machine whatever the agents' concurrency is.
@@ -232,6 +235,8 @@ class Engine:
                 self._halts.check(cell)
                 self.check([cell])
                 self._pin_versions(cell)
+            else:
+                self.scheduler.under_way(cell.key)
         except (BerbenchError, OSError) as error:
             return failure(job, error)
         return None

@@ -48,6 +48,8 @@ class Results:
         self.ledger = ledger
         self.stop = stop
         self.on_paid: Callable[[str], None] = lambda name: None  # told of each new paid result
+        # Told of a key once its work has money, or waits for another run's.
+        self.on_under_way: Callable[[str], None] = lambda key: None
         self._budget = Budget(ledger, stop)
         self._held: set[tuple[int, str]] = set()  # by thread and key
 
@@ -99,6 +101,7 @@ class Results:
 
         def on_wait() -> None:
             log.info("%s: waiting for another run that is working on it", wanted.label)
+            self.on_under_way(wanted.key)
 
         with self.store.lock(wanted.key, self.stop, on_wait):
             yield
@@ -117,6 +120,7 @@ class Results:
         with self._budget.reserve(wanted.key, quote) as reservation:
             if self.stop.is_set():
                 raise Interrupted
+            self.on_under_way(wanted.key)
             yield reservation
             reservation.finished = bool(wanted.find())
 

@@ -29,9 +29,15 @@ def services_of(cell: Cell) -> set[str]:
 
 
 class Scheduler:
-    """Lets at most `limit` cells run, and fewer of a service that is throttling."""
+    """Lets at most `limit` cells run, and fewer of a service that is throttling.
 
-    def __init__(self, limit: int, stop: threading.Event) -> None:
+    With `one_by_one`, a cell gets its turn only once the one before is `under_way`. A budget needs
+    that, or whichever thread is quickest would get the money.
+    """
+
+    def __init__(self, limit: int, stop: threading.Event, one_by_one: bool = False) -> None:
+        self._one_by_one = one_by_one
+        self._starting: Cell | None = None
         self.limit = limit
         self._stop = stop
         self._lock = threading.Lock()
@@ -65,9 +71,18 @@ class Scheduler:
         finally:
             with self._lock:
                 self._queue.pop(cell, None)
+                if self._starting is cell:
+                    self._starting = None
                 if cell in self._running:
                     self._running.remove(cell)
                     self._using.subtract(services_of(cell))
+                self._grant()
+
+    def under_way(self, key: str) -> None:
+        """Says that the cell with this key has its money, or needs none just now."""
+        with self._lock:
+            if self._starting and self._starting.key == key:
+                self._starting = None
                 self._grant()
 
     def pause(self, service: str, seconds: float) -> None:
@@ -114,7 +129,7 @@ class Scheduler:
         )
 
     def _grant(self) -> None:
-        while len(self._running) < self.limit:
+        while len(self._running) < self.limit and not self._starting:
             cell = next(filter(self._may_start, self._queue), None)
             granted = cell and self._queue[cell]
             if not cell or not granted:
@@ -122,6 +137,8 @@ class Scheduler:
             del self._queue[cell]
             self._running.add(cell)
             self._using.update(services_of(cell))
+            if self._one_by_one:
+                self._starting = cell
             granted.set()
 
 

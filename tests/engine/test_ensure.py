@@ -15,9 +15,9 @@ from berbench.records.base import Record, digest
 from berbench.records.take import ModelRequest
 from berbench.records.usage import Tokens, Usage
 from berbench.store import Store, kinds
-from berbench.store.address import Address
 from berbench.store.cache import NO_CACHE
 from berbench.store.shared_cache import SharedCache
+from cache_backends import open_backend
 from tests.support.shop import wait_for
 
 RATES = {"own": Rates(input=1.0, output=1.0)}
@@ -56,7 +56,7 @@ def buy(account, usd, complete=True, model="own"):
 class Machine:
     def __init__(self, folder, budget=None, cache=None):
         self.store = Store(folder)
-        shared = SharedCache.at(Address(str(cache), False, ""), self.store) if cache else NO_CACHE
+        shared = SharedCache(self.store, open_backend(str(cache), 1), "team") if cache else NO_CACHE
         self.ledger = Ledger(self.store.paths, RATES, budget)
         self.results = Results(self.store, shared, self.ledger, threading.Event())
         self.made = []

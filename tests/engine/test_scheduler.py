@@ -21,16 +21,16 @@ class Cell:
         self.step = SimpleNamespace(tool=SimpleNamespace(name=tool), recipe=recipe)
         self.config = SimpleNamespace(steps=[self.step])
         self.exam = SimpleNamespace(id=challenge)
-        self.tool = tool
+        self.key = str(id(self))
         self.end = threading.Event()
 
 
 class Rig:
     """Cells on threads of their own, which run until they are told to end."""
 
-    def __init__(self, limit):
+    def __init__(self, limit, **options):
         self.stop = threading.Event()
-        self.scheduler = Scheduler(limit, self.stop)
+        self.scheduler = Scheduler(limit, self.stop, **options)
         self.started = []
         self.cells = []
 
@@ -60,8 +60,8 @@ class Rig:
 def rig():
     with ExitStack() as stack:
 
-        def make(limit):
-            made = Rig(limit)
+        def make(limit, **options):
+            made = Rig(limit, **options)
             stack.callback(lambda: [cell.end.set() for cell in made.cells])
             stack.callback(made.stop.set)
             return made
@@ -72,6 +72,16 @@ def rig():
 def test_cells_start_in_order_and_no_more_than_the_limit(rig):
     run = rig(2)
     cells = run.add("abab")
+    assert run.running(2) == cells[:2]
+    cells[1].end.set()
+    assert run.running(3) == [cells[0], cells[2]]
+
+
+def test_one_by_one_a_cell_waits_until_the_one_before_is_under_way(rig):
+    run = rig(3, one_by_one=True)
+    cells = run.add("aaa")
+    assert run.running(1) == cells[:1]
+    run.scheduler.under_way(cells[0].key)
     assert run.running(2) == cells[:2]
     cells[1].end.set()
     assert run.running(3) == [cells[0], cells[2]]
