@@ -1,7 +1,5 @@
 import os
 import random
-import subprocess
-import sys
 
 import pytest
 import yaml
@@ -152,77 +150,6 @@ def test_own_patterns_and_command(shop):
     files = {"checks/it's.sh": "", "checks/in.txt": "", "tests/test_a.py": "", "a.gen": ""}
     assert shop.harvest(files)["verify"]["script"] == ["""sh 'checks/it'"'"'s.sh' ${X}"""]
     assert shop.patched(7, "gold.patch") == {"tests/test_a.py"}
-
-
-def test_the_command_tests_the_tree_of_a_src_layout_that_is_not_installed(shop):
-    test = "from store import VALUE\ndef test_it():\n    assert VALUE == 1\n"
-    tests = {"tests/test_a b.py": test, "tests/odd/test_[a].py": test, "-x/test_c.py": test}
-    helpers = {"tests/conftest.py": "", "tests/fixtures/test_broken.py": "("}
-    (command,) = shop.harvest({"src/store.py": "VALUE = 1"} | tests | helpers)["verify"]["script"]
-    env = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
-    done = subprocess.run(command, shell=True, cwd=shop.path, env=env, capture_output=True)
-    assert b"3 passed" in done.stdout, done.stdout
-
-
-@pytest.mark.parametrize(
-    ("files", "script"),
-    [
-        (
-            {"package.json": "{}", "test/a.js": "", "test/helpers/b.js": "", "lib/c.test.mjs": ""},
-            ["node --test lib/c.test.mjs test/a.js"],
-        ),
-        (
-            {"package.json": '{"scripts": {"test": "node --import tsx --test"}}', "a.test.ts": ""},
-            ["node --import tsx --test a.test.ts"],
-        ),
-        (
-            {"package.json": '{"devDependencies": {"jest": "29"}}', "src/__tests__/[id].tsx": ""},
-            ["npx jest --runTestsByPath 'src/__tests__/[id].tsx'"],
-        ),
-        (
-            {"web/package.json": '{"scripts": {"test": "vitest"}}', "web/a.spec.ts": ""},
-            ["cd web && npx vitest run a.spec.ts"],
-        ),
-        (
-            {"go.mod": "", "a_test.go": "", "p/b_test.go": "", "p/testdata/c_test.go": ""},
-            ["go test . ./p"],
-        ),
-        ({"go.mod": "", "p/testdata/in.txt": ""}, ["go test ./..."]),
-        (
-            {"Cargo.toml": "", "tests/a.rs": "", "tests/b/main.rs": "", "tests/b/c.rs": ""},
-            ["cargo test --test a --test b"],
-        ),
-        (
-            {"Cargo.toml": '[[test]]\nname = "all"\npath = "tests/a.rs"', "tests/a.rs": ""},
-            ["cargo test --test all"],
-        ),
-        ({"Cargo.toml": "", "tests/common/mod.rs": ""}, ["cargo test --tests"]),
-        (
-            {"c/Cargo.toml": "", "c/src/lib.rs": "", "c/src/a/tests.rs": ""},
-            ["cargo test --manifest-path c/Cargo.toml --lib"],
-        ),
-        (
-            {"pom.xml": "", "src/test/java/ATest.java": "", "src/main/java/test/BTest.java": ""},
-            ["mvn -o test -Dtest=ATest"],
-        ),
-        (
-            {"pom.xml": "", "m/pom.xml": "", "m/src/test/java/ATest.java": ""},
-            ["mvn -o test -Dtest=ATest -pl m -am -Dsurefire.failIfNoSpecifiedTests=false"],
-        ),
-        (
-            {"gradlew": "", "m/build.gradle": "", "m/src/test/java/ATest.java": ""},
-            ["./gradlew --offline :m:test --tests ATest"],
-        ),
-        (
-            {"setup.py": "", "tests/test_a.py": "", "tests/static/app.js": ""},
-            ["python -m pytest -q tests/test_a.py"],
-        ),
-    ],
-)
-def test_the_command_is_the_one_a_person_would_type(tmp_path, files, script):
-    repo = Shop(tmp_path)
-    repo.commit("Start")
-    assert repo.harvest(files | {"fix.txt": "1"})["verify"]["script"] == script
 
 
 def test_an_unknown_runner_asks_for_the_command(tmp_path):

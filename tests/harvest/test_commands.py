@@ -1,0 +1,189 @@
+"""The verify commands and the wider suite that a new challenge gets."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from berbench.challenges.runners import suite_command, verify_commands
+from berbench.challenges.tree import Tree
+from berbench.git import Git
+from tests.harvest.shop import Shop
+
+
+def tree_of(tmp_path, files):
+    repo = Shop(tmp_path)
+    return Tree(Git(repo.path), repo.commit("Start", files))
+
+
+def test_the_command_tests_the_tree_of_a_src_layout_that_is_not_installed(shop):
+    test = "from store import VALUE\ndef test_it():\n    assert VALUE == 1\n"
+    tests = {"tests/test_a b.py": test, "tests/odd/test_[a].py": test, "-x/test_c.py": test}
+    helpers = {"tests/conftest.py": "", "tests/fixtures/test_broken.py": "("}
+    (command,) = shop.harvest({"src/store.py": "VALUE = 1"} | tests | helpers)["verify"]["script"]
+    env = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+    done = subprocess.run(command, shell=True, cwd=shop.path, env=env, capture_output=True)
+    assert b"3 passed" in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("files", "script"),
+    [
+        (
+            {"package.json": "{}", "test/a.js": "", "test/helpers/b.js": "", "lib/c.test.mjs": ""},
+            ["node --test lib/c.test.mjs test/a.js"],
+        ),
+        (
+            {"package.json": '{"scripts": {"test": "node --import tsx --test"}}', "a.test.ts": ""},
+            ["node --import tsx --test a.test.ts"],
+        ),
+        (
+            {"package.json": '{"devDependencies": {"jest": "29"}}', "src/__tests__/[id].tsx": ""},
+            ["npx jest --runTestsByPath 'src/__tests__/[id].tsx'"],
+        ),
+        (
+            {"web/package.json": '{"scripts": {"test": "vitest"}}', "web/a.spec.ts": ""},
+            ["cd web && npx vitest run a.spec.ts"],
+        ),
+        (
+            {"go.mod": "", "a_test.go": "", "p/b_test.go": "", "p/testdata/c_test.go": ""},
+            ["go test . ./p"],
+        ),
+        ({"go.mod": "", "p/testdata/in.txt": ""}, ["go test ./..."]),
+        (
+            {"Cargo.toml": "", "tests/a.rs": "", "tests/b/main.rs": "", "tests/b/c.rs": ""},
+            ["cargo test --test a --test b"],
+        ),
+        (
+            {"Cargo.toml": '[[test]]\nname = "all"\npath = "tests/a.rs"', "tests/a.rs": ""},
+            ["cargo test --test all"],
+        ),
+        (
+            {
+                "Cargo.toml": '[[test]]\nname = "b"\nrequired-features = ["x", "dep/y"]',
+                "tests/b/main.rs": "",
+            },
+            ["cargo test --test b --features dep/y,x"],
+        ),
+        ({"Cargo.toml": "", "tests/common/mod.rs": ""}, ["cargo test --tests"]),
+        (
+            {"c/Cargo.toml": "", "c/src/lib.rs": "", "c/src/a/tests.rs": ""},
+            ["cargo test --manifest-path c/Cargo.toml --lib"],
+        ),
+        (
+            {"pom.xml": "", "src/test/java/ATest.java": "", "src/main/java/test/BTest.java": ""},
+            ["mvn -o test -Dtest=ATest"],
+        ),
+        (
+            {"pom.xml": "", "m/pom.xml": "", "m/src/test/java/ATest.java": ""},
+            ["mvn -o test -Dtest=ATest -pl m -am -Dsurefire.failIfNoSpecifiedTests=false"],
+        ),
+        (
+            {"gradlew": "", "m/build.gradle": "", "m/src/test/java/ATest.java": ""},
+            ["./gradlew --offline :m:test --tests ATest"],
+        ),
+        (
+            {"setup.py": "", "tests/test_a.py": "", "tests/static/app.js": ""},
+            ["python -m pytest -q tests/test_a.py"],
+        ),
+    ],
+)
+def test_the_command_is_the_one_a_person_would_type(tmp_path, files, script):
+    repo = Shop(tmp_path)
+    repo.commit("Start")
+    assert repo.harvest(files | {"fix.txt": "1"})["verify"]["script"] == script
+
+
+GATED = """
+    #[cfg(feature = "other")]
+    fn f() {}
+
+    #[cfg(all(test, feature = "on"))]
+    mod tests {
+        // #[cfg(feature = "other")]
+        #[test]
+        #[cfg(all(any(feature = "a", feature = "other"), not(feature = "other"), feature = "gone"))]
+        fn it() {}
+    }
+
+    #[cfg(feature = "other")]
+    fn g() {}
+"""
+CRATE = {
+    "Cargo.toml": """
+        [features]
+        default = ["on"]
+        on = []
+        a = []
+        other = []
+        cli = []
+        [dependencies]
+        serde = { version = "1", optional = true }
+        [[bin]]
+        name = "calc"
+        required-features = ["cli"]
+    """,
+    "src/lib.rs": 'mod plain;\n#[cfg(feature = "other")]\nmod other;\npub mod outer;\n',
+    "src/plain.rs": "",
+    "src/outer.rs": '#[cfg(feature = "serde")]\n/// Says more.\npub(crate) mod inner;\n',
+    "src/outer/inner.rs": GATED,
+    "src/main.rs": "mod options;\n",
+    "src/options.rs": "",
+    "tests/it.rs": '#![cfg(feature = "a")]\n',
+}
+
+
+@pytest.mark.parametrize(
+    ("paths", "arguments"),
+    [
+        ("src/lib.rs src/plain.rs", "--lib"),
+        ("src/outer/inner.rs", "--lib --features a,serde"),
+        ("src/options.rs", "--bins --features cli"),
+        ("src/main.rs src/plain.rs tests/it.rs", "--bins --lib --test it --features a,cli"),
+    ],
+)
+def test_cargo_gets_the_targets_and_features_of_the_tests(tmp_path, paths, arguments):
+    tree = tree_of(tmp_path, CRATE)
+    assert verify_commands(tree, paths.split(), "") == [f"cargo test {arguments}"]
+
+
+@pytest.mark.parametrize(
+    ("manifests", "test", "source", "suite"),
+    [
+        ("setup.py", "tests/test_a.py", "src/a.py", "PYTHONPATH=src python -m pytest -q"),
+        ("a/setup.py b/setup.py", "a/test_a.py", "a/a.py", "cd a && python -m pytest -q"),
+        (
+            "go.mod a/go.mod b/go.mod",
+            "a/p/a_test.go",
+            "b/b.go",
+            "(cd a && go test ./...)\n(cd b && go test ./...)",
+        ),
+        (
+            "Cargo.toml c/Cargo.toml",
+            "c/tests/a.rs",
+            "Cargo.lock",
+            "cargo test --manifest-path c/Cargo.toml --tests",
+        ),
+        ("pom.xml m/pom.xml", "m/ATest.java", "m/A.java", "mvn -o test -pl m -am"),
+        ("m/build.gradle", "m/ATest.java", "m/A.java", "gradle --offline :m:test"),
+        ("package.json", "a.test.js", "a.js", "node --test"),
+        ("Makefile", "tests/a.c", "a.c", None),
+    ],
+)
+def test_the_suite_is_that_of_the_parts_touched(tmp_path, manifests, test, source, suite):
+    tree = tree_of(tmp_path, dict.fromkeys([*manifests.split(), test, source], ""))
+    assert suite_command(tree, [test], "", sources=[source]) == suite
+
+
+@pytest.mark.parametrize(
+    ("own", "suite"),
+    [
+        ("uv run pytest {tests} -q", "uv run pytest -q"),
+        ("npx jest --runTestsByPath {tests}", "npx jest"),
+        ("sh {tests}", None),
+        ("make test", None),
+    ],
+)
+def test_an_own_command_gives_a_suite_if_its_runner_finds_tests_itself(tmp_path, own, suite):
+    assert suite_command(tree_of(tmp_path, {"setup.py": ""}), ["test_a.py"], own) == suite
