@@ -143,11 +143,22 @@ class Account:
         # The line break comes first, so that a line which a full disk cut short spoils no other.
         line = f"\n{entry.model_dump_json(exclude_defaults=True)}".encode()
         with suppress(OSError):  # the sum is still in memory, and goes into the result
-            self.path.parent.mkdir(exist_ok=True)
-            with self.path.open("ab", buffering=0) as file:
-                file.write(line)
+            descriptor = self._open()
+            try:
+                os.write(descriptor, line)
                 if entry.event in ("used", "saved"):
-                    os.fsync(file.fileno())
+                    os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def _open(self) -> int:
+        """Opens the file in one system call: each costs a request its turn among the threads."""
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+        try:
+            return os.open(self.path, flags, 0o666)
+        except FileNotFoundError:
+            self.path.parent.mkdir(exist_ok=True)
+            return os.open(self.path, flags, 0o666)
 
     def count(self, entry: Entry) -> None:
         """Adds an entry to the sums, and not to the file."""
