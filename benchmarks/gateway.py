@@ -200,7 +200,7 @@ def rows(bench: Bench) -> Iterator[Row]:
         [partial(clients.median_request, spread) for clients in (*through, direct)]
         for spread in spreads.values()
     ]
-    times = bench.medians(*groups, rounds=5)
+    times = bench.medians(*groups, rounds=7)
     for guard, clients in zip(guards, through, strict=True):
         guard.send("report")
         require(

@@ -37,26 +37,22 @@ def docker(bench: Bench) -> Iterator[Row]:
 
 
 def large_local(bench: Bench) -> Iterator[Row]:
-    yield _large(bench, "local", "local", more_small_cells=20)
+    yield _large(bench, "local", "local", more_cells=20)
 
 
 def large_docker(bench: Bench) -> Iterator[Row]:
-    yield _large(bench, "docker", "Docker", more_small_cells=4)
+    yield _large(bench, "docker", "Docker", more_cells=3)
 
 
-def _large(bench: Bench, sandbox: str, title: str, more_small_cells: int) -> Row:
+def _large(bench: Bench, sandbox: str, title: str, more_cells: int) -> Row:
     files = 1000 if bench.quick else LARGE_FILES
     large = [
         Workload(bench, version, "large", sandbox=sandbox, files=files)
         for version in bench.versions
     ]
     small = Workload(bench, bench.versions[0], "shop", sandbox=sandbox)
-    *ours, baseline = _slopes(
-        bench,
-        *(Contestant(work.measuring, 3) for work in large),
-        Contestant(small.measuring, more_small_cells),
-        rounds=3,
-    )
+    contestants = [Contestant(work.measuring, more_cells) for work in (*large, small)]
+    *ours, baseline = _slopes(bench, *contestants, rounds=3)
     work = f"overhead per cell, {title}, {files:,} files"
     return Row(work, ours, "a small repository", baseline, 2)
 
