@@ -23,6 +23,7 @@ _MODULES = {
     "InfrastructureError": "berbench.errors",
     "Interrupted": "berbench.errors",
     "Project": "berbench.config.project",
+    "Race": "berbench.stats.race",
     "Report": "berbench.report.model",
     "RunPlan": "berbench.api.plans",
     "RunResult": "berbench.api.runs",
@@ -38,6 +39,7 @@ __all__ = [
     "InfrastructureError",
     "Interrupted",
     "Project",
+    "Race",
     "Report",
     "RunPlan",
     "RunResult",
@@ -59,6 +61,7 @@ if TYPE_CHECKING:
     from berbench.jobs.validate import Validation
     from berbench.models.ledger import Total
     from berbench.report.model import Report
+    from berbench.stats.race import Race
 else:
     # Hidden from type checkers, which would otherwise accept any misspelt name.
     def __getattr__(name: str) -> object:

@@ -10,6 +10,7 @@ from berbench.config.model import Count, FileModel, Many, Model, Seconds, Text
 from berbench.config.project import Project
 from berbench.config.settings import Attempts
 from berbench.errors import UserError, suggest
+from berbench.records.run import DEFAULT_TOLERANCE
 
 Axis = Annotated[Many[Text], Field(min_length=1)]
 
@@ -45,6 +46,10 @@ class ExperimentFile(FileModel):
     """A name for display. Commands use the file's name."""
     attempts: Attempts | None = None
     concurrency: Count | None = None
+    tolerance: Annotated[float, Field(ge=0, le=100)] = DEFAULT_TOLERANCE
+    """In points. The pick is the cheapest config whose pass rate is this close to the best."""
+    race: bool = False
+    """Stop configs that have plainly lost, as `run --race` does."""
     tools: Annotated[Many[Block], Field(min_length=1)]
     """The blocks are a union; duplicates count once."""
 

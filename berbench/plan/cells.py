@@ -14,7 +14,7 @@ from berbench.plan.configs import Config, configs_of
 from berbench.plan.exam import Exam, exam_of
 from berbench.records.base import digest
 from berbench.records.recipe import Solver, recipe_json
-from berbench.records.run import Skipped
+from berbench.records.run import DEFAULT_TOLERANCE, Skipped
 from berbench.store import Store
 from berbench.store.address import open_cache
 from berbench.store.kinds import GRADE, PROOF, TAKE
@@ -68,10 +68,18 @@ class Matrix:
     shard: str = ""  # I/N, when `cells` is only that part
     whole_keys: frozenset[str] = frozenset()  # then, those of all the shards
     earlier_stores: Sequence[Path] = ()  # the repository's others, which may hold its results
+    race: bool | None = None  # None where no run is planned, as for a report
+    tolerance: float = DEFAULT_TOLERANCE  # in points
+    seed: int = 0  # of the order in which challenges are run
 
     @property
     def name(self) -> str:
         return self.experiment.name
+
+    @property
+    def racers(self) -> list[str]:
+        """The names of the configs that compete, which is all but the controls."""
+        return [config.name for config in self.configs if config.paid]
 
     @property
     def subjects(self) -> list[str]:
@@ -140,6 +148,7 @@ def load_matrix(
         skipped=skipped,
         warnings=warnings,
         earlier_stores=project.earlier_results,
+        tolerance=experiment.tolerance,
     )
 
 

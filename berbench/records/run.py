@@ -7,6 +7,8 @@ from berbench.records.base import Record
 
 Status = Literal["reused", "fetch", "regrade", "run"]
 
+DEFAULT_TOLERANCE = 5.0  # in points
+
 
 class ConfigLabel(Record):
     """How a config is shown. None of this is in a key."""
@@ -50,3 +52,18 @@ class Run(Record):
     configs: tuple[ConfigLabel, ...]
     skipped: tuple[Skipped, ...] = ()
     cells: tuple[RunCell, ...]
+    """After a race, only those that it asked for: a stopped config's others are no errors."""
+    tolerance: float = DEFAULT_TOLERANCE
+    """In points: how far below the leader the cheapest config may be, and still be the pick."""
+    seed: int = 0
+    """It decides the order of the challenges."""
+    racers: tuple[str, ...] = ()
+    """The configs that raced. Empty if the run was no race."""
+    challenges: tuple[str, ...] = ()
+    """All that the race could have gone on to."""
+    dropped: dict[str, str] = {}
+    """The challenges that left the race for every config, each with its grader's key."""
+
+    @property
+    def raced(self) -> bool:
+        return bool(self.racers)
