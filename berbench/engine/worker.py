@@ -203,6 +203,7 @@ def _measure(
 
 def _files_of(account: Account) -> dict[str, bytes]:
     paths = (path for path in account.folder.rglob("*") if path.is_file())
+    paths = (path for path in paths if not path.name.startswith(".new-"))  # unfinished
     return {path.relative_to(account.folder).as_posix(): path.read_bytes() for path in paths}
 
 

@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 MAX_EGRESS_EVENTS = 20_000
 MAX_LISTED = 100
+_SPARE_ROOM = ".new-spare-room"  # named as an unfinished file is, so that it is never kept
+_SPARE_BYTES = 2 * 1024**2
 MIN_FREE_BYTES = 4 * 1024**2  # for the take's record, and then its grade
 LOGS_DROPPED = "The store's disk was full, so transcripts and logs were not kept."
 
@@ -160,14 +162,24 @@ class Draft:
             self.drop_logs()
             disk.replace_file(self.folder / name, content, durable)
 
+    def keep_spare_room(self) -> None:
+        """Holds a little of the disk until the patch needs it.
+
+        The store's reserve is given back early, and whatever is filling the disk may take that too.
+        """
+        if self.cell.config.paid:
+            disk.allocate(self.folder / _SPARE_ROOM, _SPARE_BYTES)
+
     def make_room(self) -> None:
-        """Drops the logs if the disk is nearly full."""
+        """Gives the spare room back, and drops the logs if the disk is nearly full."""
+        (self.folder / _SPARE_ROOM).unlink(missing_ok=True)
         with suppress(OSError):
             if shutil.disk_usage(self.folder).free < MIN_FREE_BYTES:
                 self.drop_logs()
 
     def drop_logs(self) -> None:
         """Deletes what grading and the cost can do without, and says so in a note."""
+        (self.folder / _SPARE_ROOM).unlink(missing_ok=True)
         for path in list(self.folder.glob("steps/*/*.log")):
             with suppress(OSError):
                 path.unlink()

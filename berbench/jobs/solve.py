@@ -64,6 +64,7 @@ def solve(
     secrets = [secret for ready in steps for secret in ready.credentials.secrets]
     draft = Draft(job.cell, _empty_take(job, account), account, secrets=secrets)
     try:
+        draft.keep_spare_room()
         draft.update(isolated=sandboxes.provider.isolated)
         with _open(steps, draft, sandboxes, on_output=on_output) as (workspace, runners):
             changes = AgentChanges(workspace, draft.redactor, job.cell.exam.reference_patch)

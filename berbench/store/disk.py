@@ -93,6 +93,12 @@ def staging(parent: Path) -> Iterator[Path]:
             lock.unlink(missing_ok=True)
 
 
+def allocate(path: Path, size: int) -> None:
+    """Makes a file that takes up `size` bytes, where the file system can."""
+    with suppress(OSError, AttributeError), path.open("wb") as file:
+        os.posix_fallocate(file.fileno(), 0, size)  # macOS has none
+
+
 @contextmanager
 def reserving(parent: Path, size: int) -> Iterator[None]:
     """Holds `size` bytes of the disk, and gives them back as soon as the rest runs low."""
@@ -105,8 +111,7 @@ def reserving(parent: Path, size: int) -> Iterator[None]:
             reserve.unlink()
 
     with staging(parent) as folder:
-        with suppress(OSError, AttributeError), (folder / "reserve").open("wb") as file:
-            os.posix_fallocate(file.fileno(), 0, size)  # macOS and some file systems cannot
+        allocate(folder / "reserve", size)
         threading.Thread(target=watch, args=[folder / "reserve"], daemon=True).start()
         try:
             yield

@@ -51,7 +51,9 @@ def crash(team, sandbox, kills, seed):
         assert all(now.get(key) == take for key, take in finished.items()), "a take was lost"
         assert {cell: team.bell.starts[cell] for cell in starts} == starts, "an agent ran again"
         plan = machine.ber("run", "e", "--dry-run", "--json")
-        assert "warning" not in plan.err, plan.err
+        warnings = [line for line in plan.err.splitlines() if line.startswith("warning")]
+        # A kill may come before the cache's first use.
+        assert all(f"The cache {team.url} " in line and not now for line in warnings), plan.err
         for cell in plan.json["cells"]:
             assert (cell["status"] != "run") == (cell["key"] in now), cell
             if cell["key"] in now:

@@ -105,6 +105,7 @@ def test_a_disk_that_fills_under_an_agent_keeps_its_take_and_starts_no_other(tea
         assert processes_of(machine, "a word of no command"), run.output()
         fill(disk / "ballast")
         wait_for(lambda: not list(disk.glob("results/tmp/*/reserve")))
+        fill(disk / "ballast")  # whatever filled the disk takes the reserve too
         team.bell.let_go.set()
         assert run.wait(90) == 1 and "is nearly full" in run.output(), run.output()
 
