@@ -17,9 +17,9 @@ from statistics import NormalDist, fmean
 from berbench import stats
 from berbench.report import ranking
 from berbench.report.advice import recommend
-from berbench.report.estimate import detectable_gap
 from berbench.report.sample import Sample, compare
 from berbench.stats import beta
+from berbench.stats.planning import detectable_gap
 
 BATCH = 400
 MOST_TRIALS = 8_000

@@ -14,7 +14,9 @@ from berbench.plan.cells import Matrix, load_matrix
 from berbench.plan.hosts import checked_hosts
 from berbench.plan.plan import Plan, make_plan, with_cache
 from berbench.records.run import Run
-from berbench.report.estimate import Estimate, Estimator, detectable_gap
+from berbench.report.estimate import Estimate, Estimator
+from berbench.report.sample import disagreement_in_plan
+from berbench.stats.planning import detectable_gap
 from berbench.store import Store
 from berbench.store.address import open_cache
 from berbench.store.cache import Cache
@@ -172,7 +174,8 @@ class RunPlan:
     @cached_property
     def detectable_gap(self) -> float | None:
         matrix = self.matrix
-        return detectable_gap(len(matrix.exams), matrix.attempts, self._rivals)
+        seen = disagreement_in_plan(self.plan.cells)
+        return detectable_gap(len(matrix.exams), matrix.attempts, self._rivals, disagreement=seen)
 
     @property
     def _rivals(self) -> int:

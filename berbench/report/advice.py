@@ -9,6 +9,7 @@ from berbench import stats
 from berbench.report.model import Kind, Recommendation, Row
 from berbench.report.sample import Sample, differences
 from berbench.report.wording import cost, labelled, listing, outwards, percent, percent_range
+from berbench.stats import planning
 from berbench.text import plural
 
 _SMALLEST_GAP_WORTH_CHASING = 0.10
@@ -22,7 +23,9 @@ def recommend(
     rows: Sequence[Row],
     samples: Mapping[str, Sample],
     unmeasured: Mapping[str, Kind],
+    *,
     disjoint: bool,
+    disagreement: float = planning.USUAL_DISAGREEMENT,
 ) -> Recommendation:
     """`disjoint`: there are measurements, but no challenge that every measured config has."""
     rivals = [row for row in rows if row.kind != "control"]
@@ -35,14 +38,16 @@ def recommend(
         reason = "Controls check the challenges, and are never recommended."
         headline = "No recommendation: only controls are measured."
         return Recommendation("no_comparison", headline, (reason,))
-    advice = _among(rivals, samples)
+    advice = _among(rivals, samples, disagreement)
     if absent := [labelled(name, kind) for name, kind in unmeasured.items() if kind != "control"]:
         caveat = f"This leaves out {listing(absent)}: not measured yet."
         return replace(advice, reasons=(*advice.reasons, caveat))
     return advice
 
 
-def _among(rivals: Sequence[Row], samples: Mapping[str, Sample]) -> Recommendation:
+def _among(
+    rivals: Sequence[Row], samples: Mapping[str, Sample], disagreement: float
+) -> Recommendation:
     leader = rivals[0]
     tied = [row for row in rivals if row.standing == "tied"]
     count = len(samples[leader.config].scores)
@@ -59,7 +64,11 @@ def _among(rivals: Sequence[Row], samples: Mapping[str, Sample]) -> Recommendati
     paired = differences(samples[leader.config].outcomes, samples[tied[0].config].outcomes)
     missing = stats.fewest_challenges(comparisons) - count
     gap = _LARGE_GAP if missing > 0 else max(stats.mean(paired), _SMALLEST_GAP_WORTH_CHASING)
-    more = _roughly(max(1, stats.challenges_needed(paired, gap, comparisons) - count))
+    attempts = min(map(len, samples[leader.config].attempts))
+    needed_in_all = planning.challenges_needed(
+        gap, attempts, len(rivals), disagreement=disagreement
+    )
+    more = _roughly(max(1, missing, needed_in_all - count))
     purpose = f"to show a gap of {round(100 * gap)} points between the leader and {tied[0].config}"
     level = ", on a tie-break," if leader.pass_rate == rivals[1].pass_rate else ""
     leads = f"{_name(leader)} leads{level} at {rate}."

@@ -18,11 +18,12 @@ from berbench.records.summary import Summary
 from berbench.records.take import Take
 from berbench.report import ranking
 from berbench.report.advice import recommend
+from berbench.report.broken import broken_in_results
 from berbench.report.effects import effects_of
 from berbench.report.model import CellResult, Kind, MissingCell, Report, Spend, SpendKind
 from berbench.report.notes import notes_of, unfinished_note
 from berbench.report.results import Prices, spend_by_kind, steps_of
-from berbench.report.sample import Sample, by_config, total
+from berbench.report.sample import Sample, by_config, disagreement_in_results, total
 from berbench.store import Store
 from berbench.store.store import counting_take
 
@@ -253,7 +254,8 @@ def _ranked(
 ) -> Report:
     """The report of these cells, over the challenges that every measured config has."""
     kinds = {label.name: _kind(label, solver) for label, solver in configs}
-    measured = by_config(cells)
+    broken = broken_in_results(cells, configs)
+    measured = by_config(cell for cell in cells if cell.challenge not in broken)
     common = {name for name in challenges if all(name in each for each in measured.values())}
     if not measured:
         common.clear()
@@ -266,11 +268,21 @@ def _ranked(
     effects, workflows = effects_of(rivals, samples)
     unmeasured = {name: kind for name, kind in kinds.items() if name not in measured}
     order = {name: index for index, name in enumerate(challenges)}
+    advice = recommend(
+        rows,
+        samples,
+        unmeasured,
+        disjoint=bool(measured and not ranked),
+        disagreement=disagreement_in_results(measured[label.name] for label in rivals),
+    )
+    if broken and not measured:
+        advice = replace(advice, headline="No ranking: every measured challenge is broken.")
     report = Report(
         experiment=experiment,
         run=None,
         only=(),
-        recommendation=recommend(rows, samples, unmeasured, disjoint=bool(measured and not ranked)),
+        broken={name: broken[name] for name in challenges if name in broken},
+        recommendation=advice,
         ranked_challenges=ranked,
         unranked_challenges=tuple(name for name in challenges if name not in common),
         configs=kinds,

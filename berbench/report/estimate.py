@@ -1,7 +1,5 @@
-"""Before spending: what a cell is likely to cost, and what a matrix could show."""
+"""Before spending: what a cell is likely to cost."""
 
-import math
-import random
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,13 +10,6 @@ from berbench.plan.cells import Cell
 from berbench.records.take import Take
 from berbench.report.results import Prices, spend_on
 from berbench.store import Store
-
-_POWER = 0.8
-_TRIALS = 400
-_MOST_CHALLENGES = 60  # simulated; past these the gap falls with the square root
-_MOST_ATTEMPTS = 10  # simulated; more add little
-_SAME_FOR_BOTH = 0.3
-_SAME_EACH_ATTEMPT = 0.3
 
 
 @dataclass(frozen=True)
@@ -70,59 +61,3 @@ class Estimator:
         usual = stats.mean(known)
         partial = [max(usual, spend.at_least_usd) for spend in spends if spend.cost_usd is None]
         return stats.mean(known + partial)
-
-
-def detectable_gap(challenges: int, attempts: int, configs: int) -> float | None:
-    """The smallest gap in pass rate that the report's test would find 80% of the time.
-
-    `configs` counts no controls. None when no gap could be found. This runs the test on made-up
-    results, with pass rates on either side of 50%, where they are noisiest.
-    """
-    comparisons = stats.pairs_among(configs)
-    if configs < 2 or attempts < 1 or challenges < stats.fewest_challenges(comparisons):
-        return None
-    count = min(challenges, _MOST_CHALLENGES)
-    attempts = min(attempts, _MOST_ATTEMPTS)
-    differences = [wins / attempts for wins in range(-attempts, attempts + 1)]
-    p_value = cache(stats.sign_flip_p)
-
-    def is_found(points: int) -> bool:
-        odds = _odds_of_differences(points / 100, attempts)
-        draw = random.Random(0).choices
-        samples = (tuple(sorted(draw(differences, odds, k=count))) for _ in range(_TRIALS))
-        found = sum(sum(s) > 0 and p_value(s) * comparisons <= stats.ALPHA for s in samples)
-        return found >= _POWER * _TRIALS
-
-    missed = 0
-    found = 100
-    while found - missed > 1:
-        middle = (missed + found) // 2
-        if is_found(middle):
-            found = middle
-        else:
-            missed = middle
-    return math.ceil(found * math.sqrt(count / challenges)) / 100
-
-
-def _odds_of_differences(gap: float, attempts: int) -> list[float]:
-    """How likely the better config is to pass -attempts, ..., +attempts more on one challenge.
-
-    Challenges are of three kinds. On some, one draw of difficulty settles all attempts of both
-    configs. On some, one draw for each config settles its attempts. On the rest, each attempt
-    is a draw of its own.
-    """
-    better = (1 + gap) / 2
-    worse = (1 - gap) / 2
-    odds = [0.0] * (2 * attempts + 1)
-    for share, won, lost in (
-        (_SAME_FOR_BOTH, gap, 0.0),
-        (_SAME_EACH_ATTEMPT, better * (1 - worse), worse * (1 - better)),
-    ):
-        odds[0] += share * lost
-        odds[attempts] += share * (1 - won - lost)
-        odds[-1] += share * won
-    # Our passes plus their failures: twice the attempts, each with the better rate.
-    for total in range(len(odds)):
-        chance = math.comb(2 * attempts, total) * better**total * worse ** (2 * attempts - total)
-        odds[total] += (1 - _SAME_FOR_BOTH - _SAME_EACH_ATTEMPT) * chance
-    return odds

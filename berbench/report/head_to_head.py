@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from berbench import stats
 from berbench.errors import UserError, suggest
+from berbench.report import sections
 from berbench.report.model import Gap, Report
 from berbench.report.sample import Sample, by_config, compare, differences
 from berbench.report.sections import Table, rerun_command
-from berbench.report.terminal import BOLD, CYAN, DIM, GREEN, RED, Page
+from berbench.report.terminal import BOLD, CYAN, DIM, GREEN, RED, Page, add_broken
 from berbench.report.wording import (
     at_least,
     gap_text,
@@ -42,10 +43,16 @@ def head_to_head(report: Report, first: str, second: str) -> HeadToHead:
             )
     if first == second:
         raise UserError(f"'{first}' is named twice.", "Name two different configs.")
-    measured = by_config(report.cells)
+    measured = by_config(cell for cell in report.cells if cell.challenge not in report.broken)
     ours = measured.get(first, {})
     theirs = measured.get(second, {})
     challenges = tuple(name for name in ours if name in theirs)
+    if not challenges and report.broken:
+        _, regrade = sections.remedies(report)[0]
+        raise UserError(
+            f"{first} and {second} have no sound challenge in common. {sections.broken(report)}",
+            f"Grade the stored patches again with: {regrade}",
+        )
     if not challenges:
         raise UserError(
             f"{first} and {second} have no measured challenge in common.",
@@ -63,6 +70,7 @@ def render(result: HeadToHead, width: int = 80, colour: bool = False) -> str:
     first, second = shown = [labelled(name, report.configs[name]) for name in result.names]
     count = len(result.challenges)
     low, high = outwards(gap.interval)
+    add_broken(page, report)
     if gap.significant:
         word, style = ("worse", RED) if result.first_is_worse else ("better", GREEN)
         page.prose(f"{first} is {word} than {second}, with 95% confidence.", f"{BOLD};{style}")

@@ -42,10 +42,22 @@ def _table(table: Table) -> str:
     return "\n".join(lines + _more(len(table.rows)))
 
 
+def _commands(steps: Sequence[tuple[str, str]]) -> list[str]:
+    return [f"{_text(purpose)}: {_code(command)}" for purpose, command in steps]
+
+
+def _broken(report: Report) -> list[str]:
+    if not report.broken:
+        return []
+    steps = _commands(sections.remedies(report))
+    return [f"**{_text(sections.broken(report))}**", _bullets("", steps)]
+
+
 def render(report: Report) -> str:
     advice = report.recommendation
     blocks = [
         f"## BERBench: {_text(sections.title(report))}",
+        *_broken(report),
         f"**{_text(advice.headline)}**",
         _bullets("", [*map(_text, advice.reasons)]),
     ]
@@ -65,10 +77,9 @@ def render(report: Report) -> str:
         blocks.append("### Workflows by step")
     for caption, table in workflows:
         blocks += [_text(caption), _table(table)]
-    gaps = [f"{_text(cells)}: {_code(command)}" for cells, command in sections.gaps_to_fill(report)]
     blocks += [
         _bullets("Notes", [_text(note.text) for note in report.notes]),
         _bullets(sections.ERRORS, [*map(_text, sections.errors(report))]),
-        _bullets("Not measured", gaps),
+        _bullets("Not measured", _commands(sections.gaps_to_fill(report))),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"

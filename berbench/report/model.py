@@ -22,6 +22,7 @@ COLUMNS = (
     *("challenge", "config", "kind", "attempt", "ranked", "verdict"),
     *("timed_out", "cost_usd", "tokens", "lines_changed", "seconds", "weak", "isolated"),
     *("extra_hosts", "denied_hosts", "error", "message", "key", "path", "cost_at_least_usd"),
+    "broken",
 )
 
 
@@ -237,10 +238,12 @@ class Report:
     """Set when this is the report of one run."""
     only: tuple[str, ...]
     """The challenges that it was narrowed to."""
+    broken: Mapping[str, str] = field(default_factory=dict)
+    """Errors of the benchmark: each challenge that `gold` fails or `noop` passes, and which."""
     recommendation: Recommendation
     ranked_challenges: tuple[str, ...]
     unranked_challenges: tuple[str, ...]
-    """Some config in the leaderboard has no measurement of these."""
+    """Some config in the leaderboard has no measurement of these, or they are `broken`."""
     configs: Mapping[str, Kind]
     """Every planned config, measured or not."""
     k: int
@@ -269,6 +272,7 @@ class Report:
             row = {name: getattr(cell, name, None) for name in COLUMNS}
             row["kind"] = self.configs[cell.config]
             row["ranked"] = cell.challenge in ranked
+            row["broken"] = self.broken.get(cell.challenge)
             if isinstance(cell, CellResult):
                 row["extra_hosts"] = " ".join(cell.extra_hosts)
                 row["denied_hosts"] = " ".join(cell.denied_hosts)

@@ -111,8 +111,9 @@ def _on_coverage(report: Report) -> Iterator[tuple[str, str]]:
         article = "an" if name[0] in "aeio" else "a"
         remedy = "; grading again is free." if regrade else "."
         yield "predates", f"{plural(count, 'result')} {verb} {article} {name} change{remedy}"
-    if report.unranked_challenges and report.cells:
-        challenges = _distinct(report.unranked_challenges)
+    incomplete = [name for name in report.unranked_challenges if name not in report.broken]
+    if incomplete and report.cells:
+        challenges = _distinct(incomplete)
         yield "unranked", f"Not ranked, since not every config is measured on them: {challenges}."
     if any(row.cells != report.k * len(report.ranked_challenges) for row in report.leaderboard):
         yield (

@@ -7,7 +7,10 @@ from operator import attrgetter
 
 from berbench import stats
 from berbench.models.prices import UNKNOWN_REQUESTS
+from berbench.plan.plan import PlannedCell
+from berbench.report.broken import broken_in_plan
 from berbench.report.model import CellResult, Gap
+from berbench.stats.planning import disagreement_among
 
 ByChallenge = Mapping[str, Sequence[CellResult]]
 
@@ -20,6 +23,26 @@ def by_config(cells: Iterable[CellResult]) -> dict[str, ByChallenge]:
     for cell in sorted(cells, key=attrgetter("attempt")):
         grouped.setdefault(cell.config, {}).setdefault(cell.challenge, []).append(cell)
     return dict(grouped)
+
+
+def disagreement_in_plan(cells: Sequence[PlannedCell]) -> float:
+    """Estimates how often close configs disagree, from the results that a plan has found."""
+    broken = broken_in_plan(cells)
+    outcomes: dict[str, dict[str, list[bool]]] = {}
+    for planned in cells:
+        cell = planned.cell
+        if planned.summary and cell.config.paid and cell.exam.id not in broken:
+            passes = outcomes.setdefault(cell.config.name, {}).setdefault(cell.exam.id, [])
+            passes.append(planned.summary.verdict == "passed")
+    return disagreement_among(outcomes.values())
+
+
+def disagreement_in_results(configs: Iterable[ByChallenge]) -> float:
+    """Gives the same as `disagreement_in_plan`, from the cells of a report's rivals."""
+    return disagreement_among(
+        {name: [cell.verdict == "passed" for cell in cells] for name, cells in each.items()}
+        for each in configs
+    )
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from berbench.report.broken import remedies_for
 from berbench.report.model import MissingCell, Report, Row, StepFigures, StepMeans
 from berbench.report.wording import (
     UNKNOWN,
@@ -50,6 +51,23 @@ def scope(report: Report) -> str:
     planned = len(report.cells) + len(report.missing)
     ranked = plural(len(report.ranked_challenges), "challenge")
     return f"{len(report.cells)} of {plural(planned, 'cell')} measured, {ranked} ranked"
+
+
+def broken(report: Report) -> str:
+    """Says which challenges are broken, and how. Empty when none is."""
+    if not report.broken:
+        return ""
+    by_symptom = defaultdict(list)
+    for challenge, symptom in report.broken.items():
+        by_symptom[symptom].append(challenge)
+    causes = "; ".join(f"{symptom} on {listing(names)}" for symptom, names in by_symptom.items())
+    count = plural(len(report.broken), "broken challenge")
+    return f"Error in the benchmark: {causes}. The ranking leaves out {count}."
+
+
+def remedies(report: Report) -> list[tuple[str, str]]:
+    """Lists what to do about the broken challenges, each step in words and as a command."""
+    return remedies_for(report.experiment, report.broken)
 
 
 def _per_solved(row: Row) -> str:

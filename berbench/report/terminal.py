@@ -50,6 +50,12 @@ class Page:
         for item in items:
             self.bullet(item)
 
+    def commands(self, steps: Sequence[tuple[str, str]]) -> None:
+        """Adds each purpose as a bullet, and its command on one line, so that it can be copied."""
+        for purpose, command in steps:
+            self.bullet(purpose)
+            self.line(f"    {command}", CYAN)
+
     def table(self, table: Table, styles: Sequence[str] = (), remarks: Sequence[str] = ()) -> None:
         """A name is never cut. One that does not fit takes a line of its own."""
         rows = [[one_line(text) for text in row] for row in (table.header, *table.rows)]
@@ -84,6 +90,7 @@ def render(report: Report, width: int = 80, colour: bool = False) -> str:
     advice = report.recommendation
     page.prose(f"{sections.title(report)}: {sections.scope(report)}", DIM)
     page.line()
+    add_broken(page, report)
     page.prose(advice.headline, f"{BOLD};{GREEN}" if advice.outcome == "winner" else BOLD)
     for reason in advice.reasons:
         page.bullet(reason)
@@ -97,13 +104,19 @@ def render(report: Report, width: int = 80, colour: bool = False) -> str:
     page.bullets(sections.ERRORS, sections.errors(report))
     if report.missing:
         page.heading("Not measured")
-    for cells, command in sections.gaps_to_fill(report):
-        page.bullet(cells)
-        page.line(f"    {command}", CYAN)
+    page.commands(sections.gaps_to_fill(report))
     if spending := sections.spending(report):
         page.line()
         page.prose(spending)
     return str(page)
+
+
+def add_broken(page: Page, report: Report) -> None:
+    """Adds the errors of the benchmark, if it has any, and what to do about them."""
+    if report.broken:
+        page.prose(sections.broken(report), f"{BOLD};{RED}")
+        page.commands(sections.remedies(report))
+        page.line()
 
 
 def _leaderboard(page: Page, report: Report) -> None:

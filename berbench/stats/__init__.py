@@ -95,18 +95,6 @@ def fewest_challenges(comparisons: int) -> int:
     return math.ceil(math.log2(2 * comparisons / ALPHA))
 
 
-def challenges_needed(differences: Sequence[float], gap: float, comparisons: int) -> int:
-    """About how many challenges, as noisy as these, would show `gap` four times in five."""
-    from statistics import NormalDist
-
-    centre = mean(differences)
-    # Two imagined challenges of coin flips, since a small sample often shows no noise at all.
-    noise = (sum((d - centre) ** 2 for d in differences) + 2 * 0.5) / (len(differences) + 2)
-    z = NormalDist().inv_cdf
-    reach = z(1 - ALPHA / comparisons / 2) * math.sqrt(noise + gap**2) + z(0.8) * math.sqrt(noise)
-    return max(math.ceil((reach / gap) ** 2), fewest_challenges(comparisons))
-
-
 def pass_at_k(passed: int, attempts: int, k: int) -> float:
     """The chance that some of `k` attempts, drawn from those made, passed."""
     return 1 - pass_all_k(attempts - passed, attempts, k)

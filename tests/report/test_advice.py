@@ -23,7 +23,7 @@ def test_three_challenges_are_too_few_however_many_attempts(repo):
     assert found["more_challenges"] == 3
     assert "Too few challenges: about 3 more are needed" in found["headline"]
     assert "On 6, a config must do better on every one" in found["text"]
-    assert "about 20 more to show a gap of 30 points" in found["text"]
+    assert "about 14 more to show a gap of 30 points" in found["text"]
 
 
 def test_controls_are_shown_but_are_neither_picked_nor_rivals(repo):

@@ -8,9 +8,9 @@ from scipy import stats as scipy
 
 from benchmarks import simulation
 from berbench import stats
-from berbench.report.estimate import detectable_gap
 from berbench.report.sample import gap_of
 from berbench.stats import beta
+from berbench.stats.planning import detectable_gap
 
 
 def test_the_beta_distribution_is_scipys():
@@ -124,10 +124,11 @@ def test_simulated_equals_are_not_told_apart_but_a_real_gap_is():
 
 def test_the_detectable_gap():
     assert detectable_gap(5, 100, 2) is None
-    assert detectable_gap(11, 3, 12) is None
+    assert detectable_gap(8, 3, 12, looks=7) is None
     assert detectable_gap(100, 3, 1) is None
     gap = detectable_gap(30, 1, 2)
     assert detectable_gap(200, 1, 2) < detectable_gap(30, 3, 2) < gap < detectable_gap(30, 1, 12)
+    gap = detectable_gap(30, 1, 2, disagreement=0.29)  # as in that world
     rates = (1 + gap) / 2, (1 - gap) / 2
     found = figures(simulation.power_trial, simulation.ALL_OR_NOTHING, 30, 1, *rates)[0]
     assert 0.75 <= found <= 0.95

@@ -50,8 +50,9 @@ def test_a_terminal_gets_no_escape_code_but_our_own_colours(hostile):
 def test_long_names_fit_80_columns_uncut(repo):
     names = ["agent-" + "long-" * 10 + end for end in ("one", "two")]
     bench = Bench(repo, *names, "gold", challenges=8, attempts=2)
-    for name in (*names, "gold"):
+    for name in names:
         bench.fill(name, "PF PP FF TE PP PF FF PP", cost=1234.5)
+    bench.fill("gold", "PP PP PP PE PP PP PP PP", cost=1234.5)
     lines = repo.ber("report", "exp").out.splitlines()
     assert max(map(len, lines)) <= 80
     assert lines[2].startswith("No clear winner")
