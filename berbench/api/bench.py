@@ -59,6 +59,7 @@ class Bench:
         shard: tuple[int, int] | None = None,
         allow_hosts: Iterable[str] = (),
         fresh: bool = False,
+        regrade: bool = False,
         concurrency: int | None = None,
         fetch: bool = False,
     ) -> RunPlan:
@@ -75,6 +76,7 @@ class Bench:
             shard=shard,
             allow_hosts=as_names(allow_hosts),
             fresh=fresh,
+            regrade=regrade,
             concurrency=concurrency,
             fetch=fetch,
         )

@@ -12,7 +12,7 @@ from berbench.config.project import Project
 from berbench.errors import BerbenchError, UserError
 from berbench.plan.cells import Matrix, load_matrix
 from berbench.plan.hosts import checked_hosts
-from berbench.plan.plan import Plan, make_plan, with_cache
+from berbench.plan.plan import Plan, make_plan, regrade_plan, with_cache
 from berbench.records.run import Run
 from berbench.report.estimate import Estimate, Estimator
 from berbench.report.sample import disagreement_in_plan
@@ -42,12 +42,15 @@ def make(
     fresh: bool,
     concurrency: int | None,
     fetch: bool,
+    regrade: bool = False,
 ) -> "RunPlan":
     """Does the work of `Bench.plan`."""
     if concurrency is not None and concurrency < 1:
         raise UserError(f"A concurrency of {concurrency} would run nothing.", "Give 1 or more.")
     if shard and not 1 <= shard[0] <= shard[1]:
         raise UserError(f"{shard} is not a shard.", "Of four, they are (1, 4) to (4, 4).")
+    if fresh and regrade:
+        raise UserError("--fresh starts agents, and --regrade starts none.", "Give one of the two.")
     extra_hosts = checked_hosts(project, allow_hosts, "--allow-host")
     matrix = load_matrix(project, name, challenges, include_unvalidated)
     if shard:
@@ -67,6 +70,7 @@ def make(
         fresh=fresh,
         concurrency=concurrency,
         fetch=fetch,
+        regrade=regrade,
     )
     for warning in plan.warnings():
         log.warning("%s", warning)
@@ -93,6 +97,7 @@ class RunPlan:
     concurrency: int | None
     """None if neither the caller nor a file has set it."""
     fetch: bool
+    regrade: bool = False
 
     @cached_property
     def history(self) -> Store:
@@ -108,6 +113,8 @@ class RunPlan:
 
     @cached_property
     def plan(self) -> Plan:
+        if self.regrade:
+            return regrade_plan(self.matrix, self.history, self.cache)
         number = self.generation.number if self.generation else 0
         return make_plan(self.matrix, self.history, number, self.cache)
 

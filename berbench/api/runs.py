@@ -103,4 +103,6 @@ def result(plan: RunPlan, run: ExperimentRun, ledger: Ledger) -> RunResult:
 
 
 def _report_of(plan: RunPlan) -> Report:
+    if plan.regrade:  # its plan has no results, and leaves cells out
+        plan = replace(plan, regrade=False)
     return report_of_plan(plan.plan, plan.store, plan.rates, plan.only)

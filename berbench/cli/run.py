@@ -36,6 +36,7 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
 @cloup.option("--json", "as_json", is_flag=True, help="Print the plan, or what was done, as JSON.")
 @cloup.option("--follow", is_flag=True, help="Stream what the agents do.")
 @cloup.option("--fresh", is_flag=True, help="Measure every cell again. Earlier takes are kept.")
+@cloup.option("--regrade", is_flag=True, help="Grade stored patches again. It starts no agent.")
 @cloup.option("--yes", "-y", is_flag=True, help="Do not ask before starting paid cells.")
 @cloup.option("--concurrency", type=click.IntRange(1), metavar="N", help="Cells at a time.")
 @cloup.option(
@@ -57,6 +58,7 @@ def run(
     as_json: bool,
     follow: bool,
     fresh: bool,
+    regrade: bool,
     yes: bool,
     concurrency: int | None,
     allow_hosts: tuple[str, ...],
@@ -79,6 +81,7 @@ def run(
         shard=shard,
         allow_hosts=allow_hosts,
         fresh=fresh,
+        regrade=regrade,
         concurrency=concurrency,
         fetch=not dry_run,
     )

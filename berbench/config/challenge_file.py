@@ -62,6 +62,8 @@ class Verify(Model):
     script: Many[Text] = ()
     setup: Many[Text] = ()
     command: Many[Text] = ()
+    suite: Text = ""
+    """The project's wider test suite. A patch that passes the hidden tests must not break it."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

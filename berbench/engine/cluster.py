@@ -166,7 +166,7 @@ class ClusterExecutor:
     def _try(self, job: Job, wanted: Wanted[Take]) -> Outcome | None:
         """Has a worker measure the cell. None if the worker was lost, or another job came first."""
         cell = job.cell
-        if summary := stored_result(cell, job.generation, self._store):
+        if summary := stored_result(job, self._store):
             return Outcome("reused", summary)
         spends = job.may_spend and not wanted.find()
         mirror = _Mirror(self._connection, self._results, wanted)
@@ -194,7 +194,7 @@ class ClusterExecutor:
             self._results.cache.push(cell.subjects[:1])
         if not isinstance(answer, Outcome):
             return None
-        summary = stored_result(cell, job.generation, self._store)
+        summary = stored_result(job, self._store)
         if answer.summary and not summary:
             raise InfrastructureError("The worker's result did not arrive whole.")
         return replace(answer, summary=summary if answer.summary else None)

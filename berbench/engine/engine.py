@@ -229,7 +229,7 @@ class Engine:
                 raise Interrupted("It did not start.")
             fetched = bool(self.cache.absent(cell.subjects[0]))
             self.cache.pull(cell.subjects)
-            if summary := stored_result(cell, job.generation, self.store):
+            if summary := stored_result(job, self.store):
                 return Outcome("fetch" if fetched else "reused", summary)
             if job.may_spend and not wanted_take(job, self.store).find():
                 self._halts.check(cell)

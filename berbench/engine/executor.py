@@ -35,8 +35,8 @@ from berbench.records.take import Take
 from berbench.sandbox.source import Source
 from berbench.store import Store, engine_items, layout
 from berbench.store.engine_items import EngineItem, image_purpose, volume_purpose
-from berbench.store.kinds import GRADE, PROOF, TAKE
-from berbench.store.store import Claimed, counting_take
+from berbench.store.kinds import GRADE, PROOF, REGRADE, TAKE, grade_id_after
+from berbench.store.store import Claimed, counting_proof, counting_take
 
 log = logging.getLogger(__name__)
 
@@ -170,7 +170,7 @@ class LocalExecutor:
             return self._validations[key]
 
     def _ensure_proof(self, exam: Exam, repeats: int | None) -> None:
-        """Leaves the validation in `_validations`, with the earliest proof: that one counts."""
+        """Leaves the validation in `_validations`, with the proof that counts."""
         key = exam.grader.key
         with self._progress.activity(f"{exam.id}: building the image"):
             image = self._sandboxes.image(exam.environment)
@@ -199,7 +199,7 @@ class LocalExecutor:
 
         with suppress(_NoProof):
             self._results.ensure(Wanted(PROOF, key, exam.id, find), make)
-            validation = replace(validation, proof=self._store.proofs(key)[0])
+            validation = replace(validation, proof=counting_proof(self._store.proofs(key)))
         self._results.cache.push([PROOF.subject(key)])
         self._validations[key] = validation
 
@@ -239,8 +239,8 @@ class LocalExecutor:
                     made.append(take)
                 if fault := take.fault:
                     return Outcome("run", None, (take,), error=fault.verdict, message=fault.message)
-                graded = self._ensure_grade(cell, take)
-                summary = stored_result(cell, job.generation, self._store)
+                graded = self._ensure_grade(job, take)
+                summary = stored_result(job, self._store)
                 return Outcome(self._status(cell, bool(made), graded), summary, tuple(made))
         except Claimed:
             raise
@@ -270,16 +270,24 @@ class LocalExecutor:
         on_output = partial(self._on_agent_output, cell) if self._follow else None
         return partial(solve, job, steps, self._sandboxes, self._store, on_output)
 
-    def _ensure_grade(self, cell: Cell, take: Take) -> bool:
+    def _ensure_grade(self, job: Job, take: Take) -> bool:
         """Returns whether it had to be made."""
-        find = partial(self._store.grade, cell.key, take.id, cell.exam.grader.key)
+        cell = job.cell
+
+        def find() -> Grade | None:
+            stored = self._store.grade(cell.key, take.id, cell.exam.grader.key)
+            return stored if stored and job.accepts(stored.id) else None
 
         def make(account: Account) -> Grade:
             proof = self._proof(cell.exam)
             pre_patch, patch = self._store.patches(take)
-            return grade(self._sandboxes, cell.exam, proof, take, pre_patch, patch, account.folder)
+            new = grade(self._sandboxes, cell.exam, proof, take, pre_patch, patch, account.folder)
+            if job.supersedes is None:
+                return new
+            return new.model_copy(update={"id": grade_id_after(job.supersedes)})
 
-        _, made = self._results.ensure(Wanted(GRADE, cell.key, str(cell), find), make)
+        kind = GRADE if job.supersedes is None else REGRADE
+        _, made = self._results.ensure(Wanted(kind, cell.key, str(cell), find), make)
         return made
 
     def _on_agent_output(self, cell: Cell, step: str, events: Sequence[agents.Event]) -> None:

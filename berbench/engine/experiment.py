@@ -48,6 +48,7 @@ class ExperimentRun:
         self.last_report: Report | None = None
         self.is_report_stale = False
         self._engine = engine
+        self._planned = {planned.cell: planned for planned in plan.cells}
         self._only = only
         self._extra_hosts = extra_hosts
         self._selection = selection
@@ -58,10 +59,16 @@ class ExperimentRun:
     def job(self, planned: PlannedCell) -> Job:
         # A take that was to be fetched may turn out to be damaged.
         may_spend = planned.status in ("run", "fetch")
-        return Job(planned.cell, self.plan.generation, self._extra_hosts, may_spend)
+        return Job(
+            planned.cell,
+            self.plan.generation,
+            self._extra_hosts,
+            may_spend=may_spend,
+            supersedes=planned.supersedes,
+        )
 
     def _result(self, cell: Cell) -> Summary | None:
-        return stored_result(cell, self.plan.generation, self._engine.store)
+        return stored_result(self.job(self._planned[cell]), self._engine.store)
 
     def selected(self) -> Iterator[list[PlannedCell]]:
         """The selection's rounds, without the cells that have a result."""

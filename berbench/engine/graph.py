@@ -206,7 +206,7 @@ class Graph:
 
         def missing() -> str:
             news = engine.cache.absent(cell.subjects[0])
-            if planned.summary or (stored_result(cell, job.generation, engine.store) and not news):
+            if planned.summary or (stored_result(job, engine.store) and not news):
                 return ""
             return f"{planned.status}: {planned.why_in_full}"
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from berbench.plan.cells import Cell
 from berbench.plan.plan import Plan, PlannedCell
@@ -11,6 +12,9 @@ from berbench.records.run import Run, RunCell, Skipped, Status
 from berbench.records.summary import Summary
 from berbench.records.take import Take
 from berbench.store import Store
+
+if TYPE_CHECKING:
+    from berbench.jobs.solve import Job
 
 
 @dataclass(frozen=True)
@@ -22,10 +26,12 @@ class Outcome:
     message: str = ""
 
 
-def stored_result(cell: Cell, generation: int, store: Store) -> Summary | None:
-    """The cell's verdict, if the store has one of at least this generation."""
-    summary = store.summary(cell.key, cell.exam.grader.key)
-    return summary if summary and summary.take.generation >= generation else None
+def stored_result(job: "Job", store: Store) -> Summary | None:
+    """The cell's verdict, if the store has one whose take and grade are new enough for the job."""
+    summary = store.summary(job.cell.key, job.cell.exam.grader.key)
+    if summary and summary.take.generation >= job.generation and job.accepts(summary.grade):
+        return summary
+    return None
 
 
 def run_record(
@@ -60,6 +66,7 @@ def _run_cell(planned: PlannedCell, outcome: Outcome | None) -> RunCell:
         attempt=cell.attempt,
         status=outcome.status,
         take=outcome.summary.take.id if outcome.summary else "",
+        grade=outcome.summary.grade if outcome.summary else "",
         made=tuple(take.id for take in outcome.made),
         error=outcome.error,
         message=outcome.message,

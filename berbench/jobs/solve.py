@@ -47,6 +47,10 @@ class Job:
     generation: int = 0
     extra_hosts: tuple[str, ...] = ()
     may_spend: bool = True
+    supersedes: str | None = None  # the id of a stored grade that is to be made again
+
+    def accepts(self, grade_id: str) -> bool:
+        return self.supersedes is None or grade_id > self.supersedes
 
 
 def solve(

@@ -49,6 +49,7 @@ def exam_of(project: Project, challenge: Challenge) -> Exam:
         timeout_seconds=file.verify.timeout,
         protected=_in_order(file.verify.protected),
         allow_hosts=hosts and checked_hosts(project, hosts, file.where("verify", "allow_hosts")),
+        suite=file.verify.suite.strip(),
     )
     return Exam(
         id=challenge.id,

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from shlex import quote
 from typing import get_args
 
 from berbench.plan.cells import Cell, Matrix
@@ -11,9 +12,10 @@ from berbench.records.run import Status
 from berbench.records.summary import Summary
 from berbench.store import Store, other_stores
 from berbench.store.cache import NO_CACHE, Cache
-from berbench.store.kinds import GRADE, PROOF, TAKE
+from berbench.store.kinds import PROOF, TAKE, grade_name, regrade_ids
 from berbench.store.layout import GRADER_RECORD
-from berbench.store.store import counting_take
+from berbench.store.store import counting_proof, counting_take
+from berbench.text import listed, plural
 
 _CACHED = "in the cache"
 
@@ -25,6 +27,7 @@ class PlannedCell:
     summary: Summary | None = None  # the result, if it is in the store
     changes: Sequence[InputChange] = ()  # since the nearest stored cell, or the last grade
     reason: str = ""  # when no input changed
+    supersedes: str | None = None  # the id of a stored grade that is to be made again
 
     @property
     def why(self) -> list[str]:
@@ -88,9 +91,80 @@ def make_plan(matrix: Matrix, store: Store, generation: int = 0, cache: Cache = 
     cells = [
         _plan(cell, store, explainer, generation=generation, cache=cache) for cell in matrix.cells
     ]
+    cells = _without_flaky_grades(cells, store)
+    warnings = [*matrix.warnings, *_regrade_warning(matrix, cells)]
     if cache.emptiness_warning:
-        matrix = replace(matrix, warnings=[*matrix.warnings, cache.emptiness_warning])
-    return Plan(matrix, cells, generation)
+        warnings.append(cache.emptiness_warning)
+    return Plan(replace(matrix, warnings=warnings), cells, generation)
+
+
+def regrade_plan(matrix: Matrix, store: Store, cache: Cache) -> Plan:
+    """Plans a new grade for every stored patch. Cells that have none are left out."""
+    cells = []
+    for cell in matrix.cells:
+        take = counting_take(store.takes(cell.key))
+        if not take:
+            continue
+        grader = cell.exam.grader.key
+        ids = store.regrade_ids(cell.key, take.id, grader)
+        ids += regrade_ids(cache.names(TAKE.subject(cell.key)), take.id, grader)
+        if grader in store.graders_of(take):
+            ids.append("")
+        last = max(ids, default=None)
+        cells.append(PlannedCell(cell, "regrade", reason="--regrade", supersedes=last))
+    warnings = list(matrix.warnings)
+    if left_out := len(matrix.cells) - len(cells):
+        warnings.append(f"--regrade leaves out {plural(left_out, 'cell')} with no stored patch.")
+    return Plan(replace(matrix, warnings=warnings), cells)
+
+
+def _without_flaky_grades(cells: list[PlannedCell], store: Store) -> list[PlannedCell]:
+    """Plans a new grade where only tests that are now known to be flaky made a patch fail."""
+    flaky: dict[str, set[str]] = {}  # by grader
+
+    def reconsidered(planned: PlannedCell) -> PlannedCell:
+        summary = planned.summary
+        if not summary or summary.verdict != "failed":
+            return planned
+        cell = planned.cell
+        grader = cell.exam.grader.key
+        if grader not in flaky:
+            flaky[grader] = _flaky_since_first_proof(store, grader)
+        grade = store.grade(cell.key, summary.take.id, grader) if flaky[grader] else None
+        if not (grade and grade.not_passed and flaky[grader].issuperset(grade.not_passed)):
+            return planned
+        reason = f"set aside as flaky: {listed(grade.not_passed)}"
+        return PlannedCell(cell, "regrade", reason=reason, supersedes=grade.id)
+
+    return list(map(reconsidered, cells))
+
+
+def _flaky_since_first_proof(store: Store, grader: str) -> set[str]:
+    if len(store.names(PROOF, grader)) < 2:  # the usual case, in which no proof has to be read
+        return set()
+    proofs = store.proofs(grader)
+    if not proofs:
+        return set()
+    return set(proofs[0].expected).difference(counting_proof(proofs).expected)
+
+
+def _regrade_warning(matrix: Matrix, cells: Sequence[PlannedCell]) -> list[str]:
+    """Tells of the failures that were stored with no control, and may not be the patch's."""
+    due = [planned.cell.exam.id for planned in cells if _is_regrade_due(planned)]
+    if not due:
+        return []
+    return [
+        f"An earlier release failed {plural(len(due), 'cell')} for what may have been "
+        f"the machine's fault, or an unstable test name, on {listed(list(dict.fromkeys(due)))}. "
+        f"Grade again, for free, with: berbench run {quote(matrix.name)} --regrade"
+    ]
+
+
+def _is_regrade_due(planned: PlannedCell) -> bool:
+    summary = planned.summary
+    if not summary or summary.rules or summary.verdict != "failed":
+        return False
+    return bool(summary.doubtful) or planned.cell.config.label.tool == "gold"
 
 
 def pulled_plan(matrix: Matrix, store: Store, cache: Cache) -> Plan:
@@ -103,11 +177,13 @@ def _plan(
 ) -> PlannedCell:
     grader = cell.exam.grader.key
     summary = store.summary(cell.key, grader)
-    has_others = summary and cache.absent(TAKE.subject(cell.key))
-    if summary and has_others and counting_take(store.takes(cell.key)) != summary.take:
+    absent = cache.absent(TAKE.subject(cell.key)) if summary else set()
+    if summary and absent and counting_take(store.takes(cell.key)) != summary.take:
         summary = None
     if summary and summary.take.generation >= generation:
-        if GRADE.name(cell.key, f"{summary.take.id}-{grader}") in cache.fetched:
+        if absent and max(regrade_ids(absent, summary.take.id, grader), default="") > summary.grade:
+            return PlannedCell(cell, "fetch", reason=_CACHED, supersedes=summary.grade)
+        if grade_name(cell.key, summary.take.id, grader, summary.grade) in cache.fetched:
             return PlannedCell(cell, "fetch", summary, reason=_CACHED)
         return PlannedCell(cell, "reused", summary)
     takes = store.takes(cell.key)

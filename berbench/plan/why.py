@@ -29,6 +29,7 @@ _INPUT_NAMES = {
     "reference_patch": "reference patch",
     "commands": "verify commands",
     "protected": "protected paths",
+    "suite": "wider suite",
 }
 _LONG_TEXTS = ("prompt", "dockerfile", "run")
 _DIGESTS = ("files", "tests_patch", "reference_patch", "base_commit")

@@ -42,6 +42,10 @@ class Proof(Record):
 class Grade(Record):
     take: str
     grader: str
+    id: str = ""
+    """Empty for a take's first grade by this grader. Of several, the last in text order counts."""
+    rules: int = 0
+    """The rules that made it. 0 is the first release's, which blamed a patch with no control."""
     proof: str
     created_at: datetime
     verdict: Verdict

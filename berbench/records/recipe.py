@@ -106,3 +106,5 @@ class Grader(Keyed):
     timeout_seconds: float
     protected: tuple[str, ...] = ()
     allow_hosts: tuple[str, ...] = ()
+    suite: str = ""
+    """The command of the wider suite."""

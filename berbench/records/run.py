@@ -30,7 +30,9 @@ class RunCell(Record):
     attempt: int
     status: Status
     take: str = ""
-    """The take that counted when the run ended. With `grader`, it names the grade."""
+    """The take that counted when the run ended."""
+    grade: str = ""
+    """The `id` of the grade that counted then. With `take` and `grader`, it names that grade."""
     made: tuple[str, ...] = ()
     """The takes that this run made, errors included."""
     error: str = ""

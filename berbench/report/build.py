@@ -105,7 +105,9 @@ def report_of_run(run: Run, store: Store, rates: Prices, only: Sequence[str] = (
             continue
         place = (cell.challenge, cell.config, cell.attempt)
         take = store.take(cell.key, cell.take) if cell.take else None
-        grade = store.grade(cell.key, take.id, cell.grader) if take and not cell.error else None
+        grade = None
+        if take and not cell.error:
+            grade = store.grade_by_id(cell.key, take.id, cell.grader, cell.grade)
         others = _takes(store, cell.key, cell.made, but=cell.take)
         if take and grade:
             summary = Summary.of(take, grade, ())
@@ -206,6 +208,7 @@ def _measured(
         path=f"{store.paths.takes(take.key)}/{take.id}",
         take=take.id,
         grader=grader,
+        grade=summary.grade,
         steps=steps,
         weak=summary.weak,
         restored=summary.restored,

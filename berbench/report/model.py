@@ -82,6 +82,8 @@ class CellResult:
     refused_requests: tuple[str, ...]
     """What the gateway would not forward."""
     notes: tuple[str, ...]
+    grade: str = ""
+    """The `id` of its grade. Empty unless the patch was graded again by the same grader."""
 
     @property
     def cost_missing(self) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from berbench.records.base import NeedsUpgrade, digest
 from berbench.store import disk
-from berbench.store.kinds import KINDS, Kind, Read, key_of, kind_of
+from berbench.store.kinds import GRADE, KINDS, PROOF, TAKE, Kind, Read, key_of, kind_of
 from berbench.store.store import Store
 from berbench.text import plural
 from cache_backends import Damaged
@@ -37,8 +37,9 @@ def names_in(store: Store, subject: str) -> set[str]:
 
 def counted(names: Iterable[str]) -> str:
     """Such as "2 takes, 2 grades and 1 proof"."""
-    counts = Counter(map(kind_of, names))
-    *others, last = (plural(counts[kind], kind.noun) for kind in KINDS)
+    counts = Counter(dict.fromkeys([TAKE.noun, GRADE.noun, PROOF.noun], 0))
+    counts.update(kind.noun for kind in map(kind_of, names) if kind)
+    *others, last = (plural(count, noun) for noun, count in counts.items())
     return f"{', '.join(others)} and {last}"
 
 

@@ -5,12 +5,12 @@ A result is a folder that never changes. Its *name* is its path below the store'
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
-from berbench.records.base import Record, digest, parse
+from berbench.records.base import Record, digest, new_id, parse
 from berbench.records.grade import Grade, Proof
 from berbench.records.recipe import Grader, Recipe
 from berbench.records.take import Take
@@ -23,6 +23,7 @@ Read = Callable[[str], bytes]
 
 _KEY = "[0-9a-f]{32}"
 _ID = "[0-9A-Za-z][0-9A-Za-z_-]{0,99}"
+_GRADE_ID = f"[0-9]{{6}}-{_ID}"
 
 
 @dataclass(frozen=True)
@@ -143,6 +144,16 @@ GRADE: Kind[Grade] = Kind(
     id_of=lambda grade: f"{grade.take}-{grade.grader}",
     id_pattern=f"{_ID}-{_KEY}",
 )
+REGRADE: Kind[Grade] = Kind(
+    noun="grade",
+    folder="cells",
+    subfolder="regrades",
+    record_type=Grade,
+    record_file=layout.GRADE_RECORD,
+    paid=False,
+    id_of=lambda grade: f"{grade.take}-{grade.grader}-{grade.id}",
+    id_pattern=f"{_ID}-{_KEY}-{_GRADE_ID}",
+)
 PROOF: Kind[Proof] = Kind(
     noun="proof",
     folder="validations",
@@ -153,4 +164,23 @@ PROOF: Kind[Proof] = Kind(
     check_files=_check_proof_files,
 )
 
-KINDS: list[Kind[Any]] = [TAKE, GRADE, PROOF]
+KINDS: list[Kind[Any]] = [TAKE, GRADE, REGRADE, PROOF]
+
+
+def grade_name(key: str, take: str, grader: str, id: str) -> str:
+    if id:
+        return REGRADE.name(key, f"{take}-{grader}-{id}")
+    return GRADE.name(key, f"{take}-{grader}")
+
+
+def regrade_ids(names: Iterable[str], take: str, grader: str) -> list[str]:
+    """The ids of those of the named results that grade this take again, in order."""
+    start = f"{take}-{grader}-"
+    folders = (id_of(name) for name in names if REGRADE.has(name))
+    return sorted(folder.removeprefix(start) for folder in folders if folder.startswith(start))
+
+
+def grade_id_after(id: str) -> str:
+    """A new id that supersedes `id`. It counts up, so that no machine's clock has a say."""
+    number = int(id.partition("-")[0] or 0)
+    return f"{number + 1:06}-{new_id()}"

@@ -92,15 +92,20 @@ class Layout:
     def grades(self, key: str) -> Path:
         return self.cells / key / "grades"
 
-    def grade(self, key: str, take: str, grader: str) -> Path:
+    def grade(self, key: str, take: str, grader: str, id: str = "") -> Path:
+        if id:
+            return Path(self.regrades(key), f"{take}-{grader}-{id}")
         return self.grades(key) / f"{take}-{grader}"
 
     def proof(self, grader: str, proof: str) -> Path:
         return self.validations / grader / proof
 
-    # These two are strings: a plan asks for them once a cell, and pathlib would triple its time.
+    # These are strings: a plan asks for them once a cell, and pathlib would triple its time.
     def takes(self, key: str) -> str:
         return f"{self.root}/cells/{key}/takes"
+
+    def regrades(self, key: str) -> str:
+        return f"{self.root}/cells/{key}/regrades"
 
     def verdict(self, key: str, grader: str) -> str:
         return f"{self.root}/cells/{key}/verdict-{grader}.json"

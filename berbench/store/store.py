@@ -18,7 +18,7 @@ from berbench.records.run import Run
 from berbench.records.summary import Summary
 from berbench.records.take import Take
 from berbench.store import disk, layout
-from berbench.store.kinds import GRADE, PROOF, TAKE, Kind, key_of
+from berbench.store.kinds import GRADE, PROOF, REGRADE, TAKE, Kind, key_of, regrade_ids
 from berbench.store.layout import Layout
 from berbench.units import format_size
 
@@ -38,6 +38,20 @@ def counting_take(takes: Sequence[Take]) -> Take | None:
     """The earliest measured take of the highest generation that has one: never the best."""
     measured = (take for take in takes if take.measured)
     return min(measured, key=lambda t: (-t.generation, t.started_at, t.id), default=None)
+
+
+def counting_proof(proofs: Sequence[Proof]) -> Proof:
+    """The earliest of a grader's proofs, less the tests that a later one found to be flaky."""
+    earliest, *later = proofs
+    flaky = {name for proof in later for name in proof.flaky}.intersection(earliest.expected)
+    if not flaky:
+        return earliest
+    changes = {
+        "fail_to_pass": tuple(name for name in earliest.fail_to_pass if name not in flaky),
+        "pass_to_pass": tuple(name for name in earliest.pass_to_pass if name not in flaky),
+        "flaky": tuple(sorted({*earliest.flaky, *flaky})),
+    }
+    return earliest.model_copy(update=changes)
 
 
 def _parse(record_type: type[R], path: Path | str) -> R | None:
@@ -221,13 +235,25 @@ class Store:
     # Grades
 
     def grade(self, key: str, take_id: str, grader: str) -> Grade | None:
-        folder = self.paths.grade(key, take_id, grader)
+        """The take's grade that counts: the last one made again, or else the first."""
+        for id in reversed(["", *self.regrade_ids(key, take_id, grader)]):
+            if grade := self.grade_by_id(key, take_id, grader, id):
+                return grade
+        return None
+
+    def regrade_ids(self, key: str, take_id: str, grader: str) -> list[str]:
+        if not os.access(self.paths.regrades(key), os.F_OK):  # the usual case, and the quickest
+            return []
+        return regrade_ids(self.names(REGRADE, key), take_id, grader)
+
+    def grade_by_id(self, key: str, take_id: str, grader: str, id: str) -> Grade | None:
+        folder = self.paths.grade(key, take_id, grader, id)
         if not folder.exists():  # asked first, or one that arrives meanwhile would look damaged
             return None
         grade = _parse(Grade, folder / layout.GRADE_RECORD)
-        if grade and (grade.take, grade.grader) == (take_id, grader):
+        if grade and (grade.take, grade.grader, grade.id) == (take_id, grader, id):
             return grade
-        self._set_aside(folder, "graded again")
+        self._set_aside(folder, "left out" if id else "graded again")
         with suppress(OSError):  # or the cell would still count as graded
             os.unlink(self.paths.verdict(key, grader))
         return None
@@ -246,7 +272,7 @@ class Store:
             return None
         path = self.paths.verdict(key, grader)
         summary = _parse_if_known(Summary, path)
-        if summary and summary.take_ids == take_ids and summary.take.key == key:
+        if summary and summary.take_ids == take_ids and self._is_current(summary, key, grader):
             return summary
         with suppress(NeedsUpgrade):
             # Read again, since another run may have written it just now.
@@ -267,6 +293,11 @@ class Store:
             else:
                 Path(path).unlink(missing_ok=True)
         return summary
+
+    def _is_current(self, summary: Summary, key: str, grader: str) -> bool:
+        if summary.take.key != key or (summary.verdict == "failed" and summary.doubtful is None):
+            return False
+        return summary.grade == max(self.regrade_ids(key, summary.take.id, grader), default="")
 
     # Proofs
 

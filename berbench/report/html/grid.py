@@ -126,8 +126,8 @@ def _attempt(
     else:
         steps = step_table(cell.steps)
         shown |= {"verdict": cell.verdict, "steps": [steps.header, *steps.rows]}
-        if grade := store.grade(cell.key, cell.take, cell.grader):
-            log = store.paths.grade(cell.key, cell.take, cell.grader) / layout.TEST_LOG
+        if grade := store.grade_by_id(cell.key, cell.take, cell.grader, cell.grade):
+            log = store.paths.grade(cell.key, cell.take, cell.grader, cell.grade) / layout.TEST_LOG
             shown["log"] = evidence.excerpt(log, room // 4)
             failing = evidence.capped(grade.not_passed, max(5, room // 2000))
             shown["failing"] = [one_line(name) for name in failing]
