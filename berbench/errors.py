@@ -8,14 +8,18 @@ EXIT_INTERRUPTED = 130
 
 
 class BerbenchError(Exception):
-    """`message` says what is wrong and where; `hint` says what to do about it."""
+    """`message` says what is wrong and where; `hint` says what to do about it.
+
+    `cause` is a stable code, where the error can keep a challenge from being valid.
+    """
 
     exit_code = EXIT_CHECK_FAILED
 
-    def __init__(self, message: str, hint: str = "") -> None:
+    def __init__(self, message: str, hint: str = "", *, cause: str = "") -> None:
         super().__init__(message, hint)
         self.message = message
         self.hint = hint
+        self.cause = cause
 
     def __str__(self) -> str:
         return f"{self.message}\n{self.hint}" if self.hint else self.message

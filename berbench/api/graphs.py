@@ -17,7 +17,7 @@ from berbench.engine.experiment import ExperimentRun
 from berbench.engine.graph import Graph, task_name
 from berbench.engine.runner import DOIT_CONFIG, loaded, run_command_line
 from berbench.errors import BerbenchError, UserError
-from berbench.jobs.validate import Validation
+from berbench.jobs.validate import Validation, name_cause
 from berbench.models.ledger import Total
 from berbench.plan.cells import load_matrix
 from berbench.plan.exam import exam_of
@@ -87,7 +87,9 @@ def validate(
         runner.run_tasks(graph, graph.validations(exams))
     for challenge, exam in zip(challenges, exams, strict=True):
         found = engine.validations[exam.id]
-        if isinstance(found, Validation) and (found.proof or challenge.file.opted_in):
+        if isinstance(found, BerbenchError):
+            name_cause(found)
+        elif found.proof or challenge.file.opted_in:
             # Two true values are the opt-in, so they are written only with a proof.
             gold_pass = found.gold_pass and (bool(found.proof) or not found.base_fail)
             challenge.record_validation(found.base_fail, gold_pass, exam.grader.key)

@@ -29,8 +29,13 @@ _MAX_LISTED = 5
     "--concurrency", type=click.IntRange(1), metavar="N", help="Validate N challenges at a time."
 )
 @cloup.option("--verbose-build", is_flag=True, help="Show the output of image builds.")
+@cloup.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def validate(
-    ids: tuple[str, ...], repeat: int | None, concurrency: int | None, verbose_build: bool
+    ids: tuple[str, ...],
+    repeat: int | None,
+    concurrency: int | None,
+    verbose_build: bool,
+    as_json: bool,
 ) -> None:
     """Prove that the hidden tests fail at the base and pass with the reference patch.
 
@@ -41,10 +46,10 @@ def validate(
         found = berbench.open().validate(
             ids, repeat=repeat, concurrency=concurrency, on_event=display.show, stop=stop
         )
-    valid = show_validations(found)
+    valid = _show_json(found) if as_json else show_validations(found)
     if stop.is_set():
         raise Interrupted(hint="Finished proofs are saved: the same command resumes.")
-    if valid:
+    if valid and not as_json:
         output.next_step("berbench experiment create NAME TOOL/MODEL/EFFORT...")
     if valid < len(found):
         raise click.exceptions.Exit(EXIT_CHECK_FAILED)
@@ -53,12 +58,18 @@ def validate(
 def show_validations(found: "Mapping[str, berbench.Validation | BerbenchError]") -> int:
     """Prints what became of each challenge, and returns how many are valid."""
     valid = 0
+    first_with: dict[str, str] = {}  # by error, since many challenges may share one
     for id, validation in found.items():
         if isinstance(validation, Interrupted):
             continue
         output.say(f"challenge {id}", bold=True)
         if isinstance(validation, BerbenchError):
-            output.error(validation.message, validation.hint)
+            output.say(f"  cause: {validation.cause}", fg="red")
+            first = first_with.setdefault(validation.message, id)
+            if first == id:
+                output.error(validation.message, validation.hint)
+            else:
+                output.say(f"  The error is that of challenge {first}.")
         else:
             _show(validation)
             valid += bool(validation.proof)
@@ -67,9 +78,42 @@ def show_validations(found: "Mapping[str, berbench.Validation | BerbenchError]")
     return valid
 
 
+def _show_json(found: "Mapping[str, berbench.Validation | BerbenchError]") -> int:
+    """Prints the valid challenges and the refusals as JSON, and returns how many are valid."""
+    valid = []
+    refused = []
+    for id, validation in found.items():
+        if isinstance(validation, Interrupted):
+            continue
+        log = None
+        if isinstance(validation, BerbenchError):
+            message = validation.message
+        else:
+            for warning in validation.warnings:
+                output.warn(f"{id}: {warning}")
+            if validation.proof:
+                valid.append(id)
+                continue
+            message = validation.problem
+            log = validation.log and str(validation.log)
+        refused.append(
+            {
+                "challenge": id,
+                "cause": validation.cause,
+                "message": message,
+                "hint": validation.hint,
+                "log": log,
+            }
+        )
+    output.say_json({"valid": valid, "refused": refused})
+    return len(valid)
+
+
 def _show(validation: "berbench.Validation") -> None:
     for name, holds in (("base_fail", validation.base_fail), ("gold_pass", validation.gold_pass)):
         output.say(f"  {name}: {str(holds).lower()}", fg="green" if holds else "red")
+    if validation.cause:
+        output.say(f"  cause: {validation.cause}", fg="red")
     if proof := validation.proof:
         for title, tests in (
             ("fail-to-pass", proof.fail_to_pass),

@@ -214,7 +214,8 @@ class LocalExecutor:
         kept = cache_dir() / "logs" / exam.grader.key
         shutil.rmtree(kept, ignore_errors=True)
         shutil.copytree(folder, kept)
-        return replace(validation, hint=f"{validation.hint}\nThe whole logs are in {kept}".strip())
+        hint = f"{validation.hint}\nThe whole logs are in {kept}"
+        return replace(validation, hint=hint, log=kept)
 
     def _proof(self, exam: Exam) -> Proof:
         """No take or grade runs on an image without a proof."""

@@ -46,6 +46,7 @@ class VerifyResult:
     faults: Sequence[str]  # of the reports
     tail: bytes  # of the log
     shortened: Collection[str]  # the whole names of the tests whose ids are not their names
+    broken_build: str | None = None  # how setup failed after the patch; then no command ran
 
     def tests(self, reporting: Collection[int]) -> dict[str, TestOutcome]:
         """The outcomes that these commands reported, by id.
@@ -73,6 +74,8 @@ def verify(workspace: Workspace, hidden: HiddenTests, log: Path, seed: int = 1) 
 
     `seed` fixes the order of Python's sets, so that one patch always gets one verdict.
     """
+    if workspace.broken_build:
+        return _not_built(workspace.broken_build, hidden, log)
     sandbox = workspace.sandbox
     runners = runners_for(hidden.paths)
     ours = f"{sandbox.fixed}/runners"
@@ -125,6 +128,21 @@ def verify(workspace: Workspace, hidden: HiddenTests, log: Path, seed: int = 1) 
         faults=faults,
         tail=bytes(tail),
         shortened=shortened,
+    )
+
+
+def _not_built(error: str, hidden: HiddenTests, log: Path) -> VerifyResult:
+    output = os.fsencode(f"{error}\n")
+    with Log(log) as whole_log:
+        whole_log.write(output)
+    return VerifyResult(
+        [CommandResult(n, each, code=None, tests={}) for n, each in enumerate(hidden.commands, 1)],
+        timed_out=False,
+        timeout_seconds=hidden.timeout_seconds,
+        faults=(),
+        tail=output,
+        shortened=(),
+        broken_build=error,
     )
 
 

@@ -1,7 +1,8 @@
 """A sandbox with a challenge's tree in it, and the git view of that tree."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from berbench.errors import InfrastructureError, Interrupted
@@ -11,10 +12,13 @@ from berbench.sandbox.protocol import Command, Image, Sandbox, Sink
 from berbench.text import keep_tail, last_lines
 
 SETUP_TIMEOUT_SECONDS = 1800
+_KILLED = 137
 
 
 class SetupError(InfrastructureError):
     """A `setup`, `pre` or `post` command failed."""
+
+    cut_short = False  # it timed out or was killed
 
 
 @dataclass
@@ -29,6 +33,8 @@ class Workspace:
     proxy_env: Mapping[str, str] = field(default_factory=dict)  # empty when there is no way out
     stop: threading.Event = field(default_factory=threading.Event)
     opened_from: Image | None = None  # an exported grader is already inside its image
+    open_another: "Callable[[], AbstractContextManager[Workspace]] | None" = None  # a fresh one
+    broken_build: str | None = None  # how setup failed after a patch, so that no test may run
 
     @property
     def image(self) -> Image:
@@ -54,10 +60,20 @@ class Workspace:
                 self.prepare("setup", command, {}, log=lambda _: None, as_root=True)
             except SetupError as error:
                 hint = "Correct environment.setup. It has no network, so install in the Dockerfile."
-                raise SetupError(error.message, hint) from None
+                raise SetupError(error.message, hint, cause="setup_failed") from None
+
+    def set_up_again(self, command: str) -> None:
+        """Runs a setup command as the agent's user, and ends all that it started."""
+        self.prepare("setup", command, {}, log=lambda _: None, keep_children=False)
 
     def prepare(
-        self, what: str, command: str, env: Mapping[str, str], log: Sink, as_root: bool = False
+        self,
+        what: str,
+        command: str,
+        env: Mapping[str, str],
+        log: Sink,
+        as_root: bool = False,
+        keep_children: bool = True,
     ) -> None:
         """Runs a shell command that the user gave, and raises SetupError if it fails."""
         tail = bytearray()
@@ -75,7 +91,7 @@ class Workspace:
                 env=env,
                 as_root=as_root,
                 stop=self.stop,
-                keep_children=True,
+                keep_children=keep_children,
             )
         )
         if exit.stopped:
@@ -84,4 +100,6 @@ class Workspace:
             return
         outcome = "timed out" if exit.timed_out else f"exited with {exit.code}"
         last_words = last_lines(bytes(tail), 10)
-        raise SetupError(f"The {what} command `{command}` {outcome}.\n{last_words}".strip())
+        error = SetupError(f"The {what} command `{command}` {outcome}.\n{last_words}".strip())
+        error.cut_short = exit.timed_out or exit.code == _KILLED
+        raise error

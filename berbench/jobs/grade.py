@@ -9,6 +9,7 @@ from berbench.grading.hidden import HiddenTests
 from berbench.grading.judge import Expected, lay_patch
 from berbench.grading.verify import verify
 from berbench.grading.workspace import Workspace
+from berbench.jobs.renew import expected_today, ids_in_doubt
 from berbench.jobs.sandboxes import SandboxFactory
 from berbench.plan.exam import Exam
 from berbench.records.base import digest, now
@@ -54,7 +55,13 @@ def hidden_tests(workspace: Workspace, exam: Exam) -> HiddenTests:
 
 
 def expected_by(proof: Proof) -> Expected:
-    return Expected(proof.expected, proof.reporting, proof.weak)
+    return Expected(
+        proof.expected,
+        proof.reporting,
+        proof.weak,
+        replaceable=proof.replaceable,
+        optional=proof.optional,
+    )
 
 
 def grade(
@@ -89,11 +96,25 @@ def grade(
         return graded("no_changes", "The agent changed nothing.")
     with sandboxes.workspace(exam.environment, exam.grader.allow_hosts) as workspace:
         hidden = hidden_tests(workspace, exam)
-        laid = lay_patch(workspace, hidden, patch, pre_patch=pre_patch)
+        laid = lay_patch(workspace, hidden, patch, pre_patch=pre_patch, setup=proof.setup_again)
         if laid.violation:
             return graded("guard_violation", laid.violation)
         run = verify(workspace, hidden, folder / layout.TEST_LOG)
     expected = expected_by(proof)
+    if ids_in_doubt(proof, expected, run):
+        with sandboxes.workspace(exam.environment, exam.grader.allow_hosts) as workspace:
+            lay_patch(workspace, hidden, exam.reference_patch, setup=proof.setup_again)
+            reference = verify(workspace, hidden, folder / "reference.log")
+        expected = expected_today(
+            sandboxes,
+            exam,
+            proof,
+            hidden=hidden,
+            expected=expected,
+            run=run,
+            reference=reference,
+            folder=folder,
+        )
     reason = expected.shortfall(run)
     return graded(
         "failed" if reason else "passed",

@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -114,6 +115,7 @@ class SandboxFactory:
                 proxy_env=_proxy_env(hosts) if services else {},
                 stop=self.stop,
                 opened_from=image,
+                open_another=partial(self.workspace, environment),
             )
             if environment.setup:
                 workspace.set_up()

@@ -2,16 +2,20 @@
 
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from berbench.agents.install import host_architecture
-from berbench.grading.causes import likely_cause, load_error
+from berbench.errors import BerbenchError, Interrupted, UserError
+from berbench.grading.causes import CAUSES, likely_cause, load_error, may_have_ended_early
 from berbench.grading.copies import second_copies
-from berbench.grading.judge import lay_patch
+from berbench.grading.hidden import HiddenTests
+from berbench.grading.judge import Expected, lay_patch
 from berbench.grading.overlay import write
+from berbench.grading.own_tests import NEVER_RAN, OwnTest, new_files, own_tests, why_unexpected
+from berbench.grading.rebuild import unrepeatable_setup
 from berbench.grading.trees import PatchError
 from berbench.grading.verify import VerifyResult, verify
 from berbench.grading.workspace import SetupError, Workspace
@@ -28,6 +32,7 @@ _LONG_NAMES = "long-test-names.json"  # beside a proof whose ids are shortened, 
 _LOG_LINES = 15
 _DEFINITION = re.compile(rb"^\+.*\b(?:fn|def|func|class) +(\w+)", re.MULTILINE)
 _INLINE_TESTS = re.compile(rb"^\+\s*(?:#\[|>>> )", re.MULTILINE)  # Rust's, and doctests
+_SKIPPED = "skipped with the reference patch"
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,8 @@ class Validation:
     problem: str = ""  # the likely cause, and the end of the log
     hint: str = ""
     warnings: tuple[str, ...] = ()
+    cause: str = ""  # a stable code: one of `grading.causes.CAUSES`
+    log: Path | None = None  # the folder with the logs of a refusal
 
 
 def prove(
@@ -47,7 +54,8 @@ def prove(
 ) -> Validation:
     """Runs the tests with and without the reference patch, and writes the logs into `folder`.
 
-    With `earliest`, it confirms that proof's tests on today's image, and chooses none anew.
+    With `earliest`, it confirms that proof's tests on today's image, and chooses none anew. The
+    new proof has those that now prove flaky in `flaky`.
     """
     prover = _Prover(sandboxes, exam, folder)
     try:
@@ -55,8 +63,26 @@ def prove(
     except (PatchError, SetupError) as error:
         problem = printable(error.message)
         (folder / "failure.log").write_text(problem + "\n", encoding="utf-8")
-        validation = Validation(base_fail=False, gold_pass=False, problem=problem, hint=error.hint)
+        cause = "patch_does_not_apply" if isinstance(error, PatchError) else "setup_failed"
+        validation = _refusal(cause, problem, base_fail=False, gold_pass=False, hint=error.hint)
     return replace(validation, warnings=tuple(prover.warnings))
+
+
+def name_cause(error: BerbenchError) -> None:
+    """Makes sure that an error which kept the tests from a try has a `cause` and a `hint`."""
+    if isinstance(error, Interrupted):
+        return
+    if not error.cause:
+        error.cause = "bad_settings" if isinstance(error, UserError) else "sandbox_failed"
+    error.hint = error.hint or CAUSES.get(error.cause, "")
+
+
+def _refusal(
+    cause: str, problem: str, *, base_fail: bool, gold_pass: bool, hint: str = ""
+) -> Validation:
+    return Validation(
+        base_fail, gold_pass, problem=problem, hint=hint or CAUSES[cause], cause=cause
+    )
 
 
 def recorded_long_names(folder: Path) -> list[str]:
@@ -89,47 +115,75 @@ class _Prover:
         self.warnings: list[str] = []
         self.golds: list[VerifyResult] = []
         self.bases: list[VerifyResult] = []
+        # These four are found in the first sandbox.
         self.dropped: Sequence[str] = ()  # what grading takes out of the reference patch
+        self.own_tests: Sequence[OwnTest] = ()
+        self.new_files: Sequence[str] = ()  # of the reference patch
+        self.setup_again: tuple[str, ...] = ()
 
     def validate(self, repeats: int, earliest: Proof | None) -> Validation:
         self.warnings += _emulation(self.sandboxes.image(self.exam.environment).architecture)
         self._run_both(repeats)
         proof = self._draft(repeats)
         if earliest:
-            own = {"id", "created_at", "image", "architecture", "repeats"}
-            proof = earliest.model_copy(update=proof.model_dump(include=own))
+            proof = self._confirm(proof, earliest)
+            expected = expected_by(proof)
+            expected = expected.with_todays_ids(self.golds, self.bases[0], proof.set_aside)
         else:
             proof = self._choose_tests(proof)
+            expected = expected_by(proof)
 
-        passing = [run for run in self.bases if _meets_but_for_set_aside(proof, run)]
+        passing = [run for run in self.bases if _meets_but_for_set_aside(expected, run)]
         for run in self.golds:
-            if passing and _meets_but_for_set_aside(proof, run):
+            if passing and _meets_but_for_set_aside(expected, run):
                 continue  # the base is the fault to name
-            if reason := expected_by(proof).shortfall(run):
+            if reason := expected.shortfall(run):
                 base_fail = not passing or all(map(_has_failure, self.bases))
                 return self._gold_fails(base_fail, reason, run, confirming=bool(earliest))
+        not_expected = self._not_expected(proof)
+        never_ran = [name for name, reason in not_expected.items() if reason == NEVER_RAN]
+        if never_ran and not earliest and may_have_ended_early(self.golds[0]):
+            return self._ends_early(never_ran, base_fail=not passing)
         if passing:
-            return self._base_passes(proof, passing[0])
+            return self._base_passes(proof, not_expected)
+
+        loose = expected_by(proof).with_loose_cases(self.bases[0], self.new_files)
+        found = {
+            "replaceable": loose.replaceable,
+            "optional": loose.optional,
+            "not_expected": not_expected,
+            "setup_again": self.setup_again,
+        }
+        proof = proof.model_copy(update=found)
         self._warn(proof)
         if long_names := sorted(self.golds[0].shortened):
             (self.folder / _LONG_NAMES).write_text(json.dumps(long_names))
         return Validation(base_fail=True, gold_pass=True, proof=proof)
 
+    # Runs
+
     def _run_both(self, repeats: int) -> None:
         """Runs the reference and the base in turn, until no further repeat could give a proof."""
         for number in range(1, repeats + 1):
-            # Other seeds expose a test that holds the reference to an accidental order. The base
-            # keeps the seed of grading, where a patch that leaves the bug in must fail as it does.
-            gold = self._run(f"reference-{number}", self.exam.reference_patch, seed=number)
-            self.golds.append(gold)
+            gold = self._run_reference()
             if not (self.bases and self.bases[0].timed_out):
                 self.bases.append(self._run(f"base-{number}", b""))
             reporting = [ran.number for ran in gold.commands]
             if gold.timed_out or gold.broken(reporting):
                 return
-            base = self.bases[-1]
-            if not _has_failure(base) and base.tests(reporting) == gold.tests(reporting):
+            tests = gold.tests(reporting)
+            at_base = self.bases[-1].tests(reporting)
+            if not _has_failure(self.bases[-1]) and at_base == tests:
                 return
+            if repeats == 1 and tests.keys() - at_base.keys():
+                self._run_reference()  # an id that the base lacks may be another in every run
+
+    def _run_reference(self) -> VerifyResult:
+        # Other seeds expose a test that holds the reference to an accidental order. The base
+        # keeps the seed of grading, where a patch that leaves the bug in must fail as it does.
+        number = len(self.golds) + 1
+        self.golds.append(self._run(f"reference-{number}", self.exam.reference_patch, seed=number))
+        return self.golds[-1]
 
     def _run(self, name: str, patch: bytes, seed: int = 1) -> VerifyResult:
         """Runs the hidden tests on `patch`, in a sandbox of their own."""
@@ -137,13 +191,26 @@ class _Prover:
         with _fresh_workspace(self.sandboxes, self.exam) as workspace:
             hidden = hidden_tests(workspace, self.exam)
             if first:
-                local = self.exam.environment.sandbox == "local"
-                self.warnings += second_copies(workspace, hidden, local)
-            laid = lay_patch(workspace, hidden, patch)
+                self._look_around(workspace, hidden)
+            laid = lay_patch(workspace, hidden, patch, setup=self.setup_again)
             assert not laid.violation  # no link of the reference's is one
             if first:
                 self.dropped = laid.restored
             return verify(workspace, hidden, self.folder / f"{name}.log", seed=seed)
+
+    def _look_around(self, workspace: Workspace, hidden: HiddenTests) -> None:
+        """Finds out what takes a sandbox that nothing was written to yet."""
+        local = self.exam.environment.sandbox == "local"
+        self.warnings += second_copies(workspace, hidden, local)
+        self.own_tests = own_tests(workspace, hidden)
+        self.new_files = new_files(workspace, hidden)
+        left_out = unrepeatable_setup(workspace, hidden)
+        self.setup_again = tuple(each for each in workspace.setup if each not in left_out)
+        self.warnings += [
+            f"The setup command `{printable(command)[:200]}` runs only before a patch, since "
+            f"{reason}. If it builds from the source, build in the verify commands too."
+            for command, reason in left_out.items()
+        ]
 
     def _run_earlier_tests(self) -> VerifyResult:
         """Runs the tests as they were before the pull request."""
@@ -158,6 +225,8 @@ class _Prover:
             ]
             write(workspace, {path: File(path, b"") for path in named})
             return verify(workspace, hidden, self.folder / "before.log")
+
+    # The tests to expect
 
     def _draft(self, repeats: int) -> Proof:
         """A proof that expects no test yet."""
@@ -201,40 +270,98 @@ class _Prover:
         # The rest stay among the expected tests, so that the reference is seen to miss them.
         suspects = [name for name in failing if not any(t.get(name) == "passed" for t in bases)]
         before = self._run_earlier_tests().tests(draft.reporting) if suspects else {}
-        sets["tolerated"] = [name for name in suspects if before.get(name) == "failed"]
+        tolerated = [name for name in suspects if before.get(name) == "failed"]
         if not sets["fail_to_pass"] and not all(run.broken(draft.reporting) for run in self.bases):
-            sets["tolerated"] = []  # the likelier story: these are the tests that it should fix
-        sets["fail_to_pass"] += sorted(set(failing) - set(sets["tolerated"]))
+            # Nothing else shows the fix, so the likelier story is that it should mend these.
+            to_mend = self._own_among(tolerated) if sets["pass_to_pass"] else set(tolerated)
+            tolerated = [name for name in tolerated if name not in to_mend]
+        sets["tolerated"] = tolerated
+        sets["fail_to_pass"] += sorted(set(failing) - set(tolerated))
         return draft.model_copy(update={kind: tuple(names) for kind, names in sets.items()})
+
+    def _own_among(self, ids: Collection[str]) -> set[str]:
+        """Those of the ids that are the pull request's own tests, or their whole files."""
+        return {id for test in self.own_tests for id in test.among(ids) + test.file_among(ids)}
+
+    def _confirm(self, draft: Proof, earliest: Proof) -> Proof:
+        """The earliest proof for today's image, less the tests whose outcomes now vary."""
+        golds = _whole_runs(self.golds, earliest.reporting)
+        bases = _whole_runs(self.bases, earliest.reporting)
+        flaky = {id for id in earliest.expected if _varies(id, golds) or _varies(id, bases)}
+        own = {"id", "created_at", "image", "architecture", "repeats"}
+        changes = draft.model_dump(include=own) | {
+            "flaky": tuple(sorted(flaky.union(earliest.flaky))),
+            "fail_to_pass": tuple(id for id in earliest.fail_to_pass if id not in flaky),
+            "pass_to_pass": tuple(id for id in earliest.pass_to_pass if id not in flaky),
+            "replaceable": None,  # the reference has every case
+            "optional": (),
+        }
+        return earliest.model_copy(update=changes)
+
+    def _not_expected(self, proof: Proof) -> dict[str, str]:
+        """The pull request's own tests that the proof does not expect in full, with the reasons."""
+        if not proof.reporting:  # no test has a name
+            return {}
+        outcomes = self.golds[0].tests(proof.reporting)
+        reasons = dict.fromkeys(_skipped(self.golds[0], proof), _SKIPPED)
+        reasons |= dict.fromkeys(proof.flaky, "flaky")
+        reasons |= dict.fromkeys(
+            proof.tolerated, "fails with the reference patch, as it did before"
+        )
+        reasons |= dict.fromkeys(proof.reference_only, "defined by the reference patch")
+        found = {str(test): why_unexpected(test, outcomes, reasons) for test in self.own_tests}
+        return {printable(name): reason for name, reason in found.items() if reason}
+
+    # Conclusions
 
     def _gold_fails(
         self, base_fail: bool, reason: str, run: VerifyResult, confirming: bool
     ) -> Validation:
-        cause, hint = likely_cause(run)
-        if self.dropped:
-            cause = f"grading puts back {listed(self.dropped)}, which the reference changes"
-            hint = "Keep the fix out of the protected paths and out of the tests patch's files."
-        elif confirming and not hint:
-            hint = "It held on an earlier image, or by chance. Pin what the Dockerfile installs."
+        cause, words = likely_cause(run)
+        if self.dropped and cause not in ("missing_runner", "missing_program", "setup_failed"):
+            cause = "reference_put_back"
+            words = f"grading puts back {listed(self.dropped)}, which the reference changes"
+        elif not cause:
+            cause = "image_changed" if confirming else "reference_fails"
         lines = [f"The tests fail with the reference patch. {reason}"]
-        if cause:
-            lines.append(f"Likely cause: {cause}.")
-        if not hint:
-            hint = "Check that the tests run the tree's code, and that the image has their needs."
-        return Validation(base_fail, gold_pass=False, problem=_with_log(lines, run), hint=hint)
+        if words:
+            lines.append(f"Likely cause: {words}.")
+        return _refusal(cause, _with_log(lines, run), base_fail=base_fail, gold_pass=False)
 
-    def _base_passes(self, proof: Proof, run: VerifyResult) -> Validation:
+    def _ends_early(self, never_ran: Sequence[str], base_fail: bool) -> Validation:
+        problem = (
+            f"The run ends early with the reference patch, so half a fix could pass. "
+            f"These tests of the pull request did not run: {listed(never_ran)}."
+        )
+        problem = _with_log([problem], self.golds[0])
+        return _refusal("run_ends_early", problem, base_fail=base_fail, gold_pass=False)
+
+    def _base_passes(self, proof: Proof, not_expected: Mapping[str, str]) -> Validation:
+        cause = "base_passes"
         problem = "The tests pass at the base, so they cannot tell a fix from no change."
-        hint = "Check that the command runs the new tests, on the tree's code and no other copy."
-        if proof.flaky:
-            problem = f"No stable test fails at the base. Flaky: {listed(proof.flaky)}."
-            hint = "Make the tests deterministic, or choose another pull request."
-        elif any(map(_has_failure, self.bases)):
-            problem = "The tests do not always fail at the base, or only where they are set aside."
-        elif skipped := _skipped(self.golds[0], proof):
+        runs = [run.tests(proof.reporting) for run in (*self.golds, *self.bases)]
+        bases = runs[len(self.golds) :]
+        failing = {id for tests in bases for id in tests if tests[id] == "failed"}
+        flaky = [id for id in proof.flaky if id in failing or all(id not in t for t in bases)]
+        unstable = [id for id in flaky if any(id not in tests for tests in runs)]
+        skipped = [name for name, reason in not_expected.items() if reason.endswith(_SKIPPED)]
+        if not self.own_tests:
+            skipped = _skipped(self.golds[0], proof)
+        if unstable and len(unstable) == len(flaky):
+            cause = "unstable_ids"
+            problem = f"No test with a stable id fails at the base. These change: {listed(flaky)}."
+        elif flaky:
+            cause = "flaky_tests"
+            problem = f"No stable test fails at the base. Flaky: {listed(flaky)}."
+        elif len({bool(run.broken(proof.reporting)) or run.timed_out for run in self.bases}) > 1:
+            cause = "flaky_tests"
+            problem = "The tests do not always fail at the base."
+        elif skipped:
+            cause = "tests_skipped"
             problem += f" Skipped even with the reference patch: {listed(skipped)}."
-        problem = _with_log([problem], run)
-        return Validation(base_fail=False, gold_pass=True, problem=problem, hint=hint)
+        elif not_expected:
+            problem += f" Of the pull request's own tests: {_with_reasons(not_expected)}."
+        return _refusal(cause, problem, base_fail=False, gold_pass=True)
 
     def _warn(self, proof: Proof) -> None:
         base = self.bases[0]
@@ -246,6 +373,11 @@ class _Prover:
         if own := proof.reference_only:
             count = plural(len(own), "test")
             self.warnings.append(f"Set aside {count} that the reference defines: {listed(own)}.")
+        if left := proof.not_expected:
+            count = plural(len(left), "test")
+            self.warnings.append(
+                f"A fix need not pass {count} of the pull request: {_with_reasons(left)}."
+            )
         self.warnings += self.golds[0].faults
 
 
@@ -270,9 +402,24 @@ def _tests_of_the_reference(exam: Exam) -> set[str]:
     return {name.decode() for name in names.difference(_DEFINITION.findall(exam.tests_patch))}
 
 
-def _meets_but_for_set_aside(proof: Proof, run: VerifyResult) -> bool:
-    missed = expected_by(proof).not_passed(run)
-    return not (run.timed_out or missed or run.broken(proof.reporting))
+def _meets_but_for_set_aside(expected: Expected, run: VerifyResult) -> bool:
+    return not (run.timed_out or expected.not_passed(run) or run.broken(expected.reporting))
+
+
+def _varies(id: str, runs: Sequence[Mapping[str, str]]) -> bool:
+    """Whether the test passed in some of the runs, and not in others."""
+    return len({tests.get(id) == "passed" for tests in runs}) > 1
+
+
+def _whole_runs(
+    runs: Sequence[VerifyResult], reporting: Collection[int]
+) -> list[Mapping[str, str]]:
+    """The outcomes of those runs that neither timed out nor died."""
+    return [run.tests(reporting) for run in runs if not (run.timed_out or run.broken(reporting))]
+
+
+def _with_reasons(tests: Mapping[str, str]) -> str:
+    return listed([f"{name} ({reason})" for name, reason in tests.items()], most=5)
 
 
 def _has_failure(run: VerifyResult) -> bool:

@@ -28,10 +28,24 @@ class Proof(Record):
     """Set aside: the reference patch itself defines them, so no other fix would have them."""
     reporting: tuple[int, ...] = ()
     """The verify commands, counted from 1, that give a test report. The others must exit 0."""
+    replaceable: tuple[str, ...] | None = None
+    """Expected cases that exist only with the reference: any new case of their test may stand for
+    one. None where every id counts to the letter, or the proof did not look."""
+    optional: tuple[str, ...] = ()
+    """Those of `replaceable` that stand for a file which the reference adds, and may be absent."""
+    not_expected: dict[str, str] | None = None
+    """The pull request's own tests that are not expected in full, each with the reason. None
+    where the proof did not look."""
+    setup_again: tuple[str, ...] | None = None
+    """The setup commands that run again after a patch. None where the proof did not try them."""
 
     @property
     def expected(self) -> tuple[str, ...]:
         return self.fail_to_pass + self.pass_to_pass
+
+    @property
+    def set_aside(self) -> tuple[str, ...]:
+        return self.flaky + self.tolerated + self.reference_only
 
     @property
     def weak(self) -> bool:

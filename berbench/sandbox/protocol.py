@@ -58,7 +58,7 @@ class Exit:
 
 @dataclass(frozen=True)
 class Image:
-    """A built environment. It holds the source at the workdir, as a repository of one commit."""
+    """A built environment. It holds the source at the workdir, as a repository with no history."""
 
     environment: "Environment"
     source: "Source"

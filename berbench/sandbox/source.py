@@ -1,5 +1,6 @@
-"""A base commit as sandboxes get it: its tree less `.ber/`, in a repository of one commit."""
+"""A base commit as sandboxes get it: its tree less `.ber/` and its tags, with no history."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -12,6 +13,7 @@ from pathlib import Path
 from berbench.errors import UserError
 from berbench.git import Git, GitError
 from berbench.paths import cache_dir
+from berbench.sandbox.tags import add_tags, list_tags
 
 _AUTHOR = {
     f"GIT_{role}_{part}": value
@@ -31,6 +33,7 @@ _AGENT_GIT_CONFIG = """\
 \tname = agent
 \temail = agent@example.invalid
 """
+_TAGS = "tags"  # among the packed files
 _LFS_POINTER = "^version https://git-lfs[.]github[.]com/spec/v1$"
 
 
@@ -40,36 +43,45 @@ class Source:
 
     git: Git
     tree: str
-
-    @classmethod
-    def at(cls, folder: Path) -> "Source":
-        return cls(Git(folder, private=True), (folder / "tree").read_text())
+    tags: str = ""  # as `list_tags` gives them; a checkout gets them
 
     @classmethod
     def of(cls, repository: Git, commit: str) -> "Source":
-        folder = _folder(commit)
-        return cls.at(made_once(folder, lambda staging: _extract(repository, commit, staging)))
+        folder = made_once(_folder(commit), lambda staging: _extract(repository, commit, staging))
+        tree = (folder / "tree").read_text()
+        return cls(Git(folder, private=True), tree, _tags(repository, commit))
+
+    @property
+    def id(self) -> str:
+        """Names all that a checkout holds."""
+        if self.tags:
+            return f"{self.tree}-{hashlib.sha256(os.fsencode(self.tags)).hexdigest()[:16]}"
+        return self.tree
 
     def packed(self) -> dict[str, bytes]:
         """Its files, for a machine that has no checkout."""
         folder = self.git.path
         files = (path for path in folder.rglob("*") if path.is_file())
-        return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+        packed = {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+        return packed | {_TAGS: os.fsencode(self.tags)}
 
     @staticmethod
     def is_here(commit: str) -> bool:
-        return _folder(commit).is_dir()
+        return _folder(commit).is_dir() and _tags_file(commit).is_file()
 
     @staticmethod
     def unpack(commit: str, files: Mapping[str, bytes]) -> None:
         def write(staging: Path) -> Path:
             made = Git.create(staging / "made").path
-            for name, content in files.items():
+            for name in files.keys() - {_TAGS}:
                 (made / name).parent.mkdir(parents=True, exist_ok=True)
-                (made / name).write_bytes(content)
+                (made / name).write_bytes(files[name])
             return made
 
         made_once(_folder(commit), write)
+        with tempfile.TemporaryDirectory(dir=_folder(commit).parent, prefix=".new-") as staging:
+            Path(staging, _TAGS).write_bytes(files[_TAGS])
+            Path(staging, _TAGS).replace(_tags_file(commit))
 
     def checkout(self, folder: Path) -> None:
         """Fills the empty `folder` with the tree, byte for byte, and a `.git` of its own."""
@@ -79,13 +91,29 @@ class Source:
         # Outranks the tree's own attributes, which could rewrite line ends or run filters.
         (own / "info").mkdir(exist_ok=True)
         (own / "info" / "attributes").write_text("* -text -filter -ident -working-tree-encoding\n")
-        Git(own, private=True).run(
-            "read-tree", "--reset", "-u", "HEAD", env={"GIT_WORK_TREE": str(folder)}
-        )
+        git = Git(own, private=True)
+        git.run("read-tree", "--reset", "-u", "HEAD", env={"GIT_WORK_TREE": str(folder)})
+        if self.tags:
+            add_tags(git, self.tags)
+            shutil.rmtree(own / "logs", ignore_errors=True)  # they name this machine's user
 
 
 def _folder(commit: str) -> Path:
     return cache_dir() / "sources" / commit
+
+
+def _tags_file(commit: str) -> Path:
+    return cache_dir() / "sources" / f"{commit}.tags"
+
+
+def _tags(repository: Git, commit: str) -> str:
+    """The commit's tags as they are today or, on a machine that has no checkout, as last sent."""
+    try:
+        return list_tags(repository, commit)
+    except GitError:
+        with suppress(FileNotFoundError):
+            return os.fsdecode(_tags_file(commit).read_bytes())
+        return ""
 
 
 def made_once(folder: Path, make: Callable[[Path], Path]) -> Path:
@@ -148,6 +176,7 @@ def _fetch(repository: Git, commit: str) -> None:
     raise UserError(
         f"The base commit {commit} is not in {repository.path}, and could not be fetched.{causes}",
         "Fetch the history that holds it: git fetch" + (" --unshallow" if shallow else " --all"),
+        cause="missing_commit",
     )
 
 
@@ -170,6 +199,7 @@ def _copy_tree(repository: Git, commit: str, bench: Git, prefix: bytes) -> list[
             raise UserError(
                 f"The submodule {os.fsdecode(prefix + path)} is not here at commit {pinned}.",
                 "Fetch it with: git submodule update --init --recursive",
+                cause="missing_submodule",
             )
         entries += _copy_tree(submodule, pinned, bench, prefix + path + b"/")
     return entries
@@ -190,4 +220,5 @@ def _refuse_lfs(bench: Git, tree: str, commit: str) -> None:
             f"Commit {commit[:12]} keeps {', '.join(found[:5])} in Git LFS, "
             "so a sandbox would get pointers in place of the content.",
             "Git LFS is not supported: choose pull requests whose base has no LFS files.",
+            cause="git_lfs",
         )

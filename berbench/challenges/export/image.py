@@ -17,7 +17,7 @@ from berbench.sandbox.common import WORKDIR
 from berbench.sandbox.source import Source
 
 _FINISH = """
-# From here on, berbench's: the user `agent`, the tree as one commit, and the grader.
+# From here on, berbench's: the user `agent`, the tree with no history, and the grader.
 USER root
 COPY . {own}/
 RUN {install}

@@ -57,7 +57,7 @@ class ImageFacts:
 
 
 def image_tag(environment: Environment, source: Source) -> str:
-    inputs = (environment.base_commit, source.tree, environment.dockerfile, environment.build_args)
+    inputs = (environment.base_commit, source.id, environment.dockerfile, environment.build_args)
     return f"berbench:{digest(json.dumps([LAYER_REVISION, *inputs], sort_keys=True))}"
 
 
@@ -126,7 +126,9 @@ def _build(
         hint = "This Dockerfile needs BuildKit: install the docker CLI and its buildx plugin."
     commit = environment.base_commit[:12]
     raise InfrastructureError(
-        f"The image for {commit} did not build:\n{last_lines(bytes(end))}", hint
+        f"The image for {commit} did not build:\n{last_lines(bytes(end))}",
+        hint,
+        cause="build_failed",
     )
 
 
@@ -236,6 +238,7 @@ def _finish(engine: Engine, tree: Path, unfinished: str, tag: str) -> None:
         raise InfrastructureError(
             f"The image could not be prepared: {getattr(error, 'explanation', error)}",
             "It needs /bin/sh and the basic file commands, from coreutils or busybox.",
+            cause="build_failed",
         ) from error
     finally:
         with suppress(APIError):

@@ -85,7 +85,7 @@ class LocalProvider:
         return Image(
             environment,
             source,
-            digest=f"local:{digest(ascii([source.tree, self.isolated, *self._installed()]))}",
+            digest=f"local:{digest(ascii([source.id, self.isolated, *self._installed()]))}",
             architecture=architecture(platform.machine()),
             libc=_libc(),
         )
@@ -156,7 +156,7 @@ def _tree(source: Source) -> Path:
         source.checkout(staging / "tree")
         return staging / "tree"
 
-    return made_once(cache_dir() / "checkouts" / source.tree, check_out)
+    return made_once(cache_dir() / "checkouts" / source.id, check_out)
 
 
 @contextmanager

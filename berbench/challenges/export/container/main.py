@@ -75,7 +75,7 @@ def _grade(workspace: Workspace, exam: Mapping[str, Any], patch: bytes) -> tuple
         protected=grader["protected"],
         test_id=lambda name: exam["long_ids"].get(name, name),
     )
-    laid = lay_patch(workspace, hidden, patch)
+    laid = lay_patch(workspace, hidden, patch, setup=exam["proof"]["setup_again"] or ())
     for path in laid.restored:
         _say(f"Put back: {path}")
     if laid.violation:

@@ -1,0 +1,164 @@
+"""The tests that a pull request adds or changes, read from its files and found in a run."""
+
+import ast
+import posixpath
+import re
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from berbench.grading.hidden import HiddenTests
+from berbench.grading.workspace import Workspace
+
+NEVER_RAN = "not seen to run"
+
+_JAVASCRIPT = (
+    r"^(?P<indent>[ \t]*)(?:await )?(?:it|test|specify)(?:\.(?:only|skip|concurrent|serial))*\(\s*"
+    r"""(?P<quote>["'`])(?P<name>(?:(?!(?P=quote)|\\|\$\{).)+)(?P=quote)\s*,"""
+)
+_JVM = (
+    r"^(?P<indent>[ \t]*)@(?:Test|ParameterizedTest|RepeatedTest)\b(?s:.{0,2000}?)"
+    r"\b(?:void|fun) +`?(?P<name>[^(`\n]+?)`? *\("
+)
+# By the end of a file's name: how a test begins in it.
+_BEGINNINGS = {
+    r"_test\.go": r"^(?P<indent>)func (?:\([^)]*\) )?(?P<name>(?!TestMain\()(?:Test|Fuzz)\w*)\(",
+    r"\.rs": (
+        r"^(?P<indent>[ \t]*)#\[(?:\w+::)*(?:test|rstest|test_case)\b"
+        r"(?s:.{0,2000}?)\bfn +(?P<name>\w+)"
+    ),
+    r"\.(?:java|kt)": _JVM,
+    r"\.[cm]?[jt]sx?": _JAVASCRIPT,
+}
+_PYTHON_TESTS = re.compile(r"(?:^|/)(?:test_[^/]*|[^/]*_test|tests)\.py$")
+_DATA = re.compile(r"(?:^|/)(?:testdata|_*fixtures_*|node_modules)/")
+
+
+@dataclass(frozen=True)
+class OwnTest:
+    path: str
+    name: str  # in Python, with its classes: `TestShop.test_cart`
+
+    def __str__(self) -> str:
+        return f"{self.path}::{self.name}"
+
+    def among(self, ids: Collection[str]) -> list[str]:
+        """The ids of this test and of its cases."""
+        group, _, name = self.name.rpartition(".") if self._is_python else ("", "", self.name)
+        if re.search(r"\.[cm]?[jt]sx?$", self.path):
+            pattern = re.compile(rf"(?:::| |^){re.escape(name.strip())}(?:$| > )")
+        else:
+            pattern = re.compile(rf"(?:^|::|[./ ]){re.escape(name)}(?:$|[\[(/ ]|::|_\d)")
+        found = [id for id in ids if name.strip() in id and pattern.search(id)]
+        # Another file or class may have a test of the same name. Only some runners say which.
+        in_group = [id for id in found if _has_word(id, group)] or found
+        in_file = [id for id in in_group if _has_word(id, self._stem)]
+        if self._is_python and all(map(_names_a_module, in_group)):
+            return in_file
+        return in_file or in_group
+
+    def file_among(self, ids: Collection[str]) -> list[str]:
+        """The ids that stand for its whole file or package, as when that does not load."""
+        if self.path.endswith(".go"):
+            folder = posixpath.dirname(self.path)
+            return [id for id in ids if "::" not in id and id.endswith(folder)]
+        ends = (self._stem, posixpath.basename(self.path))
+        return [id for id in ids if id.endswith(ends)]
+
+    @property
+    def _is_python(self) -> bool:
+        return self.path.endswith(".py")
+
+    @property
+    def _stem(self) -> str:
+        return posixpath.splitext(posixpath.basename(self.path))[0]
+
+
+def _has_word(id: str, word: str) -> bool:
+    return re.search(rf"(?<!\w){re.escape(word)}(?!\w)", id) is not None
+
+
+def _names_a_module(id: str) -> bool:
+    return re.search(r"(?:\btest_\w+|\w_test)(?:\.\w+)*::", id) is not None
+
+
+def own_tests(workspace: Workspace, hidden: HiddenTests) -> list[OwnTest]:
+    """Lists the tests that the hidden files have, and the base has not or has otherwise."""
+    blobs = workspace.current.blobs
+    changed = {path: blobs[path] for path in hidden.files if path in blobs}
+    before = {file.path: file.content for file in workspace.trees.files(changed)}
+    found = {}
+    for path, file in hidden.files.items():
+        if file and not _DATA.search(path):
+            old = set(_tests_in(path, before.get(path, b"")))
+            for name, text in _tests_in(path, file.content):
+                if (name, text) not in old:
+                    found[OwnTest(path, name)] = True
+    return list(found)
+
+
+def new_files(workspace: Workspace, hidden: HiddenTests) -> list[str]:
+    """Lists the files that the reference patch adds."""
+    blobs = workspace.current.blobs
+    return [path for path, file in hidden.reference.items() if file and path not in blobs]
+
+
+def _tests_in(path: str, content: bytes) -> Iterator[tuple[str, str]]:
+    """Yields each test's name and its text."""
+    if _PYTHON_TESTS.search(path):
+        yield from _python_tests(content)
+        return
+    text = content.decode(errors="replace")
+    for ending, beginning in _BEGINNINGS.items():
+        if re.search(f"{ending}$", path):
+            starts = list(re.finditer(beginning, text, re.MULTILINE))
+            limits = [*(start.start() for start in starts[1:]), len(text)]
+            for start, limit in zip(starts, limits, strict=False):
+                yield start["name"], _up_to_its_end(text[start.start() : limit], start["indent"])
+
+
+def _up_to_its_end(text: str, indent: str) -> str:
+    """Cuts a test's text at the first brace that is indented no further than its beginning."""
+    end = re.search(rf"^[ \t]{{0,{len(indent)}}}\}}", text, re.MULTILINE)
+    return text[: end.start() if end else None].rstrip()
+
+
+def _python_tests(content: bytes) -> Iterator[tuple[str, str]]:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about the file's escapes
+            module = ast.parse(content)
+    except (SyntaxError, ValueError, RecursionError):  # it is for a later Python
+        for name in re.findall(rb"(?m)^(?:async )?def (test\w*)", content):
+            yield name.decode(), ""
+        return
+    ahead: list[tuple[str, ast.AST]] = [("", module)]
+    for prefix, parent in ahead:
+        for node in ast.iter_child_nodes(parent):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                if node.name.startswith("test") and not _is_fixture(node):
+                    yield prefix + node.name, ast.dump(node)
+            elif isinstance(node, ast.ClassDef):
+                ahead.append((f"{prefix}{node.name}.", node))
+            elif isinstance(node, ast.stmt):
+                ahead.append((prefix, node))
+
+
+def _is_fixture(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
+    return any("fixture" in ast.unparse(each).partition("(")[0] for each in function.decorator_list)
+
+
+def why_unexpected(test: OwnTest, outcomes: Collection[str], reasons: Mapping[str, str]) -> str:
+    """Says why a proof does not expect the whole of `test`. Empty if it does.
+
+    `outcomes` has the ids that the reference gave, and `reasons` those that are not expected.
+    """
+    if ids := test.among(outcomes):
+        found = [reasons[id] for id in ids if id in reasons]
+        if not found:
+            return ""
+        if len(found) < len(ids):
+            return f"in {len(found)} of {len(ids)} cases, {found[0]}"
+        return found[0]
+    for id in test.file_among(reasons):
+        return f"its whole file: {reasons[id]}"
+    return NEVER_RAN

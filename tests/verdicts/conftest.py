@@ -1,0 +1,3 @@
+from tests.grading.conftest import bench
+
+__all__ = ["bench"]
