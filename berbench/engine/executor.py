@@ -24,7 +24,7 @@ from berbench.grading.trees import PatchError
 from berbench.jobs.grade import grade
 from berbench.jobs.sandboxes import SandboxFactory
 from berbench.jobs.solve import Job, salvage, solve
-from berbench.jobs.validate import Validation, prove
+from berbench.jobs.validate import Validation, conclude, prove
 from berbench.models.ledger import Account
 from berbench.paths import cache_dir
 from berbench.plan.cells import Cell
@@ -36,7 +36,7 @@ from berbench.sandbox.source import Source
 from berbench.store import Store, engine_items, layout
 from berbench.store.engine_items import EngineItem, image_purpose, volume_purpose
 from berbench.store.kinds import GRADE, PROOF, REGRADE, TAKE, grade_id_after
-from berbench.store.store import Claimed, counting_proof, counting_take
+from berbench.store.store import Claimed, counting_take
 
 log = logging.getLogger(__name__)
 
@@ -199,7 +199,7 @@ class LocalExecutor:
 
         with suppress(_NoProof):
             self._results.ensure(Wanted(PROOF, key, exam.id, find), make)
-            validation = replace(validation, proof=counting_proof(self._store.proofs(key)))
+            validation = conclude(validation, self._store.proofs(key))
         self._results.cache.push([PROOF.subject(key)])
         self._validations[key] = validation
 

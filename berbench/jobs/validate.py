@@ -26,6 +26,7 @@ from berbench.plan.exam import Exam
 from berbench.records.base import new_id, now
 from berbench.records.grade import Proof
 from berbench.sandbox.protocol import File
+from berbench.store.store import counting_proof
 from berbench.text import last_lines, listed, plural, printable
 
 _LONG_NAMES = "long-test-names.json"  # beside a proof whose ids are shortened, for an export
@@ -66,6 +67,15 @@ def prove(
         cause = "patch_does_not_apply" if isinstance(error, PatchError) else "setup_failed"
         validation = _refusal(cause, problem, base_fail=False, gold_pass=False, hint=error.hint)
     return replace(validation, warnings=tuple(prover.warnings))
+
+
+def conclude(validation: Validation, proofs: Sequence[Proof]) -> Validation:
+    """Gives a validation that held the proof that counts, of all that are stored for its grader."""
+    proof = counting_proof(proofs)
+    if proof.weak and not proofs[0].weak:
+        problem = f"No stable test fails at the base. Flaky: {listed(proofs[0].fail_to_pass)}."
+        return _refusal("flaky_tests", problem, base_fail=False, gold_pass=True)
+    return replace(validation, proof=proof)
 
 
 def name_cause(error: BerbenchError) -> None:
@@ -144,6 +154,9 @@ class _Prover:
         never_ran = [name for name, reason in not_expected.items() if reason == NEVER_RAN]
         if never_ran and not earliest and may_have_ended_early(self.golds[0]):
             return self._ends_early(never_ran, base_fail=not passing)
+        if earliest and proof.weak and not earliest.weak:
+            # Stored, so that `conclude` refuses the challenge from now on, on every machine.
+            return Validation(base_fail=True, gold_pass=True, proof=proof)
         if passing:
             return self._base_passes(proof, not_expected)
 
