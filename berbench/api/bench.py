@@ -148,13 +148,23 @@ class Bench:
             stop=stop or threading.Event(),
         )
 
-    def report(self, name: str, challenges: Iterable[str] = ()) -> Report:
+    def report(
+        self,
+        name: str,
+        challenges: Iterable[str] = (),
+        *,
+        tolerance: float | None = None,
+        race: bool | None = None,
+        seed: int | None = None,
+    ) -> Report:
         """Builds the model behind report.json from the stored results. It runs nothing.
 
         `name` is an experiment, a run's id or the start of one, or "latest" for the last run.
-        `challenges` narrows the report to those ids.
+        `challenges` narrows the report to those ids. The pick is the cheapest config within
+        `tolerance` points of the leader. `race` says whether to replay an experiment's race, with
+        `seed`; left out, that follows the experiment and its latest run.
         """
-        return api.reports.build(self, name, challenges)
+        return api.reports.build(self, name, challenges, tolerance=tolerance, race=race, seed=seed)
 
 
 def as_names(names: Iterable[str]) -> tuple[str, ...]:

@@ -37,17 +37,34 @@ __all__ = [
 ]
 
 
-def build(bench: Bench, name: str, challenges: Iterable[str] = ()) -> Report:
+def build(
+    bench: Bench,
+    name: str,
+    challenges: Iterable[str] = (),
+    *,
+    tolerance: float | None = None,
+    race: bool | None = None,
+    seed: int | None = None,
+) -> Report:
     """Builds the report of an experiment, a run, or "latest". This is `Bench.report`."""
+    if tolerance is not None and not (isinstance(tolerance, int | float) and 0 <= tolerance <= 100):
+        raise UserError(f"A tolerance of {tolerance!r} is not possible.", "Give 0 to 100 points.")
+    if seed is not None and not race:
+        raise UserError("A seed only says which race to replay.", "Add --race, or leave it out.")
     project = bench.project
     store = Store(project.results)
     rates = load_rates(project)
     only = as_names(challenges)
     if run := _find_run(project, store, name):
-        return report_of_run(run, store, rates, only)
-    matrix = load_matrix(project, name, only)
+        if race is not None:
+            raise UserError(
+                f"Run {run.id} is reported as it was run, as a race or not.",
+                f"To choose, name its experiment: {run.experiment}",
+            )
+        return report_of_run(run, store, rates, only, tolerance=tolerance)
+    matrix = replace(load_matrix(project, name, only), race=race, seed=seed or 0)
     plan = pulled_plan(matrix, store, open_cache(project, store))
-    return report_of_plan(plan, store, rates, only)
+    return report_of_plan(plan, store, rates, only, tolerance=tolerance)
 
 
 def _find_run(project: Project, store: Store, name: str) -> Run | None:

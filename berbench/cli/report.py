@@ -23,6 +23,18 @@ from berbench.units import format_duration
 @click.argument("name", shell_complete=completion.experiments)
 @click.argument("key", required=False)
 @challenge_option
+@cloup.option(
+    "--tolerance",
+    type=click.FloatRange(0, 100),
+    metavar="POINTS",
+    help="Pick the cheapest config this close to the leader. 5, unless the experiment says.",
+)
+@cloup.option(
+    "--race/--no-race",
+    default=None,
+    help="Replay a race from the stored results, or do not, whatever the latest run did.",
+)
+@cloup.option("--seed", type=int, metavar="N", help="With --race: the seed that it was run with.")
 @cloup.option_group(
     "Write a file, and print its path",
     cloup.option("--html", is_flag=True, help="One page, with every patch, log and transcript."),
@@ -31,7 +43,16 @@ from berbench.units import format_duration
     cloup.option("--csv", is_flag=True, help="One line a cell, for spreadsheets."),
     constraint=mutually_exclusive,
 )
-def report(name: str, key: str | None, only: Sequence[str], **formats: bool) -> None:
+def report(
+    name: str,
+    key: str | None,
+    *,
+    only: Sequence[str],
+    tolerance: float | None,
+    race: bool | None,
+    seed: int | None,
+    **formats: bool,
+) -> None:
     """Print a leaderboard from the stored results, and say which config to pick.
 
     \b
@@ -48,18 +69,38 @@ def report(name: str, key: str | None, only: Sequence[str], **formats: bool) -> 
         )
     if name in ("list", "cell") and (kind or only):
         raise click.UsageError(f"`report {name}` takes no --{kind or 'challenge'}.")
+    if name in ("list", "cell") and (tolerance, race, seed) != (None, None, None):
+        raise click.UsageError(f"`report {name}` takes no --tolerance, --race or --seed.")
     bench = berbench.open()
     if key is not None:
         click.echo(api.reports.render_cell(bench, key, *screen()))
-    elif name == "list":
+        return
+    if name == "list":
         _list_runs(api.reports.runs(bench))
-    elif kind:
-        click.echo(api.reports.write(bench, bench.report(name, only), kind))
-    else:
-        built = bench.report(name, only)
-        show(built)
-        if built.cells:
-            output.next_step(output.command(["report", name, "--html"]))
+        return
+    built = bench.report(name, only, tolerance=tolerance, race=race, seed=seed)
+    if kind:
+        click.echo(api.reports.write(bench, built, kind))
+        return
+    show(built)
+    if built.cells:
+        output.next_step(
+            output.command(["report", name, *_flags(only, tolerance, race, seed=seed)])
+        )
+
+
+def _flags(
+    only: Sequence[str], tolerance: float | None, race: bool | None, *, seed: int | None
+) -> list[str]:
+    """Gives the flags that write the same report as a page."""
+    flags = [word for challenge in only for word in ("--challenge", challenge)]
+    if tolerance is not None:
+        flags += ["--tolerance", f"{tolerance:g}"]
+    if race is not None:
+        flags.append("--race" if race else "--no-race")
+    if seed is not None:
+        flags += ["--seed", str(seed)]
+    return [*flags, "--html"]
 
 
 def _list_runs(runs: list[api.reports.Run]) -> None:

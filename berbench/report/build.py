@@ -16,23 +16,48 @@ from berbench.records.recipe import Solver
 from berbench.records.run import ConfigLabel, Run, RunCell, Skipped
 from berbench.records.summary import Summary
 from berbench.records.take import Take
-from berbench.report import ranking
+from berbench.report import after_race, ranking
 from berbench.report.advice import recommend
 from berbench.report.broken import broken_in_results
 from berbench.report.effects import effects_of
-from berbench.report.model import CellResult, Kind, MissingCell, Report, Spend, SpendKind
+from berbench.report.model import (
+    CellResult,
+    Kind,
+    MissingCell,
+    Recommendation,
+    Report,
+    Spend,
+    SpendKind,
+)
 from berbench.report.notes import notes_of, unfinished_note
+from berbench.report.racing import replay
 from berbench.report.results import Prices, spend_by_kind, steps_of
-from berbench.report.sample import Sample, by_config, disagreement_in_results, total
+from berbench.report.sample import ByChallenge, Sample, by_config, disagreement_in_results, total
+from berbench.stats.race import Race
 from berbench.store import Store
 from berbench.store.store import counting_take
 
 _Place = tuple[str, str, int]  # a cell's challenge, config and attempt
 
 
-def report_of_plan(plan: Plan, store: Store, rates: Prices, only: Sequence[str] = ()) -> Report:
-    """`only` is what the plan was narrowed to, which keeps its files apart from the whole's."""
+def report_of_plan(
+    plan: Plan,
+    store: Store,
+    rates: Prices,
+    only: Sequence[str] = (),
+    *,
+    tolerance: float | None = None,
+) -> Report:
+    """Reports on an experiment. `tolerance`, in points, replaces its own or its race's.
+
+    `only` is what the plan was narrowed to, which keeps its files apart from the whole's.
+    """
     matrix = plan.matrix
+    race = after_race.race_in_plan(plan, store, rates, is_narrowed=bool(only))
+    if tolerance is None:
+        tolerance = after_race.tolerance_of(race) if race else matrix.tolerance
+    elif race:
+        race = after_race.at_tolerance(race, plan, store, rates=rates, tolerance=tolerance)
 
     @cache
     def last_run() -> dict[str, RunCell]:
@@ -73,14 +98,17 @@ def report_of_plan(plan: Plan, store: Store, rates: Prices, only: Sequence[str] 
         spent += _set_apart(takes, ungraded)
 
     unfinished = _unfinished(plan, store, rates)
-    report = _ranked(
+    report = report_of_cells(
         matrix.name,
         cells,
-        missing,
+        after_race.mark_stopped(race, missing) if race else missing,
         configs=[(config.label, config.solver) for config in matrix.configs],
         challenges=[exam.id for exam in matrix.exams],
         skipped=matrix.skipped,
         spend=spend_by_kind(spent, unfinished, rates),
+        tolerance=tolerance,
+        race=race,
+        races_by_default=matrix.experiment.race,
     )
     if unfinished:
         report = replace(report, notes=(*report.notes, unfinished_note(len(unfinished))))
@@ -89,9 +117,21 @@ def report_of_plan(plan: Plan, store: Store, rates: Prices, only: Sequence[str] 
     return replace(report, only=ids if only else (), references=references)
 
 
-def report_of_run(run: Run, store: Store, rates: Prices, only: Sequence[str] = ()) -> Report:
-    """Exactly the takes and grades that the run recorded, whatever came later."""
-    challenges = list(dict.fromkeys(cell.challenge for cell in run.cells))
+def report_of_run(
+    run: Run,
+    store: Store,
+    rates: Prices,
+    only: Sequence[str] = (),
+    *,
+    tolerance: float | None = None,
+) -> Report:
+    """Reports exactly the takes and grades that the run recorded, whatever came later."""
+    race = None if only else replay(run, store, rates)
+    if tolerance is None:
+        tolerance = run.tolerance
+    elif race:
+        race = after_race.at_tolerance(race, run, store, rates=rates, tolerance=tolerance)
+    challenges = list(dict.fromkeys((*run.challenges, *(cell.challenge for cell in run.cells))))
     only = [name if name in challenges else challenge_id(name) for name in only]
     for name in only:
         if name not in challenges:
@@ -135,7 +175,7 @@ def report_of_run(run: Run, store: Store, rates: Prices, only: Sequence[str] = (
         recipe = store.recipe(keys[label.name]) if label.name in keys else None
         return recipe.solver if recipe else None
 
-    report = _ranked(
+    report = report_of_cells(
         run.experiment,
         cells,
         missing,
@@ -143,6 +183,9 @@ def report_of_run(run: Run, store: Store, rates: Prices, only: Sequence[str] = (
         challenges=[name for name in challenges if not only or name in only],
         skipped=() if only else run.skipped,
         spend=spend_by_kind(spent, (), rates),
+        tolerance=tolerance,
+        race=race,
+        races_by_default=True,  # the experiment's file is not read
     )
     return replace(report, run=run.id, only=tuple(sorted(set(only))))
 
@@ -245,7 +288,7 @@ def _missing(
     )
 
 
-def _ranked(
+def report_of_cells(
     experiment: str,
     cells: Sequence[CellResult],
     missing: Sequence[MissingCell],
@@ -254,42 +297,62 @@ def _ranked(
     challenges: Sequence[str],
     skipped: Sequence[Skipped],
     spend: Mapping[SpendKind, Spend],
+    tolerance: float,
+    race: Race | None = None,
+    races_by_default: bool = False,
 ) -> Report:
-    """The report of these cells, over the challenges that every measured config has."""
+    """Ranks over the challenges that every measured config has, or that `race` reached."""
     kinds = {label.name: _kind(label, solver) for label, solver in configs}
     broken = broken_in_results(cells, configs)
     measured = by_config(cell for cell in cells if cell.challenge not in broken)
-    common = {name for name in challenges if all(name in each for each in measured.values())}
-    if not measured:
-        common.clear()
-    ranked = tuple(name for name in challenges if name in common)
-    samples = {name: Sample.of(each, ranked) for name, each in measured.items() if ranked}
-    rows = ranking.leaderboard(samples, kinds, cells, missing)
+    if race and race.rates:
+        common = after_race.challenges_reached(race, broken)
+        samples = after_race.samples_of(race, measured, common)
+    else:
+        common = _common_challenges(challenges, measured)
+        samples = {name: Sample.of(each, common) for name, each in measured.items() if common}
+    figures = None
+    if race:
+        every: list[CellResult | MissingCell] = [*cells, *missing]
+        attempts = max((cell.attempt for cell in every), default=1)
+        figures = after_race.figures_of(
+            race, samples, attempts=attempts, is_default=races_by_default
+        )
+    stopped = race.stopped if race else {}
+    rows = ranking.leaderboard(samples, kinds, cells=cells, missing=missing, race=figures)
     rivals = [
         label for label, _ in configs if label.name in samples and kinds[label.name] != "control"
     ]
-    effects, workflows = effects_of(rivals, samples)
-    unmeasured = {name: kind for name, kind in kinds.items() if name not in measured}
+    # After a stop, configs have different challenges, and were chosen by their results.
+    effects, workflows = effects_of([] if stopped else rivals, samples)
+    if measured and not samples:
+        headline = "No ranking yet: the configs have no measured challenge in common."
+        advice = Recommendation("no_comparison", headline)
+    elif broken and not measured:
+        advice = Recommendation("no_comparison", "No ranking: every measured challenge is broken.")
+    else:
+        advice = recommend(
+            rows,
+            samples,
+            {name: kind for name, kind in kinds.items() if name not in measured},
+            tolerance=tolerance,
+            disagreement=disagreement_in_results(measured[label.name] for label in rivals),
+            race=figures,
+        )
+    ranked = set(common)
     order = {name: index for index, name in enumerate(challenges)}
-    advice = recommend(
-        rows,
-        samples,
-        unmeasured,
-        disjoint=bool(measured and not ranked),
-        disagreement=disagreement_in_results(measured[label.name] for label in rivals),
-    )
-    if broken and not measured:
-        advice = replace(advice, headline="No ranking: every measured challenge is broken.")
     report = Report(
         experiment=experiment,
         run=None,
         only=(),
         broken={name: broken[name] for name in challenges if name in broken},
+        tolerance=tolerance,
         recommendation=advice,
-        ranked_challenges=ranked,
-        unranked_challenges=tuple(name for name in challenges if name not in common),
+        race=figures,
+        ranked_challenges=tuple(name for name in challenges if name in ranked),
+        unranked_challenges=tuple(name for name in challenges if name not in ranked),
         configs=kinds,
-        k=ranking.common_attempts(samples),
+        k=ranking.common_attempts(samples, stopped),
         leaderboard=rows,
         effects=effects,
         workflows=workflows,
@@ -300,3 +363,9 @@ def _ranked(
         missing=tuple(sorted(missing, key=lambda cell: order[cell.challenge])),
     )
     return replace(report, notes=notes_of(report))
+
+
+def _common_challenges(challenges: Sequence[str], measured: Mapping[str, ByChallenge]) -> list[str]:
+    if not measured:
+        return []
+    return [name for name in challenges if all(name in each for each in measured.values())]

@@ -6,8 +6,9 @@ from berbench import stats
 from berbench.errors import UserError, suggest
 from berbench.report import sections
 from berbench.report.model import Gap, Report
+from berbench.report.ranking import looks_of
 from berbench.report.sample import Sample, by_config, compare, differences
-from berbench.report.sections import Table, rerun_command
+from berbench.report.sections import Table, fill_command
 from berbench.report.terminal import BOLD, CYAN, DIM, GREEN, RED, Page, add_broken
 from berbench.report.wording import (
     at_least,
@@ -35,7 +36,7 @@ class HeadToHead:
 
 
 def head_to_head(report: Report, first: str, second: str) -> HeadToHead:
-    """The pair was not chosen by the data, so this one comparison needs no correction."""
+    """The pair was not chosen by the data, so it is corrected only for a race's rungs."""
     for name in (first, second):
         if name not in report.configs:
             raise UserError(
@@ -56,10 +57,10 @@ def head_to_head(report: Report, first: str, second: str) -> HeadToHead:
     if not challenges:
         raise UserError(
             f"{first} and {second} have no measured challenge in common.",
-            f"Measure them with: {rerun_command(report)}",
+            f"Measure them with: {fill_command(report)}",
         )
     samples = Sample.of(ours, challenges), Sample.of(theirs, challenges)
-    gap = compare([samples], comparisons=1)
+    gap = compare([samples], comparisons=1, looks=looks_of(report.race))
     return HeadToHead(report, (first, second), challenges, samples=samples, gap=gap)
 
 
@@ -69,6 +70,7 @@ def render(result: HeadToHead, width: int = 80, colour: bool = False) -> str:
     report = result.report
     first, second = shown = [labelled(name, report.configs[name]) for name in result.names]
     count = len(result.challenges)
+    looks = looks_of(report.race)
     low, high = outwards(gap.interval)
     add_broken(page, report)
     if gap.significant:
@@ -78,16 +80,18 @@ def render(result: HeadToHead, width: int = 80, colour: bool = False) -> str:
         page.prose(f"No difference is shown between {first} and {second}.", BOLD)
         risk = f"anything from {-low} points worse to {high} points better"
         page.bullet(f"That does not make them equal: {result.names[0]} could be {risk}.")
-    if count < (fewest := stats.fewest_challenges(1)):
+    if count < (fewest := stats.fewest_challenges(looks)):
         page.bullet(f"Too few challenges: no result on fewer than {fewest} can show a difference.")
     p_value = "p<0.001" if gap.p_value < 0.001 else f"p={gap.p_value:.2g}"
     page.bullet(f"Over {plural(count, 'challenge')}: {gap_text(gap)}; {p_value}.")
+    if looks > 1:
+        page.bullet(f"The test and the intervals allow for the race's {looks} rungs.")
 
     rows = [
         [
             name,
             percent(stats.mean(sample.scores)),
-            percent_range(stats.rate_interval(sample.scores)),
+            percent_range(stats.rate_interval(sample.scores, stats.ALPHA / looks)),
             f"{sum(map(sum, sample.outcomes))}/{sum(map(len, sample.outcomes))}",
             at_least(sample.cost_usd, sample.cost_at_least_usd),
         ]
@@ -103,5 +107,5 @@ def render(result: HeadToHead, width: int = 80, colour: bool = False) -> str:
         page.prose(f"{name} did better on {plural(len(won), 'challenge')}{which}.")
     if missing := sum(cell.config in result.names for cell in report.missing):
         page.prose(f"Not measured, and left out: {plural(missing, 'cell')}. Fill in with:", DIM)
-        page.line(f"    {rerun_command(report)}", CYAN)
+        page.line(f"    {fill_command(report)}", CYAN)
     return str(page).rstrip()

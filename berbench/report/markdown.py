@@ -63,7 +63,7 @@ def render(report: Report) -> str:
     ]
     if report.leaderboard:
         counts = ("solved", "measured", "timeouts", "errors")
-        details = ("$/solved", "time", "tokens", "lines", "pass@k", "pass^k")
+        details = ("cost 95% CI", "$/solved", "time", "tokens", "lines", "pass@k", "pass^k")
         blocks += [
             _table(sections.table(report, "standing", "pass", "95% CI", *counts, "cost")),
             "<details><summary>More figures</summary>",
@@ -71,6 +71,8 @@ def render(report: Report) -> str:
             "</details>",
             _text(sections.legend(report)),
         ]
+    if stopped := sections.stopped_table(report):
+        blocks += [f"### {sections.STOPPED}", _table(stopped), _text(sections.STOPPED_LEGEND)]
     blocks.append(_text(f"{sections.scope(report)}. {sections.spending(report)}"))
     blocks.append(_bullets(sections.EFFECTS, [*map(_text, sections.effects(report))]))
     if workflows := sections.workflows(report)[: sections.MAX_LISTED]:

@@ -15,14 +15,14 @@ from berbench.records.take import Ending
 
 Kind = Literal["agent", "workflow", "script", "script workflow", "control"]
 SpendKind = Literal["counted", "errored", "superseded", "ungraded"]
-Standing = Literal["leader", "tied", "behind", "control"]
+Standing = Literal["leader", "tied", "behind", "stopped", "control"]
 
 # Of `Report.rows()` and the CSV. A new one goes last, where it moves no other.
 COLUMNS = (
     *("challenge", "config", "kind", "attempt", "ranked", "verdict"),
     *("timed_out", "cost_usd", "tokens", "lines_changed", "seconds", "weak", "isolated"),
     *("extra_hosts", "denied_hosts", "error", "message", "key", "path", "cost_at_least_usd"),
-    "broken",
+    *("broken", "stopped"),
 )
 
 
@@ -109,6 +109,8 @@ class MissingCell:
     """The inputs that changed since an earlier result of this cell."""
     regrade: bool = False
     """Its patch is stored, so filling it in starts no agent."""
+    stopped: bool = False
+    """A race had no need of it. This is no error."""
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,8 @@ class Gap:
     significant: bool
     challenges: int
     cost_ratio: float | None
+    cost_ratio_interval: tuple[float, float] | None = None
+    """At 95%, for this comparison alone."""
 
 
 @dataclass(frozen=True)
@@ -147,10 +151,14 @@ class Row:
     passed: int
     cells: int
     """Measured on the ranked challenges."""
+    challenges: int
+    """How many of the ranked challenges it ran. Its figures are over those."""
     pass_rate: float
     interval: tuple[float, float]
     cost_usd: float | None
     """Null unless it is exact."""
+    cost_interval: tuple[float, float] | None
+    """Of `cost_usd`, at 95%. Null if that is, or if the challenges are too few to set a bound."""
     cost_at_least_usd: float
     """The part of the cost that is known."""
     ranking_cost_usd: float | None
@@ -159,19 +167,21 @@ class Row:
     lines_changed: float
     seconds: float
     cost_per_solved_usd: float | None
-    pass_at_k: float
-    """The chance that one of `k` attempts passes."""
-    pass_all_k: float
+    pass_at_k: float | None
+    """The chance that one of `k` attempts passes. Null only if a race left it fewer than `k`."""
+    pass_all_k: float | None
     """The chance that all of `k` attempts pass."""
     planned: int
-    """This count and the next three cover the unranked challenges too."""
+    """This count and the next three cover the unranked challenges too, but no `stopped` cell."""
     measured: int
     timeouts: int
     errors: int
     steps: tuple[StepMeans, ...]
     standing: Standing = "control"
-    """`tied` means not shown to be behind the leader. It does not mean equal."""
+    """`tied` means not shown to be behind the leader. It does not mean equal.
+    `stopped` means that a race stopped it, and it is neither behind nor tied."""
     versus_leader: Gap | None = None
+    """On the challenges that both ran."""
     frontier: bool = False
     """It solves something, and as measured no rival beats it on rate or cost at no loss."""
 
@@ -181,9 +191,11 @@ class Recommendation:
     """Which config to pick, and how sure that is. It never names a control."""
 
     outcome: Literal["winner", "tied", "too_few", "no_comparison"]
+    """`winner`: the `leader` beats every other config. `tied`: that is not shown."""
     headline: str
     reasons: tuple[str, ...] = ()
     pick: str | None = None
+    """The cheapest config that measured within `tolerance` of the leader."""
     leader: str | None = None
     tied: tuple[str, ...] = ()
     cheapest: str | None = None
@@ -191,6 +203,41 @@ class Recommendation:
     more_challenges: int | None = None
     """About how many more before any lead can count (`too_few`), or would tell the leader from
     the next if the gap is as it looks (`tied`)."""
+    detectable_gap: float | None = None
+    """The smallest lead that the ranked challenges make a winner of, four times in five."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RaceFigures:
+    """A race, as replayed from the stored results. Controls take no part in it."""
+
+    tolerance: float
+    """In points. The race stopped configs by this one."""
+    seed: int
+    challenges: int
+    """How many it could have gone on to."""
+    rungs: tuple[int, ...]
+    """How many challenges each rung holds. Intervals and tests allow for a look at each."""
+    rates: Mapping[int, Mapping[str, float]]
+    """By the size of each rung that was decided, the first attempts' pass rates."""
+    stopped: Mapping[str, int]
+    """The configs that were stopped, each with the number of challenges that it ran."""
+    dropped: tuple[str, ...]
+    """The challenges that left the race, as they are broken or could not be validated."""
+    pick: str | None
+    """The race's own, on first attempts. `recommendation` goes by later attempts too."""
+    provisional: bool
+    """The race is not over."""
+    cells: int
+    """Those of its whole rungs, and the later attempts of the configs that were not stopped."""
+    cost_usd: float | None
+    """Of those cells, whichever run paid for them. Null unless it is exact."""
+    cost_at_least_usd: float
+    full_cells: int
+    full_cost_usd: float | None
+    """An estimate for the full matrix, from each config's mean cost."""
+    is_default: Annotated[bool, Field(exclude=True)] = False
+    """The experiment may say `race: true`, so that a full run takes `--no-race`."""
 
 
 @dataclass(frozen=True)
@@ -242,16 +289,22 @@ class Report:
     """The challenges that it was narrowed to."""
     broken: Mapping[str, str] = field(default_factory=dict)
     """Errors of the benchmark: each challenge that `gold` fails or `noop` passes, and which."""
+    tolerance: float
+    """In points: how far below the leader the cheapest config may measure, and be the pick."""
     recommendation: Recommendation
+    race: RaceFigures | None = None
     ranked_challenges: tuple[str, ...]
     unranked_challenges: tuple[str, ...]
-    """Some config in the leaderboard has no measurement of these, or they are `broken`."""
+    """Some config in the leaderboard has no measurement of these, or they are `broken`, or a
+    race did not reach them."""
     configs: Mapping[str, Kind]
     """Every planned config, measured or not."""
     k: int
-    """The number of attempts that every config has on every ranked challenge."""
+    """The number of attempts that every config has on every ranked challenge.
+    After a race, every config that was not stopped."""
     leaderboard: tuple[Row, ...]
     effects: tuple[AxisEffect, ...]
+    """These, `workflows` and the frontier are left out once a race has stopped a config."""
     workflows: tuple[WorkflowEffect, ...]
     spend: Mapping[SpendKind, Spend]
     """Only the `counted` takes are in the leaderboard."""
@@ -276,6 +329,7 @@ class Report:
             row["ranked"] = cell.challenge in ranked
             row["broken"] = self.broken.get(cell.challenge)
             if isinstance(cell, CellResult):
+                row["stopped"] = False
                 row["extra_hosts"] = " ".join(cell.extra_hosts)
                 row["denied_hosts"] = " ".join(cell.denied_hosts)
             rows.append(row)

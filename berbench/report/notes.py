@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from berbench.models.prices import NO_RATES, NO_USAGE, UNKNOWN_REQUESTS
 from berbench.report.model import CellResult, Note, Report
 from berbench.report.sample import REQUESTS_PER_UNKNOWN
-from berbench.report.wording import dollars, listing, one_line
+from berbench.report.wording import dollars, listing, one_line, points
 from berbench.text import plural
 
 
@@ -14,6 +14,7 @@ def notes_of(report: Report) -> tuple[Note, ...]:
     found = (
         *_on_takes(report.cells),
         *_on_costs(report),
+        *_on_race(report),
         *_on_coverage(report),
         *_on_challenges(report),
     )
@@ -104,6 +105,27 @@ def unfinished_note(count: int) -> Note:
     return Note("unfinished", text)
 
 
+def _on_race(report: Report) -> Iterator[tuple[str, str]]:
+    race = report.race
+    if not race:
+        return
+    explained = {*report.broken, *(each.challenge for each in report.skipped)}
+    if invalid := [name for name in race.dropped if name not in explained]:
+        yield "dropped", f"Left the race, as they did not validate: {_distinct(invalid)}."
+    if not (report.run or report.missing) and race.cells < race.full_cells:
+        yield (
+            "filled_in",
+            "Every cell is stored, and this report shows only those that the race needed. "
+            "`berbench report` ranks on all of them with --no-race.",
+        )
+    if race.stopped and race.tolerance != report.tolerance:
+        yield (
+            "other_tolerance",
+            f"The race stopped configs at a tolerance of {points(race.tolerance)}. At "
+            f"{points(report.tolerance)} it would run more cells, and might pick one of those.",
+        )
+
+
 def _on_coverage(report: Report) -> Iterator[tuple[str, str]]:
     changed = Counter((name, cell.regrade) for cell in report.missing for name in cell.predates)
     for (name, regrade), count in changed.most_common():
@@ -112,10 +134,11 @@ def _on_coverage(report: Report) -> Iterator[tuple[str, str]]:
         remedy = "; grading again is free." if regrade else "."
         yield "predates", f"{plural(count, 'result')} {verb} {article} {name} change{remedy}"
     incomplete = [name for name in report.unranked_challenges if name not in report.broken]
-    if incomplete and report.cells:
+    if incomplete and report.cells and not (report.race and report.race.rates):
         challenges = _distinct(incomplete)
         yield "unranked", f"Not ranked, since not every config is measured on them: {challenges}."
-    if any(row.cells != report.k * len(report.ranked_challenges) for row in report.leaderboard):
+    running = (row for row in report.leaderboard if row.standing != "stopped")
+    if any(row.cells != report.k * row.challenges for row in running):
         yield (
             "uneven",
             "Attempts are uneven. Every challenge weighs the same, and two configs are "
@@ -133,7 +156,14 @@ def _on_challenges(report: Report) -> Iterator[tuple[str, str]]:
     for cell in report.cells:
         if cell.config in rivals:
             (solved if cell.verdict == "passed" else failed).add(cell.challenge)
-    if rivals and (some := [each for each in report.ranked_challenges if each not in solved]):
+    # After a race, only the first challenges were put to everybody.
+    tried = {(cell.challenge, cell.config) for cell in report.cells} if report.race else None
+    shared = [
+        challenge
+        for challenge in report.ranked_challenges
+        if tried is None or all((challenge, config) in tried for config in rivals)
+    ]
+    if rivals and (some := [each for each in shared if each not in solved]):
         yield "unsolved", f"Nobody solved {_distinct(some)}: check that the prompt says enough."
-    if len(rivals) > 1 and (some := [c for c in report.ranked_challenges if c not in failed]):
+    if len(rivals) > 1 and (some := [each for each in shared if each not in failed]):
         yield "always_solved", f"Everybody solved {_distinct(some)}, which tells no configs apart."

@@ -2,26 +2,39 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
 from berbench import stats
-from berbench.report.model import CellResult, Kind, MissingCell, Row, StepMeans
+from berbench.report.model import CellResult, Kind, MissingCell, RaceFigures, Row, StepMeans
 from berbench.report.sample import Sample, compare
 
 
-def common_attempts(samples: Mapping[str, Sample]) -> int:
-    return min((len(cells) for each in samples.values() for cells in each.attempts), default=0)
+def common_attempts(samples: Mapping[str, Sample], stopped: Collection[str] = ()) -> int:
+    running = (sample for name, sample in samples.items() if name not in stopped)
+    return min((len(cells) for each in running for cells in each.attempts), default=0)
+
+
+def looks_of(race: RaceFigures | None) -> int:
+    """Counts the points at which the results might have ended a config's run."""
+    return max(1, len(race.rungs)) if race else 1
 
 
 def leaderboard(
     samples: Mapping[str, Sample],
     kinds: Mapping[str, Kind],
+    *,
     cells: Sequence[CellResult],
     missing: Sequence[MissingCell],
+    race: RaceFigures | None = None,
 ) -> tuple[Row, ...]:
-    k = common_attempts(samples)
+    """Ranks the configs. Those that a race stopped come last, the latest to be stopped first."""
+    stopped = race.stopped if race else {}
+    looks = looks_of(race)
+    alpha = stats.ALPHA / looks
+    k = common_attempts(samples, stopped)
+    missing = [cell for cell in missing if not cell.stopped]
     measured = Counter(cell.config for cell in cells)
     timeouts = Counter(cell.config for cell in cells if cell.timed_out)
     unmeasured = Counter(cell.config for cell in missing)
@@ -31,23 +44,29 @@ def leaderboard(
         counts = [(sum(outcomes), len(outcomes)) for outcomes in sample.outcomes]
         rate = round(stats.mean(sample.scores), 12)
         cost = sample.cost_usd
+        pass_at_k = pass_all_k = None
+        if all(made >= k for _, made in counts):
+            pass_at_k = stats.mean([stats.pass_at_k(*each, k) for each in counts])
+            pass_all_k = stats.mean([stats.pass_all_k(*each, k) for each in counts])
         return Row(
             rank=0,
             config=name,
             kind=kinds[name],
             passed=sum(passed for passed, _ in counts),
             cells=sum(made for _, made in counts),
+            challenges=len(counts),
             pass_rate=rate,
-            interval=stats.rate_interval(sample.scores),
+            interval=stats.rate_interval(sample.scores, alpha),
             cost_usd=cost,
+            cost_interval=sample.cost_interval(alpha),
             cost_at_least_usd=sample.cost_at_least_usd,
             ranking_cost_usd=sample.ranking_cost_usd,
             tokens=sample.mean(attrgetter("tokens")),
             lines_changed=sample.mean(attrgetter("lines_changed")) or 0.0,
             seconds=sample.mean(attrgetter("seconds")) or 0.0,
             cost_per_solved_usd=cost / rate if cost is not None and rate else None,
-            pass_at_k=stats.mean([stats.pass_at_k(*each, k) for each in counts]),
-            pass_all_k=stats.mean([stats.pass_all_k(*each, k) for each in counts]),
+            pass_at_k=pass_at_k,
+            pass_all_k=pass_all_k,
             planned=measured[name] + unmeasured[name],
             measured=measured[name],
             timeouts=timeouts[name],
@@ -56,8 +75,9 @@ def leaderboard(
         )
 
     rows = sorted((row(name, sample) for name, sample in samples.items()), key=_order)
+    rows.sort(key=lambda row: -stopped.get(row.config, math.inf))
     rivals = [each for each in rows if each.kind != "control"]
-    frontier = _frontier(rivals)
+    frontier = set() if stopped else _frontier(rivals)
 
     def placed(rank: int, row: Row) -> Row:
         row = replace(row, rank=rank, frontier=row.config in frontier)
@@ -65,7 +85,10 @@ def leaderboard(
             return row
         if row.config == (leader := rivals[0].config):
             return replace(row, standing="leader")
-        gap = compare([(samples[row.config], samples[leader])], stats.pairs_among(len(rivals)))
+        pair = samples[row.config], samples[leader].first(row.challenges)
+        gap = compare([pair], stats.pairs_among(len(rivals)), looks)
+        if row.config in stopped:
+            return replace(row, standing="stopped", versus_leader=gap)
         behind = gap.significant and gap.difference < 0
         return replace(row, standing="behind" if behind else "tied", versus_leader=gap)
 

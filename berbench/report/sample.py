@@ -1,7 +1,7 @@
 """Measurements by config and challenge, and the paired comparison of two configs."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
 
@@ -10,6 +10,7 @@ from berbench.models.prices import UNKNOWN_REQUESTS
 from berbench.plan.plan import PlannedCell
 from berbench.report.broken import broken_in_plan
 from berbench.report.model import CellResult, Gap
+from berbench.stats.bootstrap import ratio_interval
 from berbench.stats.planning import disagreement_among
 
 ByChallenge = Mapping[str, Sequence[CellResult]]
@@ -55,6 +56,12 @@ class Sample:
     def of(cls, cells: ByChallenge, challenges: Iterable[str]) -> "Sample":
         return cls([cells[challenge] for challenge in challenges])
 
+    def first(self, challenges: int) -> "Sample":
+        """Gives the part that a config has too, which a race stopped after so many challenges."""
+        if challenges == len(self.attempts):
+            return self
+        return replace(self, attempts=self.attempts[:challenges])
+
     @cached_property
     def outcomes(self) -> list[list[bool]]:
         return [[cell.verdict == "passed" for cell in cells] for cells in self.attempts]
@@ -66,6 +73,18 @@ class Sample:
     @cached_property
     def cost_usd(self) -> float | None:
         return self.mean(attrgetter("cost_usd"))
+
+    @cached_property
+    def costs(self) -> list[float] | None:
+        """The mean cost of a cell of each challenge. None unless all are exact."""
+        if self.cost_usd is None:
+            return None
+        return [sum(c.cost_at_least_usd for c in cells) / len(cells) for cells in self.attempts]
+
+    def cost_interval(self, alpha: float) -> tuple[float, float] | None:
+        if self.costs is None:
+            return None
+        return ratio_interval(self.costs, [1.0] * len(self.costs), alpha)
 
     @cached_property
     def cost_at_least_usd(self) -> float:
@@ -111,7 +130,7 @@ def differences(first: Sequence[Sequence[bool]], second: Sequence[Sequence[bool]
     ]
 
 
-def gap_of(paired: Sequence[float], comparisons: int, cost_ratio: float | None = None) -> Gap:
+def gap_of(paired: Sequence[float], comparisons: int) -> Gap:
     difference = round(stats.mean(paired), 9)
     p_value = min(1.0, stats.sign_flip_p(paired) * comparisons)
     low, high = stats.gap_interval(paired, stats.ALPHA / comparisons)
@@ -130,17 +149,34 @@ def gap_of(paired: Sequence[float], comparisons: int, cost_ratio: float | None =
         p_value,
         significant=significant,
         challenges=len(paired),
-        cost_ratio=cost_ratio,
+        cost_ratio=None,
     )
 
 
-def compare(pairs: Sequence[tuple[Sample, Sample]], comparisons: int) -> Gap:
-    """The firsts over the seconds. However many pairs there are, a challenge counts once."""
+def compare(pairs: Sequence[tuple[Sample, Sample]], comparisons: int, looks: int = 1) -> Gap:
+    """Compares the firsts with the seconds. However many pairs there are, a challenge counts once.
+
+    `looks` is the number of a race's rungs, at any of which the comparison might have ended.
+    """
     each = [differences(first.outcomes, second.outcomes) for first, second in pairs]
-    ours = total(first.cost_usd for first, _ in pairs)
-    theirs = total(second.cost_usd for _, second in pairs)
-    ratio = ours / theirs if ours is not None and theirs else None
-    return gap_of([stats.mean(column) for column in zip(*each, strict=True)], comparisons, ratio)
+    gap = gap_of([stats.mean(column) for column in zip(*each, strict=True)], comparisons * looks)
+    ours = _summed_costs([first for first, _ in pairs])
+    theirs = _summed_costs([second for _, second in pairs])
+    if ours is None or theirs is None or not any(theirs):
+        return gap
+    return replace(
+        gap,
+        cost_ratio=round(sum(ours) / sum(theirs), 12),
+        cost_ratio_interval=ratio_interval(ours, theirs, stats.ALPHA / looks),
+    )
+
+
+def _summed_costs(samples: Sequence[Sample]) -> list[float] | None:
+    """Adds the samples' costs up by challenge. None unless all are exact."""
+    known = [sample.costs for sample in samples if sample.costs is not None]
+    if len(known) < len(samples):
+        return None
+    return [sum(column) for column in zip(*known, strict=True)]
 
 
 def total(values: Iterable[float | None]) -> float | None:

@@ -56,6 +56,10 @@ class Page:
             self.bullet(purpose)
             self.line(f"    {command}", CYAN)
 
+    def fits(self, table: Table) -> bool:
+        columns = zip(table.header, *table.rows, strict=True)
+        return sum(max(map(len, column)) + 2 for column in columns) - 2 <= self.width
+
     def table(self, table: Table, styles: Sequence[str] = (), remarks: Sequence[str] = ()) -> None:
         """A name is never cut. One that does not fit takes a line of its own."""
         rows = [[one_line(text) for text in row] for row in (table.header, *table.rows)]
@@ -102,9 +106,9 @@ def render(report: Report, width: int = 80, colour: bool = False) -> str:
         page.table(table)
     page.bullets("Notes", [note.text for note in report.notes])
     page.bullets(sections.ERRORS, sections.errors(report))
-    if report.missing:
+    if gaps := sections.gaps_to_fill(report):
         page.heading("Not measured")
-    page.commands(sections.gaps_to_fill(report))
+        page.commands(gaps)
     if spending := sections.spending(report):
         page.line()
         page.prose(spending)
@@ -120,14 +124,18 @@ def add_broken(page: Page, report: Report) -> None:
 
 
 def _leaderboard(page: Page, report: Report) -> None:
-    rows = report.leaderboard
+    rows = sections.running(report)
     pick = report.recommendation.pick
     styles = [GREEN if r.config == pick else DIM if r.kind == "control" else "" for r in rows]
     page.line()
     main = sections.table(report, "pass", "95% CI", "solved", "cost", "standing")
     page.table(main, styles, [sections.shortfall(row) for row in rows])
     page.line()
-    page.table(
-        sections.table(report, "$/solved", "time", "tokens", "lines", "pass@k", "pass^k"), styles
-    )
+    details = ("$/solved", "time", "tokens", "lines", "pass@k", "pass^k")
+    wide = sections.table(report, "cost 95% CI", *details)
+    page.table(wide if page.fits(wide) else sections.table(report, *details), styles)
     page.prose(sections.legend(report), DIM)
+    if stopped := sections.stopped_table(report):
+        page.heading(sections.STOPPED)
+        page.table(stopped)
+        page.prose(sections.STOPPED_LEGEND, DIM)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from berbench.report.model import Gap, Kind, Row, Spend, StepFigures, StepMeans
+from berbench.report.model import Gap, Kind, RaceFigures, Row, Spend, StepFigures, StepMeans
 from berbench.text import printable
 
 UNKNOWN = "?"
@@ -47,6 +47,10 @@ def signed(points: int) -> str:
     return f"{points:+}".replace("-", "−") if points else "0"
 
 
+def points(count: float) -> str:
+    return "1 point" if count == 1 else f"{count:g} points"
+
+
 def dollars(amount: float | None) -> str:
     if amount is None:
         return UNKNOWN
@@ -70,6 +74,23 @@ def spent(spend: Spend) -> str:
     return at_least(spend.cost_usd, spend.at_least_usd, "an unknown sum")
 
 
+def cost_range(row: Row) -> str:
+    if not row.cost_interval or not row.cost_usd:
+        return "–"
+    low, high = map(dollars, row.cost_interval)
+    return f"{low}–{high.removeprefix('$')}"
+
+
+def race_spend(race: RaceFigures) -> str:
+    """Sets a race against the full matrix, in money where that is known and else in cells."""
+    if race.cells == race.full_cells:
+        return "it took the full matrix"
+    if not race.full_cost_usd:
+        return f"{race.cells:,} of {race.full_cells:,} cells run"
+    used = at_least(race.cost_usd, race.cost_at_least_usd)
+    return f"{used} spent of an estimated {dollars(race.full_cost_usd)}"
+
+
 def quantity(amount: float | None) -> str:
     if amount is None:
         return UNKNOWN
@@ -86,8 +107,17 @@ def gap_range(gap: Gap) -> str:
     return " to ".join(map(signed, outwards(gap.interval)))
 
 
+def ratio_text(gap: Gap) -> str:
+    """As in `2.1× the cost, 1.8× to 2.5×`. Empty if a cost is unknown."""
+    if gap.cost_ratio is None:
+        return ""
+    ends = dict.fromkeys(map(times, gap.cost_ratio_interval or ()))
+    spread = f", {' to '.join(ends)}" if len(ends) > 1 else ""
+    return f"{times(gap.cost_ratio)} the cost{spread}"
+
+
 def gap_text(gap: Gap) -> str:
-    """As in `+4 points, −9 to +17, 2.1× the cost`."""
-    ratio = "" if gap.cost_ratio is None else f", {times(gap.cost_ratio)} the cost"
+    """As in `+4 points, −9 to +17 (could be chance), 2.1× the cost, 1.8× to 2.5×`."""
     chance = "" if gap.significant else " (could be chance)"
-    return f"{signed(round(100 * gap.difference))} points, {gap_range(gap)}{ratio}{chance}"
+    passes = f"{signed(round(100 * gap.difference))} points, {gap_range(gap)}{chance}"
+    return ", ".join(filter(None, [passes, ratio_text(gap)]))

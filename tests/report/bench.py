@@ -102,7 +102,7 @@ class Bench:
         self.touched.append((cell, take))
         return take
 
-    def end_run(self):
+    def end_run(self, **fields):
         """Records a run of all that was added since the last one."""
         cells = [
             RunCell(
@@ -121,7 +121,13 @@ class Bench:
         ]
         labels = tuple(config.label for config in self.matrix.configs)
         run = Run(
-            id=new_id(), experiment="exp", started_at=now(), seconds=5, configs=labels, cells=cells
+            id=new_id(),
+            experiment="exp",
+            started_at=now(),
+            seconds=5,
+            configs=labels,
+            cells=cells,
+            **fields,
         )
         self.store.add_run(run)
         self.touched = []

@@ -2,6 +2,8 @@
 
 import pytest
 
+import berbench
+from berbench.records.usage import ModelUsage, Tokens, Usage
 from tests.report.bench import Bench, rows
 
 
@@ -39,20 +41,88 @@ def test_controls_are_shown_but_are_neither_picked_nor_rivals(repo):
     assert report["recommendation"]["headline"].startswith("Pick a (script): it beats")
 
 
-def test_a_leader_chosen_from_many_needs_more_evidence_than_a_named_pair(repo):
+def test_a_winner_beats_every_rival_but_behind_takes_the_stricter_test(repo):
     bench = Bench(repo, "a", "b", "c", "d", challenges=10)
     bench.fill("a", results(7, 10))
     for name in "bcd":
         bench.fill(name, results(0, 10), cost=0.01)
-    found = advice(repo)  # p = 1/64 would pass for 3 comparisons, but there are 6 pairs
-    assert (found["outcome"], found["tied"]) == ("tied", ["b", "c", "d"])
-    assert (found["pick"], found["cheapest"]) == ("a", "b")
+    found = advice(repo)  # p = 1/64 against each, which does not pass for 6 pairs
+    assert (found["outcome"], found["pick"], found["tied"]) == ("winner", "a", ["b", "c", "d"])
+    assert "calling one config behind takes a stricter test" in found["text"]
+
+
+def test_one_unbeaten_rival_is_enough_for_no_winner(repo):
+    bench = Bench(repo, "a", "b", "c", challenges=10)
+    bench.fill("a", results(9, 10))
+    bench.fill("b", results(4, 10), cost=0.01)
+    bench.fill("c", results(0, 10))
+    found = advice(repo)
+    assert (found["outcome"], found["pick"], found["cheapest"]) == ("tied", "a", "b")
     assert "The cheapest of those tied is b" in found["text"]
-    assert "b (script) is worse than a" in repo.ber("compare", "exp", "b", "a").out
 
 
-def test_the_cheapest_of_the_tied_is_the_best_bet_and_its_risk_is_stated(repo):
+@pytest.fixture
+def priced(repo):
+    bench = Bench(repo, "dear", "near", "cheap", "useless", challenges=20)
+    bench.fill("dear", results(16, 20), cost=3)
+    bench.fill("near", results(15, 20), cost=2)
+    bench.fill("cheap", results(13, 20), cost=1)
+    bench.fill("useless", results(0, 20), cost=0.1)
+    return bench
+
+
+def test_the_pick_is_the_cheapest_within_the_tolerance(repo, priced):
+    assert "Best bet: near (script), the cheapest within 5 points of the leader" in priced.text()
+    assert repo.report("exp", "--tolerance", "0")["recommendation"]["pick"] == "dear"
+    opened = berbench.open(repo.path)
+    picks = [opened.report("exp", tolerance=n).recommendation.pick for n in (4.9, 15, 100)]
+    assert picks == ["dear", "cheap", "cheap"]
+
+
+def test_the_experiment_can_set_the_tolerance(repo, priced):
+    repo.add_experiment("exp", "dear", "near", "cheap", tolerance=15)
+    assert advice(repo)["pick"] == "cheap"
+
+
+@pytest.mark.parametrize("tolerance", ["-1", "101", "nan"])
+def test_an_impossible_tolerance_is_refused(repo, tolerance):
+    Bench(repo, "a")
+    assert "tolerance" in repo.ber("report", "exp", "--tolerance", tolerance, code=2).err
+
+
+def test_a_cheaper_config_within_the_tolerance_is_picked_over_a_winner(repo):
+    bench = Bench(repo, "dear", "cheap", challenges=20)
+    bench.fill("dear", results(20, 20), cost=3)
+    bench.fill("cheap", results(13, 20), cost=1)
+    found = repo.report("exp", "--tolerance", "35")["recommendation"]
+    assert (found["outcome"], found["leader"], found["pick"]) == ("winner", "dear", "cheap")
+    assert found["reasons"][0].startswith("dear (script) beats every other config")
+
+
+def test_a_cost_that_is_only_a_lower_bound_is_never_the_cheapest(repo):
+    bench = Bench(repo, "known", "partly", challenges=8)
+    bench.fill("known", results(6, 8), cost=2)
+    used = ModelUsage(model="m", tokens=Tokens(output=9), builtin_usd={"output": 0.1})
+    bench.fill("partly", results(6, 8), usage=Usage(models=(used,), complete=False))
+    found = advice(repo)
+    assert found["pick"] == "known" and "The cost of partly is unknown" in found["text"]
+    assert rows(repo.report("exp"))["partly"]["cost_interval"] is None
+
+
+def test_a_saving_that_could_be_chance_is_called_so(repo):
+    bench = Bench(repo, "a", "b", challenges=12)
+    bench.fill("a", results(10, 12), cost=2.1)
+    bench.fill("b", "P - P - P - P - P - F", cost=1)
+    bench.fill("b", "- P - P - P - P - F - F", cost=3)
+    report = repo.report("exp", "--tolerance", "10")
+    low, high = rows(report)["b"]["cost_interval"]
+    assert 1 < low < 1.7 and 2.3 < high < 3.5
+    assert "the saving could be chance" in " ".join(report["recommendation"]["reasons"])
+
+
+def test_the_best_bet_has_its_risk_stated(repo):
     bench = Bench(repo, "dear", "cheap", "mystery", "poor", challenges=30)
+    repo.add_experiment("exp", "dear", "cheap", "mystery", "poor", tolerance=10)
     bench.fill("dear", results(22, 30), cost=3)
     bench.fill("cheap", results(20, 30, failed_first=4), cost=1)
     bench.fill("mystery", results(21, 30), cost=None)

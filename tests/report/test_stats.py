@@ -10,7 +10,8 @@ from benchmarks import simulation
 from berbench import stats
 from berbench.report.sample import gap_of
 from berbench.stats import beta
-from berbench.stats.planning import detectable_gap
+from berbench.stats.bootstrap import ratio_interval
+from berbench.stats.planning import challenges_needed, detectable_gap, disagreement_among
 
 
 def test_the_beta_distribution_is_scipys():
@@ -132,3 +133,46 @@ def test_the_detectable_gap():
     rates = (1 + gap) / 2, (1 - gap) / 2
     found = figures(simulation.power_trial, simulation.ALL_OR_NOTHING, 30, 1, *rates)[0]
     assert 0.75 <= found <= 0.95
+
+
+def test_the_detectable_gap_and_the_challenges_needed_are_inverses():
+    rng = random.Random(0)
+    for _ in range(50):
+        challenges = rng.randint(12, 2000)
+        shape = rng.randint(1, 5), rng.randint(2, 24)
+        terms = {"disagreement": rng.uniform(0.02, 0.5), "looks": rng.randint(1, 9)}
+        gap = detectable_gap(challenges, *shape, **terms)
+        assert challenges_needed(gap, *shape, **terms) <= challenges
+        assert challenges_needed(gap - 0.01, *shape, **terms) > challenges
+
+
+@pytest.mark.parametrize("rates", [(0.5, 0.5), (0.6, 0.4)])
+def test_disagreement_is_that_of_equal_configs_whatever_the_gap(rates):
+    drawn = simulation.Setting(simulation.EVEN, 2000, 1, rates).draw(random.Random(0))
+    found = disagreement_among(dict(enumerate(each.outcomes)) for each in drawn)
+    assert found == pytest.approx(0.5, abs=0.04)
+
+
+def test_simulated_races_name_no_false_winner_and_cover_the_pick():
+    covered, false_winner, _ = figures(simulation.race_trial, simulation.UNEVEN, 30, 1, *[0.5] * 4)
+    assert covered >= 0.93 and false_winner <= 0.05
+
+
+def test_simulated_equals_seldom_have_a_winner():
+    assert figures(simulation.report_trial, simulation.UNEVEN, 50, 1, 0.5, 0.5)[1] <= 0.05
+
+
+@pytest.mark.parametrize("challenges", [30, 120])
+def test_simulated_cost_intervals_cover(challenges):
+    for covered in simulation.cost_coverage(challenges, spread=1, trials=300):
+        assert 0.9 <= covered <= 0.99
+
+
+def test_a_ratio_is_paired_by_challenge():
+    costs = [1.0, 50.0, 0.2, 7.0, 3.0, 90.0]
+    assert ratio_interval([2 * cost for cost in costs], costs) == (2, 2)
+
+
+@pytest.mark.parametrize("costs", [[1, 2, 3, 4], [0, 0, 0, 0, 0, 0, 0, 9]])
+def test_too_few_costs_set_no_bound(costs):
+    assert ratio_interval(costs, [1] * len(costs)) is None

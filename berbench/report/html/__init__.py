@@ -8,7 +8,7 @@ from importlib.resources import files
 import jinja2
 
 from berbench.report import sections, wording
-from berbench.report.html.chart import chart_of
+from berbench.report.html.chart import chart_of, rung_marks
 from berbench.report.html.grid import grid_columns, grid_rows
 from berbench.report.model import Report
 from berbench.store import Store
@@ -42,6 +42,7 @@ def render(report: Report, store: Store) -> str:
         sections=sections,
         wording=wording,
         chart=chart_of(report),
+        rung_marks=rung_marks,
         grid_columns=grid_columns(report),
         grid_rows=grid_rows(report, store),
         policy=_policy(sources),

@@ -1,10 +1,10 @@
-"""Where things go in the chart of cost against pass rate."""
+"""Where things go in the chart of cost against pass rate, and in the picture of a race."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from berbench.report.model import Report, Row
+from berbench.report.model import RaceFigures, Report, Row
 from berbench.report.wording import dollars, labelled
 
 WIDTH, HEIGHT = 640, 340
@@ -12,6 +12,7 @@ LEFT, RIGHT, TOP, BOTTOM = 46, 616, 16, 292
 RADIUS = 10
 _LETTER_WIDTH = 6.4
 _MOST_NAMED = 40
+_ROOM_FOR_A_RUNG = 4.5  # in percent of a lane
 
 _Box = tuple[float, float, float]  # left, right and middle height: all are a line high
 _Label = tuple[float, float, str]  # x, y, and which end of the text is there
@@ -67,6 +68,19 @@ def chart_of(report: Report) -> Chart | None:
         y_ticks=[(y(rate / 100), f"{rate}%") for rate in range(0, 101, 25)],
         logarithmic=logarithmic,
     )
+
+
+def rung_marks(race: RaceFigures) -> list[tuple[float, str]]:
+    """Gives each rung's place along the race's lanes, in percent, and its size if there is room."""
+    marks = []
+    last_named = math.inf
+    for size in reversed(race.rungs):
+        place = round(100 * size / race.challenges, 2)
+        has_room = last_named - place >= _ROOM_FOR_A_RUNG
+        marks.append((place, str(size) if has_room else ""))
+        if has_room:
+            last_named = place
+    return marks
 
 
 def _staircase(points: Sequence[Point]) -> str:

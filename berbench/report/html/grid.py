@@ -76,6 +76,8 @@ def grid_rows(report: Report, store: Store) -> list[GridRow]:
 def _square(attempts: Sequence[_Attempt]) -> _Square:
     verdicts = [cell.verdict for cell in attempts if isinstance(cell, CellResult)]
     if not verdicts:
+        if attempts and all(isinstance(cell, MissingCell) and cell.stopped for cell in attempts):
+            return "missing", "·", "not needed by the race"
         if any(isinstance(cell, MissingCell) and cell.error for cell in attempts):
             return "error", "!", "error"
         return "missing", "·", "not measured"
