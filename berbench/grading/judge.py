@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from berbench.grading.cases import added_by_reference, counterparts, family_of
+from berbench.grading.cases import added_by_reference, counterparts, families, family_of
 from berbench.grading.hidden import HiddenTests
 from berbench.grading.overlay import Overlay, overlay, write
 from berbench.grading.rebuild import rebuild, repeatable_setup
@@ -53,7 +53,7 @@ class Expected:
     weak: bool  # no named test tells a fix from the base
     replaceable: Sequence[str] | None = None
     """Cases for which any new case of their test may stand. None holds every id to the letter."""
-    optional: Sequence[str] = ()  # those of them that may be absent
+    optional: Sequence[str] = ()  # those of them that may be absent from a test that ran
 
     def outcomes(self, run: VerifyResult) -> dict[str, str]:
         """What became of each expected test that is not excused: its outcome, or "not run"."""
@@ -62,7 +62,8 @@ class Expected:
         if self.replaceable is not None and len(found) < len(self.tests):
             in_order = sorted(seen, key=lambda id: _FIRST_TO_STAND_IN.index(seen[id]))
             found = counterparts(self.tests, dict.fromkeys(in_order), set(self.replaceable))
-        optional = set(self.optional)
+        ran = families(seen) if self.optional else {}
+        optional = {id for id in self.optional if family_of(id) in ran}
         outcomes: dict[str, str] = {}
         for id in self.tests:
             if id in found:

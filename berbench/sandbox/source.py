@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from berbench.errors import UserError
@@ -43,13 +44,24 @@ class Source:
 
     git: Git
     tree: str
-    tags: str = ""  # as `list_tags` gives them; a checkout gets them
+    origin: Git  # the repository that it was made from, which a worker does not have
+    commit: str  # there
 
     @classmethod
     def of(cls, repository: Git, commit: str) -> "Source":
         folder = made_once(_folder(commit), lambda staging: _extract(repository, commit, staging))
         tree = (folder / "tree").read_text()
-        return cls(Git(folder, private=True), tree, _tags(repository, commit))
+        return cls(Git(folder, private=True), tree, origin=repository, commit=commit)
+
+    @cached_property
+    def tags(self) -> str:
+        """Those that a checkout gets: today's or, on a worker, those that it was sent."""
+        try:
+            return list_tags(self.origin, self.commit)
+        except GitError:
+            with suppress(FileNotFoundError):
+                return os.fsdecode(_tags_file(self.commit).read_bytes())
+            return ""
 
     @property
     def id(self) -> str:
@@ -104,16 +116,6 @@ def _folder(commit: str) -> Path:
 
 def _tags_file(commit: str) -> Path:
     return cache_dir() / "sources" / f"{commit}.tags"
-
-
-def _tags(repository: Git, commit: str) -> str:
-    """The commit's tags as they are today or, on a machine that has no checkout, as last sent."""
-    try:
-        return list_tags(repository, commit)
-    except GitError:
-        with suppress(FileNotFoundError):
-            return os.fsdecode(_tags_file(commit).read_bytes())
-        return ""
 
 
 def made_once(folder: Path, make: Callable[[Path], Path]) -> Path:

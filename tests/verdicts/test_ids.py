@@ -140,6 +140,21 @@ def test_a_fix_may_need_no_new_file(bench, ids, released):
     expect(grades, passed="right", failed="deletes")
 
 
+def test_a_test_that_does_not_load_is_not_excused_by_a_file_in_its_id(bench):
+    files = """
+        import pytest
+        from calc import B
+        @pytest.mark.parametrize("name", ["helper.py"])
+        def test_b(name): assert B
+    """
+    hidden = {"tests/test_a.py": "import calc\ndef test_a(): calc.A\n", "tests/test_b.py": files}
+    bench.commit("Start", {"calc.py": ""})
+    bench.add_challenge("1", {"calc.py": "A = B = 1\n", "helper.py": ""}, hidden, PYTEST)
+    bench.validate()
+
+    expect(bench.grades(agents(half="A = 1")), failed="half")
+
+
 CLOCK = """
     import calc, pytest, time
     @pytest.mark.parametrize("now", [time.time_ns()])

@@ -4,6 +4,8 @@ import pytest
 
 from berbench.git import Git
 from berbench.sandbox.source import Source
+from tests.export.conftest import build  # noqa: F401
+from tests.export.test_harbor import Trial
 from tests.grading.bench import FIX, IS_FIXED, expect, put, quick, said, shell_tests
 from tests.support.repo import Repo
 from tests.support.sandboxes import require_docker
@@ -118,7 +120,7 @@ def test_describe_gives_the_tag_and_distance_of_a_clone(repo, tmp_path, options)
 
 def test_a_tag_on_the_base_describes_it_exactly(repo, tmp_path):
     base = repo.commit("Base", {"a": ""})
-    Source.of(Git(repo.path), base)  # as it was cached before the tag was fetched
+    assert Source.of(Git(repo.path), base).tags == ""
     repo.git("tag", "v1")
 
     assert git_in(Source.of(Git(repo.path), base), tmp_path / "tree")("describe", "--tags") == "v1"
@@ -195,3 +197,22 @@ def test_in_docker_the_build_sees_the_tags_and_the_second_setup_is_not_root(benc
     grades = bench.grades({"right": f"git describe\n{FIX}"})
     expect(grades, passed="right")
     assert said(grades["right"]).startswith("v1.1-3-g")
+
+
+def test_an_export_builds_the_patch_and_has_the_tags(bench, build, tmp_path):  # noqa: F811
+    bench.write({".gitignore": "built\n", "generate.sh": GENERATED["generate.sh"]})
+    tagged(bench)
+    checks = {"built": "grep -q fixed built", "version": "git describe | grep v1.1-3-g"}
+    setup = {"setup": ["sh generate.sh"]}
+    quick(bench, tests={"tests/run.sh": shell_tests(**checks)}, environment=setup)
+    bench.validate()
+    (tmp_path / "Dockerfile").write_text(f"FROM {BASE_IMAGE}\n")
+    bench.ber("export", "harbor", "-o", tmp_path / "out", "--dockerfile", tmp_path / "Dockerfile")
+    folder = tmp_path / "out/example__shop-1"
+    trial = Trial(folder, build(folder / "environment"))
+
+    right = trial.run(FIX)
+    broken = trial.run(FIX + "echo 'exit 3' >> generate.sh")
+
+    assert (right["reward.txt"], broken["reward.txt"]) == ("1\n", "0\n"), right["out"]
+    assert "It does not build." in broken["out"]

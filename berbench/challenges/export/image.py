@@ -35,7 +35,11 @@ def write_context(task: Task, folder: Path, last_step: Sequence[str]) -> str:
     install = json.dumps(["/bin/sh", f"{OWN}/install.sh", *last_step])
     dockerfile = standalone(task.dockerfile, task.challenge.file.environment.build_args)
     dockerfile += _FINISH.format(own=OWN, install=install, workdir=WORKDIR)
-    facts = {"tree": task.source.tree, "environment": {"setup": task.exam.environment.setup}}
+    facts = {
+        "tree": task.source.tree,
+        "source": task.source.id,  # so that the digest follows the tags too
+        "environment": {"setup": task.exam.environment.setup},
+    }
     contents = {
         "Dockerfile": dockerfile.encode(),
         "environment.json": json.dumps(facts).encode(),
