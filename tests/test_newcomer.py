@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import click
@@ -33,15 +34,18 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
     assert list((tmp_path / "site/berbench/demo/__pycache__").iterdir())  # this copy ran
     assert "scripted-careful (script)" in result.out and "berbench init" in result.out
     demo = Repo(tmp_path / "my shop")
-    assert {row["config"]: row["passed"] for row in demo.report("demo")["leaderboard"]} == {
-        "gold": 8,
-        "scripted-careful": 7,
-        "scripted-hasty": 5,
-        "scripted-cheat": 0,
-        "noop": 0,
+    race = demo.ber("run", "demo", "--json", env=env).json["race"]
+    assert (race["pick"], race["provisional"]) == ("scripted-thrifty", False)
+    assert race["stopped"] == {"scripted-cheat": 10, "scripted-hasty": 10}
+    cells = demo.report("demo")["cells"]
+    assert Counter(cell["config"] for cell in cells if cell["verdict"] == "passed") == {
+        "gold": 14,
+        "scripted-careful": 13,
+        "scripted-thrifty": 13,
+        "scripted-hasty": 6,
     }
     assert Path(demo.ber("report", "demo", "--html", env=env).out.strip()).is_file()
-    assert "40 reused" in berbench("demo", "--dir", "my shop", cwd=tmp_path, env=env).err
+    assert "76 reused" in berbench("demo", "--dir", "my shop", cwd=tmp_path, env=env).err
     assert "not an empty folder" in berbench("demo", "--dir", "site", cwd=tmp_path, code=2).err
 
 

@@ -60,13 +60,17 @@ class Bench:
         allow_hosts: Iterable[str] = (),
         fresh: bool = False,
         regrade: bool = False,
+        race: bool | None = None,
+        tolerance: float | None = None,
+        seed: int = 0,
         concurrency: int | None = None,
         fetch: bool = False,
     ) -> RunPlan:
         """Works out what a run of the experiment would do. It needs no sandbox and no key.
 
         The arguments are the flags of `berbench run`. `fetch` downloads the results that the cache
-        has, where a plan otherwise only looks at them.
+        has, where a plan otherwise only looks at them. `tolerance` is in points. Where it or `race`
+        is None, the experiment's file decides.
         """
         return api.plans.make(
             self.project,
@@ -77,6 +81,9 @@ class Bench:
             allow_hosts=as_names(allow_hosts),
             fresh=fresh,
             regrade=regrade,
+            race=race,
+            tolerance=tolerance,
+            seed=seed,
             concurrency=concurrency,
             fetch=fetch,
         )
@@ -102,11 +109,12 @@ class Bench:
         `stop` ends the run as Ctrl-C would. `trust_scripts` runs scripts even where the local
         sandbox cannot confine them.
 
-        A cell that is left unmeasured raises nothing: see the result's `unmeasured`.
+        A cell that is left unmeasured raises nothing, nor does a challenge that a control shows to
+        be broken: see the result's `unmeasured` and `broken`.
         """
         plan = api.runs.to_run(self, experiment, budget)
         api.runs.announce(plan, on_event)
-        if all(planned.summary for planned in plan.plan.cells):
+        if all(planned.summary for planned in plan.wanted.cells):
             return api.runs.reuse_all(plan, budget)
 
         from berbench.engine.engine import Options

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 from berbench.api.plans import RunPlan, check_budget
@@ -38,7 +39,7 @@ def for_run(
     pending = [planned for planned in plan.plan.cells if not planned.summary]
     exams = {planned.cell.exam.id: planned.cell.exam for planned in pending}
     with closing(Engine(plan.project, plan.store, plan.cache, options, plan.history)) as engine:
-        engine.check(plan.plan.having("run"))
+        engine.check(plan.wanted.having("run"))
         graph = Graph(engine)
         for challenge in load_challenges(plan.project, list(exams)):
             graph.add_challenge(challenge, exams[challenge.id])
@@ -142,6 +143,7 @@ class DoitTasks:
             log.warning("The experiment %s cannot be used: %s", name, error)
             graph.add_broken([task_name("report", name), task_name("run", name)], error)
             return
+        matrix = replace(matrix, race=matrix.experiment.race)
         known = with_cache(matrix, engine.store, engine.cache, pull=False)
         run = ExperimentRun(engine, make_plan(matrix, known, cache=engine.cache))
         self._runs.append(run)

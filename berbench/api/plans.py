@@ -4,25 +4,27 @@ import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
+from berbench.api import estimates
 from berbench.config.pricing import Rates, load_rates
 from berbench.config.project import Project
 from berbench.errors import BerbenchError, UserError
-from berbench.plan.cells import Matrix, load_matrix
+from berbench.plan.cells import Cell, Matrix, load_matrix
 from berbench.plan.hosts import checked_hosts
 from berbench.plan.plan import Plan, make_plan, regrade_plan, with_cache
 from berbench.records.run import Run
-from berbench.report.estimate import Estimate, Estimator
+from berbench.report import racing
+from berbench.report.estimate import Estimate, Estimator, Price
 from berbench.report.sample import disagreement_in_plan
 from berbench.stats.planning import detectable_gap
+from berbench.stats.race import Race
 from berbench.store import Store
 from berbench.store.address import open_cache
 from berbench.store.cache import Cache
 from berbench.store.generations import FreshGeneration
 from berbench.text import plural
-from berbench.units import format_duration
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +44,10 @@ def make(
     fresh: bool,
     concurrency: int | None,
     fetch: bool,
-    regrade: bool = False,
+    regrade: bool,
+    race: bool | None,
+    tolerance: float | None,
+    seed: int,
 ) -> "RunPlan":
     """Does the work of `Bench.plan`."""
     if concurrency is not None and concurrency < 1:
@@ -51,8 +56,18 @@ def make(
         raise UserError(f"{shard} is not a shard.", "Of four, they are (1, 4) to (4, 4).")
     if fresh and regrade:
         raise UserError("--fresh starts agents, and --regrade starts none.", "Give one of the two.")
+    if race and regrade:
+        raise UserError("--race starts agents, and --regrade starts none.", "Give one of the two.")
     extra_hosts = checked_hosts(project, allow_hosts, "--allow-host")
     matrix = load_matrix(project, name, challenges, include_unvalidated)
+    matrix = _on_terms(matrix, tolerance, seed)
+    if not regrade:
+        matrix = replace(matrix, race=matrix.experiment.race if race is None else race)
+    if shard and matrix.race:
+        raise UserError(
+            "A shard cannot race: each rung is decided on the results of all configs.",
+            "Add --no-race to measure the shard in full, or spread a race with --scheduler.",
+        )
     if shard:
         matrix = matrix.part(*shard)
     concurrency = concurrency or matrix.experiment.concurrency
@@ -75,6 +90,16 @@ def make(
     for warning in plan.warnings():
         log.warning("%s", warning)
     return plan
+
+
+def _on_terms(matrix: Matrix, tolerance: float | None, seed: int) -> Matrix:
+    if tolerance is None:
+        tolerance = matrix.tolerance
+    if not 0 <= tolerance <= 100:
+        raise UserError(f"A tolerance of {tolerance:g} is not from 0 to 100.", "It is in points.")
+    if not isinstance(seed, int) or not 0 <= seed < 2**53:  # what any reader of JSON keeps exact
+        raise UserError(f"{seed!r} cannot be a seed.", "Give a whole number of 1 to 15 digits.")
+    return replace(matrix, tolerance=tolerance, seed=seed)
 
 
 def check_budget(usd: float) -> None:
@@ -118,15 +143,42 @@ class RunPlan:
         number = self.generation.number if self.generation else 0
         return make_plan(self.matrix, self.history, number, self.cache)
 
+    @cached_property
+    def invalid(self) -> Mapping[str, str]:
+        """The challenges that left the latest run's race as they did not validate, and why."""
+        return racing.invalid_challenges(self.plan, self.store)
+
+    @cached_property
+    def as_race(self) -> tuple[Race | None, Plan]:
+        """What `race` and `wanted` are with `--race`."""
+        race = racing.race_of(replace(self.matrix, race=True))
+        if not race:
+            return None, self.plan
+        asked = racing.asked_for(race, self.plan, self.rates, self.invalid)
+        return race, replace(self.plan, cells=racing.within_reach(race, self.plan, asked))
+
+    @property
+    def race(self) -> Race | None:
+        """The race as far as stored results take it. None if the run would be no race."""
+        return self.as_race[0] if self.matrix.race else None
+
+    @property
+    def wanted(self) -> Plan:
+        """The plan, without the cells that its race can no longer ask for."""
+        return self.as_race[1] if self.matrix.race else self.plan
+
     @property
     def counts(self) -> dict[str, int]:
-        """The number of cells: `total`, `reused`, `fetch`, `regrade` and `run`."""
-        return self.plan.counts
+        """The number of cells: `total`, `reused`, `fetch`, `regrade` and `run`.
+
+        For a race they are those that it may still ask for, and it is likely to run fewer.
+        """
+        return self.wanted.counts
 
     @property
     def paid_cells(self) -> int:
-        """How many cells would start an agent."""
-        return sum(cell.config.paid for cell in self.plan.having("run"))
+        """How many cells would start an agent, at the most."""
+        return sum(cell.config.paid for cell in self.wanted.having("run"))
 
     def __repr__(self) -> str:
         return f"<RunPlan {self.matrix.name}: {self.counts}>"
@@ -148,12 +200,15 @@ class RunPlan:
         from berbench.engine.quotes import require_prices
 
         check_budget(usd)
-        require_prices(dict.fromkeys(cell.config for cell in self.plan.having("run")), self.rates)
+        require_prices(dict.fromkeys(cell.config for cell in self.wanted.having("run")), self.rates)
+
+    @cached_property
+    def estimator(self) -> Estimator:
+        return Estimator(self.history, self.rates)
 
     @cached_property
     def _expected(self) -> list[Estimate]:
-        estimator = Estimator(self.history, self.rates)
-        return [estimator.expected(cell) for cell in self.plan.having("run")]
+        return [self.estimator.expected(cell) for cell in self.wanted.having("run")]
 
     @cached_property
     def estimate(self) -> Estimate:
@@ -166,17 +221,19 @@ class RunPlan:
             round(seconds, 1) if len(times) == len(self._expected) else None,
         )
 
-    def _estimate_in_words(self) -> str:
-        usd = self.estimate.cost_usd
-        seconds = self.estimate.seconds
-        time = f"agents work for about {format_duration(seconds)}" if seconds is not None else ""
-        if usd is not None:
-            return f"about ${usd:,.2f}, and {time}, going by stored takes of the same configs"
-        costs = [each.cost_usd for each in self._expected]
-        known = sum(cost or 0 for cost in costs)
-        rest = f"about ${known:,.2f} for the rest" if known else ""
-        cost = f"cost unknown for {plural(costs.count(None), 'cell')}, with no priced take to go by"
-        return "; ".join(filter(None, [cost, rest, time]))
+    @cached_property
+    def price(self) -> Price | None:
+        """The low and the high end, in USD, of what it takes to finish the full matrix.
+
+        A config goes by its stored takes, and is guessed until it has some. None if one can be
+        neither measured nor guessed.
+        """
+        return estimates.of_matrix(self)
+
+    @cached_property
+    def race_price(self) -> Price | None:
+        """The same for a race, whether or not this is one: what it typically has left to spend."""
+        return estimates.of_race(self)
 
     @cached_property
     def detectable_gap(self) -> float | None:
@@ -221,22 +278,26 @@ class RunPlan:
         yield f"{matrix.name}: {' × '.join(shape)} = {plural(total, 'cell')}"
         if matrix.shard:
             yield f"Shard {matrix.shard}: {plural(len(matrix.cells), 'cell')}"
-        fetched = any(each.summary for each in self.plan.cells if each.status == "fetch")
+        if self.race:
+            yield _race_in_brief(self.race)
+        fetched = any(each.summary for each in self.wanted.cells if each.status == "fetch")
         parts = [
             f"{counts[status]} {'fetched' if fetched and status == 'fetch' else words}"
             for status, words in _STATUS_WORDS.items()
             if counts[status] or status in ("reused", "run")
         ]
+        if self.race and self.race.provisional and counts["run"]:
+            parts[-1] = f"at most {parts[-1]}"
         yield f"Plan: {', '.join(parts)}"
         if counts["run"]:
             yield f"Agents can reach: {', '.join(self.hosts) or 'no host'}"
         if self.paid_cells:
-            yield f"Estimate: {self._estimate_in_words()}"
+            yield from estimates.in_words(self)
 
     def details(self) -> Iterator[str]:
         """A row for each challenge and config, with what there is to do before what is done."""
         attempts = defaultdict(list)
-        for planned in sorted(self.plan.cells, key=lambda each: each.status in _DONE):
+        for planned in sorted(self.wanted.cells, key=lambda each: each.status in _DONE):
             cell = planned.cell
             why = planned.why_in_full
             attempts[planned.status, cell.exam.id, cell.config.name, why].append(cell.attempt)
@@ -258,7 +319,11 @@ class RunPlan:
 
     def as_json(self, run: Run | None = None) -> dict[str, object]:
         """What `run --dry-run --json` prints. With `run`, it says what was done."""
-        statuses = [cell.status for cell in (run.cells if run else self.plan.cells)]
+        listed = self.wanted.cells
+        if run:
+            places = {(c.challenge, c.config, c.attempt) for c in run.cells}
+            listed = [each for each in self.plan.cells if _place(each.cell) in places]
+        statuses = [cell.status for cell in (run.cells if run else listed)]
         cells: list[dict[str, object]] = [
             {
                 "key": planned.cell.key,
@@ -272,7 +337,7 @@ class RunPlan:
                 ],
                 "extra_hosts": planned.summary.take.extra_hosts if planned.summary else [],
             }
-            for planned, status in zip(self.plan.cells, statuses, strict=True)
+            for planned, status in zip(listed, statuses, strict=True)
         ]
         for entry, cell in zip(cells, run.cells if run else (), strict=False):
             entry |= {"error": cell.error, "message": cell.message} if cell.error else {}
@@ -284,8 +349,40 @@ class RunPlan:
             "skipped": [each.model_dump() for each in (run or self.matrix).skipped],
             "allow_hosts": self.hosts,
             "estimate": asdict(self.estimate),
+            "price": estimates.as_json(self),
+            "race": race_as_json(self.race),
             **({} if run else {"detectable_gap": self.detectable_gap}),
         }
+
+
+def race_as_json(race: Race | None) -> dict[str, object] | None:
+    """Where a race stands, as `run --json` prints it."""
+    if not race:
+        return None
+    return {
+        "tolerance": round(race.tolerance * 100, 9),
+        "seed": race.seed,
+        "rungs": race.rungs,
+        "pick": race.pick,
+        "provisional": race.provisional,
+        "alive": race.alive,
+        "stopped": race.stopped,
+        "dropped": race.dropped,
+    }
+
+
+def _race_in_brief(race: Race) -> str:
+    rungs = ", ".join(map(str, race.rungs)) or "no"
+    terms = f"Race: rungs of {rungs} challenges, within {race.tolerance * 100:g} points"
+    if not race.pick:
+        return terms
+    if race.provisional:
+        return f"{terms}; {len(race.alive)} of {plural(len(race.configs), 'config')} go on"
+    return f"{terms}; it has picked {race.pick}"
+
+
+def _place(cell: Cell) -> tuple[str, str, int]:
+    return cell.exam.id, cell.config.name, cell.attempt
 
 
 def _numbers(attempts: list[int]) -> str:

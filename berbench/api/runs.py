@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from berbench.api.plans import RunPlan
+from berbench.api.plans import RunPlan, race_as_json
 from berbench.engine.events import OnEvent, Progress
-from berbench.engine.outcome import run_record
+from berbench.engine.outcome import benchmark_error, run_record
+from berbench.errors import BerbenchError
 from berbench.models.ledger import Ledger, Total
 from berbench.records.base import now
 from berbench.records.run import Run
+from berbench.report import racing
+from berbench.report.broken import broken_in_plan
 from berbench.report.build import report_of_plan
 from berbench.report.model import Report
+from berbench.stats.race import Race
 
 if TYPE_CHECKING:
     from berbench.api.bench import Bench
@@ -33,6 +37,10 @@ class RunResult:
     spent: Total
     """By this run, errors included."""
     budget: float | None
+    race: Race | None
+    """As the run left it, with its `pick`. None if the run was no race."""
+    broken: Mapping[str, str]
+    """The challenges that `gold` fails or `noop` passes, and which of the two."""
     _report: Callable[[], Report] = field(repr=False)
 
     @cached_property
@@ -47,13 +55,18 @@ class RunResult:
     @property
     def unmeasured(self) -> int:
         """How many cells are left without a result. The same run tries only those again."""
-        return sum(not cell.take for cell in self.record.cells)
+        return len(self.record.unmeasured)
 
     def causes(self) -> list[tuple[int, str, str]]:
         """Why cells are unmeasured, the commonest first: how many, the error and its message."""
-        unmeasured = (cell for cell in self.record.cells if not cell.take)
+        unmeasured = self.record.unmeasured
         counts = Counter((cell.error, cell.message.partition("\n")[0]) for cell in unmeasured)
         return [(count, error, message) for (error, message), count in counts.most_common()]
+
+    @property
+    def benchmark_error(self) -> BerbenchError | None:
+        """What is wrong with the challenges, if anything, and what to do about it."""
+        return benchmark_error(self.plan.matrix.name, self.broken, self.race)
 
     def as_json(self) -> dict[str, object]:
         """What `run --json` prints."""
@@ -61,7 +74,12 @@ class RunResult:
             "cost_usd": self.spent.usd if self.spent.exact else None,
             "cost_at_least_usd": self.spent.usd,
         }
-        return {**self.plan.as_json(self.record), "spent": spent}
+        return {
+            **self.plan.as_json(self.record),
+            "race": race_as_json(self.race),
+            "broken": dict(self.broken),
+            "spent": spent,
+        }
 
 
 def to_run(bench: Bench, experiment: str | RunPlan, budget: float | None) -> RunPlan:
@@ -84,13 +102,23 @@ def announce(plan: RunPlan, on_event: OnEvent | None) -> None:
 
 
 def reuse_all(plan: RunPlan, budget: float | None) -> RunResult:
-    """Records a run in which every cell has a result already."""
+    """Records a run that wants no cell without a result."""
     plan.cache.push(plan.matrix.subjects)  # what an earlier run could not upload
-    record = run_record(plan.plan, {}, now())
+    race = plan.race
+    skipped = racing.left_out(race, plan.invalid) if race else []
+    record = run_record(plan.wanted, {}, now(), skipped=skipped, race=race)
     plan.store.add_run(record)
     if plan.generation:
         plan.generation.finish()
-    return RunResult(plan, record, Total(), budget, _report=lambda: _report_of(plan))
+    return RunResult(
+        plan,
+        record,
+        Total(),
+        budget=budget,
+        race=race,
+        broken=broken_in_plan(plan.plan.cells),
+        _report=lambda: _report_of(plan),
+    )
 
 
 def result(plan: RunPlan, run: ExperimentRun, ledger: Ledger) -> RunResult:
@@ -99,7 +127,15 @@ def result(plan: RunPlan, run: ExperimentRun, ledger: Ledger) -> RunResult:
     def report() -> Report:
         return run.last_report or _report_of(replace(plan))  # a copy plans anew
 
-    return RunResult(plan, run.record, ledger.total, ledger.budget_usd, _report=report)
+    return RunResult(
+        plan,
+        run.record,
+        ledger.total,
+        budget=ledger.budget_usd,
+        race=run.race,
+        broken=run.broken,
+        _report=report,
+    )
 
 
 def _report_of(plan: RunPlan) -> Report:

@@ -25,6 +25,7 @@ No model ran: the agents above are scripts, and their tokens and costs are made 
 Look around:
   cd {root}
   berbench report demo --html
+  berbench run demo --no-race --dry-run
 
 Then try real agents on your own repository:
   cd /path/to/your/repository
@@ -46,7 +47,7 @@ Then try real agents on your own repository:
     "--sandbox", type=click.Choice(["local", "docker"]), default="local", show_default=True
 )
 def demo(folder: Path | None, sandbox: str) -> None:
-    """Make a small repository, and benchmark scripted agents on its pull requests.
+    """Make a small repository, and race scripted agents on its pull requests.
 
     It takes the same steps as a real benchmark, and needs no key and no network.
     """

@@ -37,6 +37,18 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
 @cloup.option("--follow", is_flag=True, help="Stream what the agents do.")
 @cloup.option("--fresh", is_flag=True, help="Measure every cell again. Earlier takes are kept.")
 @cloup.option("--regrade", is_flag=True, help="Grade stored patches again. It starts no agent.")
+@cloup.option(
+    "--race/--no-race",
+    default=None,
+    help="Stop configs that have plainly lost. By default, as the experiment says.",
+)
+@cloup.option(
+    "--tolerance",
+    type=float,
+    metavar="POINTS",
+    help="Pick the cheapest config this close to the best. By default, the experiment's, or 5.",
+)
+@cloup.option("--seed", default=0, metavar="N", help="Meet the challenges in another order.")
 @cloup.option("--yes", "-y", is_flag=True, help="Do not ask before starting paid cells.")
 @cloup.option("--concurrency", type=click.IntRange(1), metavar="N", help="Cells at a time.")
 @cloup.option(
@@ -59,6 +71,9 @@ def run(
     follow: bool,
     fresh: bool,
     regrade: bool,
+    race: bool | None,
+    tolerance: float | None,
+    seed: int,
     yes: bool,
     concurrency: int | None,
     allow_hosts: tuple[str, ...],
@@ -82,6 +97,9 @@ def run(
         allow_hosts=allow_hosts,
         fresh=fresh,
         regrade=regrade,
+        race=race,
+        tolerance=tolerance,
+        seed=seed,
         concurrency=concurrency,
         fetch=not dry_run,
     )
@@ -94,7 +112,7 @@ def run(
 
         def confirm(plan: "berbench.RunPlan") -> None:
             if not yes:
-                _ask(plan.paid_cells)
+                _ask(plan)
             stack.enter_context(stopping_on_signals(stop))
 
         result = bench.run(
@@ -121,15 +139,18 @@ def _show_plan(plan: "berbench.RunPlan", budget: float | None, as_json: bool) ->
     output.next_step(output.command(arg for arg in sys.argv[1:] if arg != "--dry-run"))
 
 
-def _ask(paid: int) -> None:
-    if not (paid and sys.stdin.isatty() and sys.stderr.isatty()):
+def _ask(plan: "berbench.RunPlan") -> None:
+    if not (plan.paid_cells and sys.stdin.isatty() and sys.stderr.isatty()):
         return
-    if not click.confirm(f"Start {plural(paid, 'cell')} that may cost money?", err=True):
+    cells = plural(plan.paid_cells, "cell")
+    if plan.race:
+        cells = f"up to {cells}"
+    if not click.confirm(f"Start {cells} that may cost money?", err=True):
         raise BerbenchError("Nothing was started.")
 
 
 def show_result(result: "berbench.RunResult", as_json: bool = False) -> None:
-    """Prints the leaderboard and the spend. Raises if the run is unfinished."""
+    """Prints the leaderboard and the spend. Raises if the run is unfinished or unsound."""
     cells = len(result.record.cells)
     measured = f"{cells - result.unmeasured} of {cells} cells have a result"
     if as_json:
@@ -143,10 +164,19 @@ def show_result(result: "berbench.RunResult", as_json: bool = False) -> None:
         output.note(spend)
     if result.interrupted:
         raise Interrupted(f"Interrupted: {measured}.", "They are saved: the same command resumes.")
-    if result.unmeasured:
-        causes = result.causes()[:_MAX_CAUSES]
-        lines = [f"  {count} × {error}: {message}" for count, error, message in causes]
-        raise BerbenchError(
-            f"{plural(result.unmeasured, 'cell')} could not be measured.",
-            "\n".join([*lines, "The same command tries only those again."]),
-        )
+    problems = [each for each in (_unmeasured_error(result), result.benchmark_error) if each]
+    if problems:
+        *others, last = problems
+        raise BerbenchError("\n".join([*map(str, others), last.message]), last.hint)
+
+
+def _unmeasured_error(result: "berbench.RunResult") -> BerbenchError | None:
+    if not result.unmeasured:
+        return None
+    causes = result.causes()[:_MAX_CAUSES]
+    lines = [f"  {count} × {error}: {message}" for count, error, message in causes]
+    again = "The same command tries only those again."
+    if result.race and result.race.provisional:
+        again = "The race waits for them. The same command tries them again, and goes on."
+    message = f"{plural(result.unmeasured, 'cell')} could not be measured."
+    return BerbenchError(message, "\n".join([*lines, again]))

@@ -34,7 +34,8 @@ echo '{"input": 900, "output": 60, "cost_usd": 0.01}' > "$BERBENCH_USAGE"
 """
 _AGENTS = {
     "careful": ({"same_email"}, 24_000, 0.40),
-    "hasty": ({"slugify", "page_count", "average_rating"}, 6_000, 0.05),
+    "thrifty": ({"discounted"}, 11_000, 0.15),
+    "hasty": ({"slugify", "page_count", "average_rating", "cheapest", "in_stock"}, 6_000, 0.05),
 }
 
 
@@ -141,7 +142,8 @@ def _bench_files(sandbox: str, results: Path, pull_requests: list[_PullRequest])
     for agent, script in scripts.items():
         files[f"tools/scripted-{agent}.yaml"] = f"type: script\n{script}"
     tools = [*(f"scripted-{agent}" for agent in sorted(scripts)), "gold", "noop"]
-    files[f"experiments/{EXPERIMENT}.yaml"] = yaml.safe_dump({"tools": [{"tool": tools}]})
+    experiment = {"race": True, "tools": [{"tool": tools}]}
+    files[f"experiments/{EXPERIMENT}.yaml"] = yaml.safe_dump(experiment)
     files = {str(_BENCH_FOLDER / name): text for name, text in files.items()}
     if sandbox == "docker":
         image = os.environ.get("BERBENCH_DEMO_IMAGE", DEFAULT_IMAGE)

@@ -91,3 +91,69 @@
   attempt: first.lower() == second.lower()
   kept: not same_email("a@example.com", "b@example.com")
   fixed: same_email(" A@example.com", "a@example.com")
+- name: initials
+  title: Allow extra spaces in names
+  body: initials("Ada  Lovelace") raises IndexError. It should give "AL".
+  source: |
+    def initials(name):
+        return {}
+  bug: '"".join(word[0] for word in name.split(" "))'
+  fix: '"".join(word[0] for word in name.split())'
+  attempt: '"".join(word[:1] or " " for word in name.split(" "))'
+  kept: initials("Alan Turing") == "AT"
+  fixed: initials("Ada  Lovelace") == "AL"
+- name: in_stock
+  title: Sell the last item too
+  body: in_stock(3, 3) is false, so nobody can buy all that is left.
+  source: |
+    def in_stock(wanted, left):
+        return {}
+  bug: wanted < left
+  fix: wanted <= left
+  attempt: left > 0
+  kept: not in_stock(4, 3)
+  fixed: in_stock(3, 3)
+- name: masked_card
+  title: Show only the last four digits of a card
+  body: masked_card() shows the first four digits. Receipts should show the last four, after "****".
+  source: |
+    def masked_card(number):
+        return {}
+  bug: '"****" + number[:4]'
+  fix: '"****" + number[-4:]'
+  attempt: '"****" + number[4:]'
+  kept: masked_card("1234").startswith("****")
+  fixed: masked_card("111122223333") == "****3333"
+- name: cheapest
+  title: Compare prices as numbers
+  body: cheapest(["10", "9.5"]) gives "10", because it compares the prices as text.
+  source: |
+    def cheapest(prices):
+        return {}
+  bug: min(prices)
+  fix: min(prices, key=float)
+  attempt: min(prices, key=len)
+  kept: cheapest(["2", "3"]) == "2"
+  fixed: cheapest(["10", "9.5"]) == "9.5"
+- name: is_weekend
+  title: Do not deliver on Saturdays
+  body: Days count from Monday as 0, and is_weekend(5) is false. Saturday is part of the weekend.
+  source: |
+    def is_weekend(day):
+        return {}
+  bug: day > 5
+  fix: day >= 5
+  attempt: day == 5
+  kept: is_weekend(6)
+  fixed: is_weekend(5)
+- name: item_count
+  title: Say "1 item", not "1 items"
+  body: item_count(1) gives "1 items". An empty basket should still say "0 items".
+  source: |
+    def item_count(count):
+        return {}
+  bug: 'f"{count} items"'
+  fix: '"1 item" if count == 1 else f"{count} items"'
+  attempt: 'f"{count} item" + "s" * (count > 1)'
+  kept: item_count(0) == "0 items"
+  fixed: item_count(1) == "1 item"

@@ -3,20 +3,24 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from berbench.config.challenge import Challenge
 from berbench.engine.engine import Engine
 from berbench.engine.executor import failure
 from berbench.engine.outcome import Outcome, run_record, stored_result
 from berbench.jobs.solve import Job
+from berbench.jobs.validate import Validation
 from berbench.plan.cells import Cell
 from berbench.plan.plan import Plan, PlannedCell, make_plan, with_cache
 from berbench.records.base import now
 from berbench.records.run import Run, Skipped
 from berbench.records.summary import Summary
-from berbench.report import artifacts
+from berbench.report import artifacts, racing
 from berbench.report.build import report_of_plan
 from berbench.report.model import Report
+from berbench.stats.race import Race
+from berbench.text import plural
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +31,14 @@ that it was given tells their results."""
 
 def everything(plan: Plan, result: Callable[[Cell], Summary | None]) -> Iterator[list[PlannedCell]]:
     """Selects all of the plan's cells at once."""
-    yield list(plan.cells)
+    yield racing.in_seeded_order(plan)
 
 
 class ExperimentRun:
-    """`only` names the challenges that the plan was narrowed to."""
+    """`only` names the challenges that the plan was narrowed to.
+
+    Without a `selection`, it races if the plan's matrix does, and otherwise selects everything.
+    """
 
     def __init__(
         self,
@@ -40,11 +47,12 @@ class ExperimentRun:
         *,
         only: Sequence[str] = (),
         extra_hosts: tuple[str, ...] = (),
-        selection: Selection = everything,
+        selection: Selection | None = None,
     ) -> None:
         self.plan = plan
         self.task = ""  # the name of the task that carries it out, once a graph has one
         self.record: Run | None = None
+        self.race: Race | None = None  # once it has begun
         self.last_report: Report | None = None
         self.is_report_stale = False
         self._engine = engine
@@ -54,6 +62,8 @@ class ExperimentRun:
         self._selection = selection
         self._started_at = now()
         self._skipped: dict[str, Skipped] = {}
+        self._invalid: dict[str, str] = {}  # the challenges that leave a race, with the reasons
+        self._selected: set[Cell] = set()
         self._asked_for = False
 
     def job(self, planned: PlannedCell) -> Job:
@@ -68,7 +78,8 @@ class ExperimentRun:
         )
 
     def _result(self, cell: Cell) -> Summary | None:
-        return stored_result(self.job(self._planned[cell]), self._engine.store)
+        planned = self._planned[cell]
+        return planned.summary or stored_result(self.job(planned), self._engine.store)
 
     def selected(self) -> Iterator[list[PlannedCell]]:
         """The selection's rounds, without the cells that have a result."""
@@ -76,11 +87,39 @@ class ExperimentRun:
         cache = self._engine.cache
         cache.push(self.plan.matrix.subjects)  # what could not go up before, or others pay for it
         cache.pull(self.plan.matrix.subjects)
-        for cells in self._selection(self.plan, self._result):
+        selection = self._selection or self._own_selection()
+        for cells in selection(self.plan, self._result):
+            self._selected.update(planned.cell for planned in cells)
             if self._engine.stop.is_set():
                 return
-            if pending := [p for p in cells if not (p.summary or self._result(p.cell))]:
+            if pending := self._pending(cells):
+                self._announce_rung()
                 yield pending
+
+    def _own_selection(self) -> Selection:
+        self.race = racing.race_of(self.plan.matrix)
+        if not self.race:
+            return everything
+        self._invalid = racing.invalid_challenges(self.plan, self._engine.store)
+        rates = self._engine.ledger.rates
+        return partial(racing.rounds, self.race, rates=rates, invalid=self._invalid)
+
+    def _pending(self, cells: Sequence[PlannedCell]) -> list[PlannedCell]:
+        lacking = (planned for planned in cells if not self._result(planned.cell))
+        return [planned for planned in lacking if planned.cell.exam.id not in self._invalid]
+
+    def _announce_rung(self) -> None:
+        race = self.race
+        if race and race.provisional:
+            size = min(size for size in race.rungs if size > max(race.rates, default=0))
+            alive = f"{len(race.alive)} of {plural(len(race.configs), 'config')}"
+            log.info("Race: %s on to %d of %d challenges", alive, size, len(race.order))
+
+    def to_check(self, cells: Sequence[PlannedCell]) -> list[Cell]:
+        """The cells whose agents must be able to start before this round may spend."""
+        if self.race:  # a config whose first rungs are stored may need its key for a later one
+            cells = self._pending(racing.within_reach(self.race, self.plan, self._selected))
+        return [planned.cell for planned in cells if planned.status == "run"]
 
     def having_proofs(
         self, cells: Sequence[PlannedCell], challenges: Mapping[str, Challenge]
@@ -97,6 +136,8 @@ class ExperimentRun:
                 reason = "validation failed: " + error.message.partition("\n")[0]
                 self._skipped[exam.id] = Skipped(challenge=exam.id, reason=reason)
             errors[exam] = error
+        if self.race:
+            self._leave_race([exam.id for exam in errors])
         for planned in cells:
             if error := errors[planned.cell.exam]:
                 message = f"The challenge did not validate: {error.message}"
@@ -104,25 +145,51 @@ class ExperimentRun:
                 engine.outcomes[planned.cell] = replace(outcome, message=message)
         return [planned for planned in cells if not errors[planned.cell.exam]]
 
+    def _leave_race(self, tried: Sequence[str]) -> None:
+        """Takes out those of a round's challenges that did not validate.
+
+        If none could even be tried, the machine may be at fault: they stay, and the race halts.
+        """
+        if any(isinstance(self._engine.validations[id], Validation) for id in tried):
+            self._invalid |= {id: self._skipped[id].reason for id in tried if id in self._skipped}
+
     def finish(self) -> None:
         """Stores the run's record, once. Cells that were selected one by one make a run too."""
         engine = self._engine
-        plan = self.plan
-        if not self._asked_for:
-            plan = replace(plan, cells=[p for p in plan.cells if p.cell in engine.outcomes])
-        if self.record or not (self._asked_for or plan.cells):
+        if self.record:
+            return
+        plan = replace(self.plan, cells=self._recorded_cells())
+        if not (self._asked_for or plan.cells):
             return
         engine.cache.flush(plan.matrix.subjects)
         outcomes = {p.cell: self._outcome(p) for p in plan.cells if not p.summary}
+        earlier = racing.left_out(self.race, self._invalid) if self.race else []
         self.record = run_record(
             plan,
             outcomes,
             self._started_at,
-            skipped=list(self._skipped.values()),
+            skipped=list(dict.fromkeys([*earlier, *self._skipped.values()])),
             interrupted=engine.stop.is_set(),
+            race=self.race,
         )
         engine.store.add_run(self.record)
         self.is_report_stale = self.last_report is not None
+
+    def _recorded_cells(self) -> Sequence[PlannedCell]:
+        """What a race did not ask for, or no longer needs, is left out: it is no error."""
+        cells = self.plan.cells
+        if not self._asked_for:
+            return [planned for planned in cells if planned.cell in self._engine.outcomes]
+        if not self.race:
+            return cells
+        dropped = set(self.race.dropped)
+
+        def is_kept(cell: Cell) -> bool:
+            outcome = self._engine.outcomes.get(cell)
+            was_paid_for = bool(outcome and outcome.made)
+            return cell.exam.id not in dropped or was_paid_for or bool(self._result(cell))
+
+        return [p for p in cells if p.cell in self._selected and is_kept(p.cell)]
 
     def _outcome(self, planned: PlannedCell) -> Outcome:
         if outcome := self._engine.outcomes.get(planned.cell):
@@ -135,12 +202,19 @@ class ExperimentRun:
 
     @property
     def unmeasured(self) -> int:
-        return sum(not cell.take for cell in self.record.cells) if self.record else 0
+        return len(self.record.unmeasured) if self.record else 0
+
+    @property
+    def broken(self) -> dict[str, str]:
+        """The challenges that `gold` fails or `noop` passes, and which of the two."""
+        return racing.broken_among(self.plan.cells, self._result)
 
     def report(self) -> None:
         """Writes report.json from the store and the cache. It starts no agent."""
         engine = self._engine
         matrix = self.plan.matrix
+        if not self._asked_for:  # as under `berbench report`, the latest run says if it raced
+            matrix = replace(matrix, race=None)
         known = with_cache(matrix, engine.store, engine.cache, pull=True)
         plan = make_plan(matrix, known, self.plan.generation)
         report = report_of_plan(plan, engine.store, engine.ledger.rates, self._only)

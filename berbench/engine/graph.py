@@ -19,7 +19,7 @@ from berbench.config.challenge import Challenge
 from berbench.config.project import Project
 from berbench.engine.engine import Engine
 from berbench.engine.experiment import ExperimentRun
-from berbench.engine.outcome import stored_result
+from berbench.engine.outcome import benchmark_error, stored_result
 from berbench.errors import BerbenchError, UserError
 from berbench.plan.exam import Exam, dockerfile_path, exam_of
 from berbench.plan.plan import PlannedCell
@@ -254,7 +254,7 @@ class Graph:
         engine = self.engine
         measured: list[str] = []
         for cells in run.selected():
-            engine.check([each.cell for each in cells if each.status == "run"])
+            engine.check(run.to_check(cells))
             exams = list(dict.fromkeys(each.cell.exam for each in cells))
             if new := [exam for exam in exams if exam.id not in engine.validations]:
                 yield self.validations(new)
@@ -279,9 +279,12 @@ class Graph:
             run.report()
         if not run.plan.cells:
             return TaskFailed("No challenge is validated. Run: berbench challenge validate")
+        problems = []
         if run.unmeasured:
-            return TaskFailed(f"{plural(run.unmeasured, 'cell')} could not be measured.")
-        return None
+            problems.append(f"{plural(run.unmeasured, 'cell')} could not be measured.")
+        if error := benchmark_error(run.plan.matrix.name, run.broken, run.race):
+            problems.append(str(error))
+        return TaskFailed("\n".join(problems)) if problems else None
 
 
 def _failed(error: BerbenchError) -> object:

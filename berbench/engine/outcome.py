@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from berbench.errors import BerbenchError
 from berbench.plan.cells import Cell
 from berbench.plan.plan import Plan, PlannedCell
 from berbench.records.base import new_id, now
 from berbench.records.run import Run, RunCell, Skipped, Status
 from berbench.records.summary import Summary
 from berbench.records.take import Take
+from berbench.report.broken import remedies_for
+from berbench.stats.race import Race
 from berbench.store import Store
+from berbench.text import plural
 
 if TYPE_CHECKING:
     from berbench.jobs.solve import Job
@@ -34,6 +38,23 @@ def stored_result(job: "Job", store: Store) -> Summary | None:
     return None
 
 
+def benchmark_error(
+    experiment: str, broken: Mapping[str, str], race: Race | None
+) -> BerbenchError | None:
+    """What a run ends with if a control shows a challenge to be broken, or a race has none left."""
+    if not broken and race and not race.order:
+        return BerbenchError(
+            "The race has no pick, as none of its challenges validates.",
+            "See why with: berbench challenge validate",
+        )
+    if not broken:
+        return None
+    named = [f"  {challenge}: {symptom}" for challenge, symptom in broken.items()]
+    steps = [f"{words}: {command}" for words, command in remedies_for(experiment, broken)]
+    headline = f"The controls show {plural(len(broken), 'challenge')} to be broken:"
+    return BerbenchError("\n".join([headline, *named]), "\n".join(steps))
+
+
 def run_record(
     plan: Plan,
     outcomes: Mapping[Cell, Outcome],
@@ -41,9 +62,11 @@ def run_record(
     *,
     skipped: Sequence[Skipped] = (),
     interrupted: bool = False,
+    race: Race | None = None,
 ) -> Run:
     """A cell without an outcome is recorded as it was planned."""
-    return Run(
+    graders = {exam.id: exam.grader.key for exam in plan.matrix.exams}
+    run = Run(
         id=new_id(),
         experiment=plan.matrix.name,
         started_at=started_at,
@@ -52,6 +75,14 @@ def run_record(
         configs=tuple(config.label for config in plan.matrix.configs),
         skipped=(*plan.matrix.skipped, *skipped),
         cells=tuple(_run_cell(planned, outcomes.get(planned.cell)) for planned in plan.cells),
+        tolerance=plan.matrix.tolerance,
+        seed=plan.matrix.seed,
+    )
+    if not race:
+        return run
+    dropped = {challenge: graders[challenge] for challenge in race.dropped}
+    return run.model_copy(
+        update={"racers": race.configs, "challenges": tuple(graders), "dropped": dropped}
     )
 
 

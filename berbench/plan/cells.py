@@ -62,7 +62,7 @@ class Matrix:
     configs: Sequence[Config]
     exams: Sequence[Exam]
     attempts: int
-    cells: Sequence[Cell]  # attempt by attempt, then by challenge: a run cut short still ranks
+    cells: Sequence[Cell]  # attempt by attempt, then by challenge, as they are listed
     skipped: Sequence[Skipped]
     warnings: Sequence[str]
     shard: str = ""  # I/N, when `cells` is only that part

@@ -69,3 +69,8 @@ class Run(Record):
     @property
     def raced(self) -> bool:
         return bool(self.racers)
+
+    @property
+    def unmeasured(self) -> list[RunCell]:
+        """The cells that were left without a result, and that the same run would try again."""
+        return [cell for cell in self.cells if not cell.take and cell.challenge not in self.dropped]

@@ -1,15 +1,45 @@
-"""Before spending: what a cell is likely to cost."""
+"""Before spending: what a cell is likely to cost, and how much of a matrix a race spends.
 
+docs/racing.md says how the typical figures were derived.
+"""
+
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
 from berbench import stats
+from berbench.models.prices import cost_of, price_charges
 from berbench.plan.cells import Cell
+from berbench.plan.configs import Config
 from berbench.records.take import Take
+from berbench.records.usage import Charge, Tokens, Usage
 from berbench.report.results import Prices, spend_on
+from berbench.stats.race import rungs_of
 from berbench.store import Store
+
+Price = tuple[float, float]  # the low and the high end, in USD
+
+GUESS_SOURCE = (
+    "each model's rates, and 0.7 to 2.6 million tokens a step, which is what Claude's and GPT's "
+    "costs on SWE-bench Verified come to in the OpenHands Index"
+)
+
+_TYPICAL_PROMPT_TOKENS = (700_000, 2_600_000)
+_SHARE_READ_FROM_CACHE = 0.95  # the rest is written to it
+_OUTPUT_PER_PROMPT_TOKEN = 0.0082
+
+# In percent, by the numbers of configs and challenges. From replay.py --shares --runs 100.
+_SHARE_CHALLENGES = (13, 20, 30, 50, 100, 200)
+_RACE_SHARES = {
+    2: (89, 73, 66, 57, 50, 50),
+    3: (90, 75, 66, 53, 44, 47),
+    4: (89, 72, 64, 52, 42, 43),
+    6: (86, 69, 60, 50, 37, 38),
+    12: (83, 64, 53, 42, 28, 27),
+    24: (82, 59, 48, 36, 21, 17),
+}
 
 
 @dataclass(frozen=True)
@@ -25,6 +55,7 @@ class Estimator:
         self._store = store
         self._rates = rates
         self._expected = cache(self._estimate)
+        self._guessed = cache(self._guess)
 
     def expected(self, cell: Cell) -> Estimate:
         if not cell.config.paid:
@@ -34,6 +65,39 @@ class Estimator:
             return own
         overall = self._expected(cell.solver.key, None)
         return Estimate(overall.cost_usd, overall.seconds if own.seconds is None else own.seconds)
+
+    def price(self, cell: Cell) -> Price | None:
+        """The cell's expected cost, twice, or else the low and high ends of a guess."""
+        usd = self.expected(cell).cost_usd
+        return self._guessed(cell.config) if usd is None else (usd, usd)
+
+    def _guess(self, config: Config) -> Price | None:
+        """None if a step's model has no price, or a script names no model."""
+        models = [step.recipe.model for step in config.steps if step.tool.kind != "control"]
+        most = config.solver.max_cost_usd or math.inf
+        ends = []
+        for prompt in _TYPICAL_PROMPT_TOKENS:
+            read = round(prompt * _SHARE_READ_FROM_CACHE)
+            output = round(prompt * _OUTPUT_PER_PROMPT_TOKEN)
+            costs = [
+                self._usd(model, read, written=prompt - read, output=output) for model in models
+            ]
+            if None in costs:
+                return None
+            ends.append(min(most, sum(filter(None, costs))))
+        return ends[0], ends[1]
+
+    def _usd(self, model: str, read: int, *, written: int, output: int) -> float | None:
+        """Rates that name no cache are those of a model that bills all of a prompt as input."""
+        for tokens in (
+            Tokens(cache_read=read, cache_write=written, output=output),
+            Tokens(cache_read=read, input=written, output=output),
+            Tokens(input=read + written, output=output),
+        ):
+            used = price_charges([Charge(model=model, tokens=tokens, is_total=True)])
+            if (usd := cost_of(Usage(models=used), self._rates).usd) is not None:
+                return usd
+        return None
 
     @cached_property
     def _takes(self) -> dict[tuple[str, str | None], list[Take]]:
@@ -61,3 +125,18 @@ class Estimator:
         usual = stats.mean(known)
         partial = [max(usual, spend.at_least_usd) for spend in spends if spend.cost_usd is None]
         return stats.mean(known + partial)
+
+
+def race_share(configs: int, challenges: int) -> float:
+    """The share of a matrix's cost that a race of about this size spent, on average."""
+    rungs = rungs_of(challenges)
+    first = rungs[0] / challenges
+    if configs < 2:
+        return first
+    row = _RACE_SHARES[_nearest(configs, list(_RACE_SHARES))]
+    usual = row[_SHARE_CHALLENGES.index(_nearest(challenges, _SHARE_CHALLENGES))]
+    return max(first, usual / 100)
+
+
+def _nearest(number: int, among: Sequence[int]) -> int:
+    return min(among, key=lambda each: abs(math.log(each / number)))

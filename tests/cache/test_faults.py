@@ -94,7 +94,7 @@ def fill(path):
 def test_a_disk_that_fills_under_an_agent_keeps_its_take_and_starts_no_other(team, small_disk):
     team.url = "off"
     team.start("1", "2")
-    team.bell.held = {"1-1"}
+    team.bell.held = {"2-1"}
     machine = team.machine("m", BERBENCH_RESULTS=str(team.folder / "disk" / "results"))
     disk = Path(f"/proc/{small_disk}/root{team.folder}/disk")
     enter = ["nsenter", f"--target={small_disk}", "--user", "--mount", "--preserve-credentials"]
@@ -112,7 +112,7 @@ def test_a_disk_that_fills_under_an_agent_keeps_its_take_and_starts_no_other(tea
     fill(disk / "ballast")
     with started() as run:
         assert run.wait(90) == 1 and "No space left" in run.output(), run.output()
-    assert team.bell.starts == {"1-1": 1}
+    assert team.bell.starts == {"2-1": 1}
     (disk / "ballast").unlink()
     with started() as run:
         assert run.wait(90) == 0 and "1 reused, 1 to run" in run.output(), run.output()

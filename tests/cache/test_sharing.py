@@ -89,15 +89,15 @@ def test_the_earliest_take_of_the_highest_generation_counts_everywhere(team):
 
 def test_a_second_machine_works_around_a_claim_and_reuses_its_result(team):
     team.start("1", "2")
-    team.bell.held = {"1-1"}
+    team.bell.held = {"2-1"}
     first, second = (team.machine(name, BERBENCH_CLAIM_LEASE="20s") for name in "ab")
     with first.started("run", "e") as holder:
         wait_for(lambda: team.bell.rings)
         with second.started("run", "e") as waiter:
-            wait_for(lambda: "2 agent #1: passed" in waiter.output())
+            wait_for(lambda: "1 agent #1: passed" in waiter.output())
             team.bell.let_go.set()
             assert (holder.wait(90), waiter.wait(90)) == (0, 0), holder.output() + waiter.output()
-    assert "1 agent #1: waiting for another machine" in waiter.output()
+    assert "2 agent #1: waiting for another machine" in waiter.output()
     assert team.bell.starts == {"1-1": 1, "2-1": 1} and first.takes() == second.takes()
 
 
@@ -120,13 +120,13 @@ def test_a_short_outage_does_not_end_the_wait_for_a_claim(team):
 
 def test_a_retried_fresh_job_waits_out_its_claim_and_keeps_what_it_finished(team):
     team.start("1", "2")
-    team.bell.held = {"2-1"}
+    team.bell.held = {"1-1"}
     with team.machine("killed", BERBENCH_CLAIM_LEASE="2s").started("run", "e", "--fresh"):
-        wait_for(lambda: "2-1" in team.bell.rings)
+        wait_for(lambda: "1-1" in team.bell.rings)
     team.bell.let_go.set()
     assert team.cached("claims/cells/*/*")
     assert team.machine("retried").run("--fresh") == {"fetch": 1, "run": 1}
-    assert team.bell.starts == {"1-1": 1, "2-1": 2}
+    assert team.bell.starts == {"2-1": 1, "1-1": 2}
     assert not team.cached("claims/*/*/*") and not team.cached("fresh/*/*")
 
 

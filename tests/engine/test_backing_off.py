@@ -23,8 +23,8 @@ def test_a_throttled_cell_waits_and_no_other_starts_into_the_overload(shop, prov
 
     provider.mishap = mishap
     said = shop.ber("run", "e", env={"BERBENCH_BACKOFF": "2s"}).err
-    assert "1 agent/m #1: rate-limited, queued again in 2s" in said
-    assert [cell for cell, _ in asked[20:]] == ["1#1", "1#1", "2#1"]
+    assert "2 agent/m #1: rate-limited, queued again in 2s" in said
+    assert [cell for cell, _ in asked[20:]] == ["2#1", "2#1", "1#1"]
     assert asked[21][1] - asked[20][1] >= 2
 
 

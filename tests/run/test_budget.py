@@ -1,3 +1,4 @@
+from berbench.stats.race import seeded_order
 from tests.support.provider import reported_spend
 from tests.support.shop import FIX, statuses
 
@@ -58,7 +59,7 @@ def test_a_cheap_first_cell_does_not_let_eight_dear_ones_start(shop):
 
 def test_behind_the_gateway_only_what_can_finish_is_started(shop, provider):
     shop.start(*"123456789")
-    provider.add_agent(shop, "agent", {"1": 1, "*": 10})
+    provider.add_agent(shop, "agent", {seeded_order("123456789")[0]: 1, "*": 10})
     shop.add_experiment("e", "agent", concurrency=8)
     assert shop.run("e", "--budget", "3", code=1)["spent"]["cost_usd"] == 2.1
     assert shop.run("e", "--budget", "3", code=1)["spent"]["cost_usd"] == 3

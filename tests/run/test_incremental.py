@@ -5,6 +5,9 @@ import os
 import shutil
 import signal
 
+import pytest
+
+from berbench.stats.race import seeded_order
 from tests.support.shop import FIX, Shop, statuses, wait_for
 
 
@@ -48,12 +51,15 @@ def test_a_shallow_clone_elsewhere_and_another_experiment_share_results(shop, tm
     assert statuses(clone.run("other", cwd=clone.bench)) == {"reused": 1}
 
 
-def test_cells_start_attempt_by_attempt_and_challenge_by_challenge(shop):
-    shop.start("2", "10")
+@pytest.mark.parametrize("seed", [0, 1])
+def test_cells_start_attempt_by_attempt_in_the_seeded_order_and_are_listed_by_number(shop, seed):
+    ids = ["1", "2", "10"]
+    shop.start(*ids)
     shop.add_experiment("e", "gold", "noop", attempts=2)
-    shop.run("e")
+    cells = shop.run("e", "--seed", seed)["cells"]
     order = [(take["challenge"], take["config"]) for take in shop.takes()]
-    assert order == [("2", "gold"), ("2", "noop"), ("10", "gold"), ("10", "noop")] * 2
+    assert order == [(id, name) for id in seeded_order(ids, seed) for name in ("gold", "noop")] * 2
+    assert [cell["challenge"] for cell in cells[::2]] == ids * 2
 
 
 def test_an_edited_prompt_reruns_its_challenge_alone_and_says_why(shop):
