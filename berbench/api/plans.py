@@ -26,6 +26,8 @@ from berbench.store.cache import Cache
 from berbench.store.generations import FreshGeneration
 from berbench.text import plural
 
+__all__ = ["RunPlan"]
+
 log = logging.getLogger(__name__)
 
 _MAX_ROWS = 60

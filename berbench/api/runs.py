@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from berbench.api.bench import Bench
     from berbench.engine.experiment import ExperimentRun
 
+__all__ = ["RunResult"]
+
 
 @dataclass(frozen=True)
 class RunResult:
