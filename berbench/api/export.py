@@ -139,15 +139,11 @@ def _tasks(
 def _require_some(written: Sequence[Task], omissions: Omissions) -> None:
     if written:
         return
-    left_out = _left_out(omissions)
+    left_out = omissions.found
     for error in left_out:
         log.error(str(error))
     hint = "" if left_out else "Validate some with: berbench challenge validate"
     raise BerbenchError("No challenge can be exported, so nothing was written.", hint)
-
-
-def _left_out(omissions: Omissions) -> list[BerbenchError]:
-    return [UserError(f"Left out {each.what}: {each.why}", each.hint) for each in omissions.found]
 
 
 def _export(
@@ -156,7 +152,7 @@ def _export(
     return Export(
         path=path,
         challenges=[task.exam.id for task in written],
-        left_out=_left_out(omissions),
+        left_out=omissions.found,
         weak=[task.exam.id for task in written if task.proof.weak],
         unproved=[t.exam.id for t in written if t.dockerfile != t.exam.environment.dockerfile],
         limits=limits,

@@ -4,11 +4,13 @@ The files are read as words and string literals, in any language, so this finds 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from berbench.challenges.lexer import lex
 from berbench.challenges.tree import Tree
+from berbench.grading import inline, rust
 
 NOTE_HEADING = "## Interface"
 
@@ -46,9 +48,10 @@ def unstated_needs(
     base: Tree, solved: Tree, tested: Tree, prompt: str
 ) -> tuple[list[str], list[str]]:
     """Finds the names, and then the texts, that the tests need and the agent cannot know."""
+    shared = _shared_files(tested)
     reference = list(_sources(base, solved))
-    fixed = {source.path for source in reference}
-    tests = [source for source in _sources(base, tested) if source.path not in fixed]
+    fixed = {source.path for source in reference}.difference(shared)
+    tests = [source for source in _sources(base, tested, shared) if source.path not in fixed]
     # What the changed files had before spares most searches of the whole base.
     known = set(re.findall(_NAME, "\n".join((prompt, *(s.before for s in reference + tests)))))
     names = [name for name in _shared_names(reference, tests) if name not in known]
@@ -58,6 +61,33 @@ def unstated_needs(
     texts = [text for text in texts if text not in names and not base.mentions(text)]
     longest = [t for t in texts if not any(t != other and t in other for other in texts)]
     return names, longest
+
+
+def private_needs(base: Tree, solved: Tree, tested: Tree, prompt: str) -> list[str]:
+    """Finds the reference's private Rust items that inline tests use and the prompt omits."""
+    shared = _shared_files(tested)
+    if not shared:
+        return []
+    fixed = [path for path in base.paths_changed_in(solved) if path.endswith(".rs")]
+    whole = [path for path in base.paths_changed_in(tested) if path.endswith(".rs")]
+    after = tested.read_many(whole) | solved.read_many(fixed)
+    for path in shared:
+        with suppress(ValueError):  # validation names a file that cannot be parsed
+            after[path] = inline.with_tests_of(solved.read(path), tested.read(path))
+    names = inline.private_items_reached(base.read_many([*fixed, *whole, *shared]), after)
+    stated = set(re.findall(_NAME, prompt))
+    return [name for name in names if name not in stated]
+
+
+def _shared_files(tested: Tree) -> list[str]:
+    """The source files of which only the test items are hidden."""
+    return inline.listed_in(tested.read(inline.LIST).encode())
+
+
+def _test_items(text: str) -> str:
+    with suppress(ValueError):
+        return "".join(item.text for item in rust.outermost_tests(rust.parse(text)))
+    return text
 
 
 def with_needs(prompt: str, names: list[str], texts: list[str]) -> str:
@@ -70,9 +100,12 @@ def with_needs(prompt: str, names: list[str], texts: list[str]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _sources(base: Tree, changed: Tree) -> Iterator[_Source]:
+def _sources(base: Tree, changed: Tree, shared: Collection[str] = ()) -> Iterator[_Source]:
+    """Reads the changed files. Of the `shared` ones, it reads only the test items."""
     for path in base.paths_changed_in(changed):
         text = changed.read(path)
+        if path in shared:
+            text = _test_items(text)
         if 0 < len(text) < _LARGEST_FILE and (after := lex(path, text)):
             old = base.read(path)
             before = lex(path, old) or after

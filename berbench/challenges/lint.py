@@ -5,17 +5,18 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Literal
 
-from berbench.challenges.fairness import unstated_needs, with_needs
+from berbench.challenges.fairness import private_needs, unstated_needs, with_needs
 from berbench.challenges.forge.site import Site
 from berbench.challenges.identifiers import Identifiers
 from berbench.challenges.leaks import leaks, may_be_a_requirement
-from berbench.challenges.split import matcher
+from berbench.challenges.split import matcher, with_empty_list
 from berbench.challenges.tree import Tree, scratch_tree
 from berbench.config.challenge import Challenge, challenge_id
 from berbench.config.files import read_text, shown, write_atomically
 from berbench.config.project import Project
 from berbench.errors import UserError
 from berbench.git import GitError
+from berbench.grading import inline
 from berbench.text import listed, plural
 
 _SHOWN = 8
@@ -56,6 +57,7 @@ def lint(project: Project, challenge: Challenge, fix: bool = False) -> list[Find
 
     names: list[str] = []
     texts: list[str] = []
+    private: list[str] = []
     with ExitStack() as stack:
         base = solved = None
         commit = challenge.file.source.base_commit
@@ -63,12 +65,15 @@ def lint(project: Project, challenge: Challenge, fix: bool = False) -> list[Find
             base = stack.enter_context(scratch_tree(project.git, full))
             try:
                 solved = _applied(base, reference, shown(challenge.reference_path))
-                tested = _applied(base, tests, shown(challenge.tests_path))
+                start = with_empty_list(base) if inline.has_list(tests) else base
+                tested = _applied(start, tests, shown(challenge.tests_path))
             except UserError as error:
                 findings.append(Finding("error", error.message, error.hint))
             else:
                 findings += _protected_reference(challenge, base, solved)
+                private = private_needs(base, solved, tested, prompt=prompt)
                 names, texts = unstated_needs(base, solved, tested, prompt=prompt)
+                names = [name for name in names if name not in private]
         else:
             absent = f"{commit[:12]} is not here, so fairness was not checked; run git fetch"
             findings.append(
@@ -76,12 +81,18 @@ def lint(project: Project, challenge: Challenge, fix: bool = False) -> list[Find
             )
         findings += _leaked(where, leaks(prompt, reference, base=base, solved=solved))
 
-    if fix and (names or texts) and prompt.strip():
+    if fix and (names or texts or private) and prompt.strip():
         # A name that is also an identifier would be an error at the next lint.
-        prompt = identifiers.remove(with_needs(prompt, names, texts))
+        prompt = identifiers.remove(with_needs(prompt, [*names, *private], texts))
         fixed.append("appended the names and texts that the tests need to the prompt")
     else:
         findings += _unfair(where, names, texts)
+        if private:
+            message = (
+                "is unfair: the hidden tests reach private items that only the reference has: "
+                f"{listed(private, _SHOWN)}"
+            )
+            findings.append(Finding("warning", where, message, fixable=True))
     if prompt != original:
         write_atomically(challenge.prompt_path, prompt)
     return [Finding("fixed", where, message) for message in fixed] + findings

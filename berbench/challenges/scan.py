@@ -12,6 +12,7 @@ from berbench.challenges.history import DEEPEN, CommitRange, History, is_shallow
 from berbench.challenges.locate import locate
 from berbench.challenges.runners import runnable
 from berbench.challenges.split import Split
+from berbench.challenges.suitability import no_tests
 from berbench.challenges.tree import FileChange, changes_between
 from berbench.errors import UserError
 from berbench.git import Git
@@ -54,7 +55,7 @@ def scan(
             title=landed.title,
             base_commit=landed.base,
             fix_commit=landed.fix,
-            test_files=[each.path for each in split.tests],
+            test_files=[each.path for each in split.with_tests],
             gold_files=[each.path for each in split.reference],
             left_out=reason,
         )
@@ -65,10 +66,8 @@ def scan(
 
 
 def _why_not(split: Split, test_command: str, max_gold_files: int) -> str | None:
-    if not split.tests:
-        if any(change.path.endswith(".rs") for change in split.reference):
-            return "changes no test file; Rust unit tests inside source files cannot be split off"
-        return "changes no test file"
+    if not split.with_tests:
+        return no_tests(split)
     if not split.reference:
         return "changes only tests and documentation"
     if any(change.submodule for part in split for change in part):
@@ -76,7 +75,7 @@ def _why_not(split: Split, test_command: str, max_gold_files: int) -> str | None
     if len(split.reference) > max_gold_files:
         return f"changes more than {max_gold_files} source files (--max-gold-files)"
     takes_files = not test_command or "{tests}" in test_command
-    if takes_files and not runnable(split.tests, test_command):
+    if takes_files and not runnable(split.with_tests, test_command):
         return "changes no test that a known runner collects (see harvest.test_command)"
     return None
 

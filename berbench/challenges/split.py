@@ -1,24 +1,32 @@
 """A pull request's files, told apart: the reference, the hidden tests, and noise."""
 
+import logging
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
-from berbench.challenges.tree import FileChange, Tree, scratch_tree
+from berbench.challenges import usage
+from berbench.challenges.tree import FileChange, Tree, read_blobs, scratch_tree
 from berbench.config.files import MAX_PATCH_BYTES
 from berbench.config.project import Project
 from berbench.errors import UserError
 from berbench.git import Git, GitError
+from berbench.grading import inline, rust
+from berbench.text import listed
 from berbench.units import format_size
+
+log = logging.getLogger(__name__)
 
 _TEST = re.compile(
     r"""(?!(?:.*/)?src/main/)(?:
         spec/ | (?:.*/)? (?:
-            (?:tests?|testdata|__tests__|__snapshots__|__mocks__|__fixtures__)/
+            (?:tests?|testdata|test-d|__(?:tests|(?:\w+_)?snapshots|mocks|fixtures)__)/
+          | src/(?:testFixtures|[a-z]+Test)/ | proptest-regressions/
           | (?: test_[^/]*\.py | [^/]*_test\.(?:py|go) | conftest\.py | tests\.(?:py|rs)
-              | (?:[^/]*\.(?:test|spec)|test)\.[cm]?[jt]sx? | [^/]*_(?:spec|test)\.rb )$ ))""",
+              | (?:[^/]*\.(?:(?:test|spec)(?:-d)?|e2e-spec)|test)\.[cm]?[jt]sx?
+              | [^/]*_(?:spec|test)\.rb | [^/]*\.(?:snap|snapshot|ambr) )$ ))""",
     re.VERBOSE | re.DOTALL,
 )
 _PROSE = r"(?:md|mdx|rst|adoc)"
@@ -33,10 +41,20 @@ _NOISE = re.compile(
 )
 
 
+_RUST_SOURCE = re.compile(r"(?!(?:examples|benches)/|.*/(?:examples|benches)/[^/]*$).*\.rs")
+_FIRST_TEST = re.compile(r"#\s*!?\s*\[[^\]]*(?:test|bench|quickcheck)")
+
+
 class Split(NamedTuple):
     reference: list[FileChange]
     tests: list[FileChange]
     noise: list[FileChange]
+    # Rust source files whose test items change. Those in which more changes are in `reference` too.
+    inline: list[FileChange]
+
+    @property
+    def with_tests(self) -> list[FileChange]:
+        return [*self.tests, *self.inline]
 
 
 def matcher(patterns: Sequence[str], where: str) -> Callable[[str], bool]:
@@ -50,22 +68,74 @@ def matcher(patterns: Sequence[str], where: str) -> Callable[[str], bool]:
 
 
 class Splitter:
-    """Sorts paths by the project's own patterns, or else by the built-in ones."""
+    """Sorts files by the project's own patterns, or else by the built-in ones and by their use."""
 
     def __init__(self, project: Project) -> None:
         def own(name: str) -> Callable[[str], object] | None:
             patterns = getattr(project.settings.harvest, name)
             return None if patterns is None else matcher(patterns, project.where("harvest", name))
 
-        self._is_test = own("test_patterns") or _TEST.match
+        self._git = project.git
+        self._own_tests = own("test_patterns")
+        self._is_test = self._own_tests or _TEST.match
         self._own_noise = own("noise_patterns")
         self._part_of = cache(self._choose_part)  # a long history changes the same paths again
 
     def split(self, changes: Iterable[FileChange]) -> Split:
-        split = Split(reference=[], tests=[], noise=[])
+        """Sorts the files by their names, which is quick enough for a whole history."""
+        split = Split(reference=[], tests=[], noise=[], inline=[])
         for change in changes:
             getattr(split, self._part_of(change.path)).append(change)
-        return split
+        return self._with_inline_tests(split)
+
+    def split_by_use(self, changes: Sequence[FileChange], base: Tree, fix: Tree) -> Split:
+        """Sorts the files by what uses them. The project's own `test_patterns` are final."""
+        if self._own_tests:
+            return self.split(changes)
+
+        def named_as_test(path: str) -> bool:
+            return bool(self._is_test(path))
+
+        parts = {change.path: self._part_of(change.path) for change in changes}
+        to_tests = []
+        to_reference = []
+        for change in changes:
+            path = change.path
+            tree = base if change.deleted else fix
+            if change.submodule:
+                continue
+            if parts[path] == "reference" and usage.serves_only_tests(tree, path, named_as_test):
+                to_tests.append(path)
+            elif parts[path] == "tests" and usage.serves_the_source(tree, path, named_as_test):
+                to_reference.append(path)
+        parts |= dict.fromkeys(to_reference, "reference")
+        if set(to_tests) == {path for path, part in parts.items() if part == "reference"}:
+            to_tests = [path for path in to_tests if usage.looks_like_a_fixture(path)]
+        parts |= dict.fromkeys(to_tests, "tests")
+        if to_tests:
+            log.info(f"Hidden with the tests, since only tests use them: {listed(to_tests)}.")
+        if to_reference:
+            log.info(f"Part of the fix, since the source uses them: {listed(to_reference)}.")
+        split = Split(reference=[], tests=[], noise=[], inline=[])
+        for change in changes:
+            getattr(split, parts[change.path]).append(change)
+        return self._with_inline_tests(split)
+
+    def _with_inline_tests(self, split: Split) -> Split:
+        sources = [
+            change
+            for change in split.reference
+            if _RUST_SOURCE.fullmatch(change.path) and change.is_plain_file and not change.deleted
+        ]
+        if not sources:
+            return split
+        only_tests = []
+        for change, (old, new) in zip(sources, _versions(self._git, sources), strict=True):
+            if _tests_differ(old, new):
+                split.inline.append(change)
+                if old and inline.without_tests(old) == inline.without_tests(new):
+                    only_tests.append(change)
+        return split._replace(reference=[c for c in split.reference if c not in only_tests])
 
     def _choose_part(self, path: str) -> Literal["reference", "tests", "noise"]:
         if path.startswith(".ber/") or (self._own_noise and self._own_noise(path)):
@@ -78,7 +148,8 @@ class Splitter:
 
     def protected(self, split: Split) -> list[str]:
         """Gives patterns for the tests' folders or files, of which none covers the reference."""
-        shared = {str(folder) for each in split.reference for folder in _lineage(each.path)}
+        sources = (*split.reference, *split.inline)
+        shared = {str(folder) for each in sources for folder in _lineage(each.path)}
         patterns = []
         for change in split.tests:
             *folders, file = (str(each) for each in _lineage(change.path))
@@ -87,6 +158,32 @@ class Splitter:
             if chosen not in shared and chosen.isprintable():
                 patterns.append("/" + re.sub(r"[][*?\\]| $", r"\\\g<0>", chosen))
         return list(dict.fromkeys(patterns))
+
+
+def _versions(git: Git, changes: Sequence[FileChange]) -> list[tuple[str, str]]:
+    """Each file's text before the change and after it."""
+    ids = [id for change in changes for id in change.blobs]
+    texts = [inline.decode(content) for content in read_blobs(git, ids)]
+    return list(zip(texts[::2], texts[1::2], strict=True))
+
+
+def _tests_differ(old: str, new: str) -> bool:
+    """Whether a Rust file's test items changed. No, if a version cannot be parsed."""
+
+    def from_first_test(text: str) -> str:
+        return text[found.start() :] if (found := _FIRST_TEST.search(text)) else ""
+
+    if from_first_test(old) == from_first_test(new):  # which spares most of the parsing
+        return False
+    try:
+        return _test_words(old) != _test_words(new)
+    except ValueError:
+        return False
+
+
+@lru_cache(maxsize=256)  # one pull request's new version is often the next one's old
+def _test_words(text: str) -> list[str]:
+    return rust.words_of_tests(rust.parse(text))
 
 
 def _lineage(path: str) -> list[PurePosixPath]:
@@ -101,9 +198,11 @@ def make_patches(repository: Git, base: str, fix: str, split: Split) -> tuple[by
     """
     repository.run("diff-tree", "-r", "--shortstat", base, fix)  # a partial clone fetches here
     with scratch_tree(repository, base) as start:
-        reference, tests, noise = (start.patch_to(start.with_changes(part)) for part in split)
+        parts = (split.reference, split.tests, split.noise)
+        reference, tests, noise = (start.patch_to(start.with_changes(part)) for part in parts)
         try:
             end = start.with_patch(reference).with_patch(tests).with_patch(noise)
+            end = end.with_changes(split.inline)  # these are proved item by item, below
         except GitError:
             end = start
         if end.id != repository.text("rev-parse", f"{fix}^{{tree}}"):
@@ -113,6 +212,8 @@ def make_patches(repository: Git, base: str, fix: str, split: Split) -> tuple[by
                 "This happens when a file and a folder swap places. Set harvest.test_patterns "
                 "so that both fall on one side, or choose another pull request.",
             )
+        if sources := _sources_of_tests(Tree(repository, fix), split):
+            reference, tests = _patches_by_item(start, split, sources)
     for name, patch in (("reference", reference), ("tests", tests)):
         if len(patch) > MAX_PATCH_BYTES:
             raise UserError(
@@ -123,14 +224,43 @@ def make_patches(repository: Git, base: str, fix: str, split: Split) -> tuple[by
     return reference, tests
 
 
-def inline_rust_tests(base: Tree, fix: Tree, split: Split) -> list[str]:
-    """The reference's files whose own unit tests changed. No split by path can hide those."""
+def _sources_of_tests(fix: Tree, split: Split) -> list[str]:
+    """The Rust source files that hold changed tests, or declare a module that does."""
+    sources = [change.path for change in split.inline]
+    for change in split.tests:
+        if change.path.endswith(".rs") and not change.deleted:
+            sources += filter(None, [usage.source_above_test_module(fix, change.path)])
+    whole = {change.path for change in split.tests}
+    return sorted(set(sources) - whole)
 
-    def tests_in(tree: Tree, path: str) -> str:
-        # A module of tests in a file of its own runs only if a source file declares it.
-        module = r"cfg\(test\)\]\s*(?:pub )?mod \w+\s*(?:;|\{.*)"
-        pattern = rf"#\[(?:{module}|(?:\w+::)?test\b.*)"
-        return "".join(re.findall(pattern, tree.read(path), re.DOTALL))
 
-    sources = [each.path for each in split.reference if each.path.endswith(".rs")]
-    return [path for path in sources if tests_in(fix, path) not in ("", tests_in(base, path))]
+def _patches_by_item(start: Tree, split: Split, sources: Sequence[str]) -> tuple[bytes, bytes]:
+    """Makes both patches, where Rust files give their test items to one and the rest to the other.
+
+    It proves that grading, which joins the two again, gets the items that landed.
+    """
+    fixed = {}
+    tested = {}
+    for change, (old, new) in zip(split.inline, _versions(start.git, split.inline), strict=True):
+        source = old
+        if change in split.reference:
+            source = inline.with_tests_of(new, old, add_containers=False)
+            fixed[change.path] = inline.encode(source)
+        tests = inline.with_tests_of(old, new)
+        tested[change.path] = inline.encode(tests)
+        if not inline.same_items(inline.with_tests_of(source, tests), new):
+            raise UserError(
+                f"The tests inside {change.path} cannot be split from its source: joined again, "
+                "the two do not give the items that landed.",
+                "Choose another pull request.",
+            )
+    solved = start.with_changes(split.reference).with_files(fixed)
+    listing = inline.LIST_HEADING + "".join(f"{path}\n" for path in sources)
+    tested[inline.LIST] = inline.encode(listing)
+    with_tests = start.with_changes(split.tests).with_files(tested)
+    return start.patch_to(solved), with_empty_list(start).patch_to(with_tests)
+
+
+def with_empty_list(base: Tree) -> Tree:
+    """The tree that a tests patch applies to, if it lists source files with tests inside."""
+    return base.with_files({inline.LIST: inline.LIST_HEADING.encode()})

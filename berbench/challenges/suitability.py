@@ -5,7 +5,7 @@ import logging
 from berbench.challenges.harvester import Harvester
 from berbench.challenges.history import DEEPEN, CommitRange, is_shallow
 from berbench.challenges.runners import runnable, verify_commands
-from berbench.challenges.split import Split, inline_rust_tests
+from berbench.challenges.split import Split
 from berbench.challenges.tree import SUBMODULE_MODE, Tree, changes_between
 from berbench.errors import UserError
 
@@ -30,21 +30,14 @@ def split_and_commands(
         )
     base = Tree(git, landed.base)
     fix = Tree(git, landed.fix)
-    split = harvester.splitter.split(changes_between(git, [(base.id, fix.id)])[0])
+    [changes] = changes_between(git, [(base.id, fix.id)])
+    split = harvester.splitter.split_by_use(changes, base, fix)
     _refuse_what_is_not_in_git(id, base, fix, split=split)
-    tests = runnable(split.tests, harvester.test_command)
+    tests = runnable(split.with_tests, harvester.test_command)
     commands = verify_commands(fix, tests, harvester.test_command)
-    inline = ", ".join(inline_rust_tests(base, fix, split))
-    # The proof would expect tests that only the reference has, and no agent could pass.
-    if inline and (not split.tests or any(map(_runs_rust_unit_tests, commands))):
+    if not split.with_tests:
         raise UserError(
-            f"{id}: its tests are Rust unit tests inside source files ({inline}), "
-            "which cannot be split from the fix by path.",
-            "Choose a pull request whose tests are under tests/, for cargo test --test NAME.",
-        )
-    if not split.tests:
-        raise UserError(
-            f"{id} changes no test file, so nothing could tell a right fix from a wrong one.",
+            f"{id} {no_tests(split)}, so nothing could tell a right fix from a wrong one.",
             f"If its tests were missed, name them with harvest.test_patterns in {settings}.",
         )
     if not split.reference:
@@ -54,22 +47,19 @@ def split_and_commands(
         )
     if not commands:
         raise UserError(
-            f"{id}: no test runner is known for {split.tests[0].path}.",
+            f"{id}: no test runner is known for {split.with_tests[0].path}.",
             f"Set harvest.test_command in {settings}, as in: test_command: ./run-tests {{tests}}",
-        )
-    if inline:
-        log.warning(
-            f"{id}: the Rust unit tests inside {inline} cannot be split from the fix by path. "
-            "They stay in the reference patch, and grade nothing."
         )
     if not tests and "{tests}" in (harvester.test_command or "{tests}"):
         log.warning(f"{id} changes only test helpers or data, so it runs the whole suite.")
     return split, commands
 
 
-def _runs_rust_unit_tests(command: str) -> bool:
-    words = set(command.split())
-    return "cargo" in words and ("--test" not in words or bool(words & {"--lib", "--bins"}))
+def no_tests(split: Split) -> str:
+    """Says what a pull request lacks, when its split has no tests."""
+    if any(change.path.endswith(".rs") for change in split.reference):
+        return "changes no test file and no Rust unit test (documentation tests do not count)"
+    return "changes no test file"
 
 
 def _refuse_what_is_not_in_git(id: str, base: Tree, fix: Tree, split: Split) -> None:

@@ -1,8 +1,9 @@
 """Git trees: what is in one, and what differs between two."""
 
+import io
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,15 @@ class FileChange(NamedTuple):
     @property
     def deleted(self) -> bool:
         return self.raw[-1] == "D"
+
+    @property
+    def blobs(self) -> list[str]:
+        """The ids of the old content and the new. One is all zeros where there is no file."""
+        return self.raw.split()[2:4]
+
+    @property
+    def is_plain_file(self) -> bool:
+        return all(mode[:3] in ("100", "000") for mode in self.raw[1:].split()[:2])
 
     @property
     def submodule(self) -> bool:
@@ -42,15 +52,36 @@ def changes_between(git: Git, pairs: Iterable[tuple[str, str]]) -> list[list[Fil
     return found
 
 
+def read_blobs(git: Git, ids: Sequence[str]) -> list[bytes]:
+    """Gives each blob's content in one call of git. An id of zeros gives none."""
+    wanted = [id for id in ids if id.strip("0")]
+    found = {}
+    if wanted:
+        output = git.run("cat-file", "--batch", stdin="".join(f"{id}\n" for id in wanted).encode())
+        stream = io.BytesIO(output)
+        for id in wanted:
+            header = stream.readline().split()
+            if header[1] == b"missing":
+                raise GitError(f"git lacks the object {id}.", "Fetch it with: git fetch --refetch")
+            found[id] = stream.read(int(header[2]) + 1)[:-1]
+    return [found.get(id, b"") for id in ids]
+
+
 @dataclass(frozen=True)
 class Tree:
     git: Git
     id: str  # of a tree, or of its commit
 
     @cached_property
-    def modes(self) -> dict[str, str]:
+    def _entries(self) -> dict[str, list[str]]:
+        """Each path's mode, type and id."""
         listing = os.fsdecode(self.git.run("ls-tree", "-r", "-z", "--full-tree", self.id))
-        return {entry.partition("\t")[2]: entry[:6] for entry in listing.split("\0")[:-1]}
+        entries = (entry.split("\t", 1) for entry in listing.split("\0")[:-1])
+        return {path: fields.split() for fields, path in entries}
+
+    @cached_property
+    def modes(self) -> dict[str, str]:
+        return {path: fields[0] for path, fields in self._entries.items()}
 
     def __contains__(self, path: object) -> bool:
         return str(path) in self.modes
@@ -60,6 +91,12 @@ class Tree:
         if self.modes.get(str(path), SUBMODULE_MODE) == SUBMODULE_MODE:
             return ""
         return self.git.run("cat-file", "blob", f"{self.id}:{path}").decode(errors="replace")
+
+    def read_many(self, paths: Iterable[str]) -> dict[str, str]:
+        """Gives the text of each of these files that is there."""
+        files = [path for path in paths if self.modes.get(path, SUBMODULE_MODE) != SUBMODULE_MODE]
+        contents = read_blobs(self.git, [self._entries[path][2] for path in files])
+        return {p: data.decode(errors="replace") for p, data in zip(files, contents, strict=True)}
 
     def nearest(self, path: str, *names: str) -> PurePosixPath:
         """The closest folder above `path` that holds one of `names`, or else the root."""
@@ -78,11 +115,30 @@ class Tree:
             return False
         return True
 
+    def files_that_mention(self, texts: Iterable[str]) -> list[str]:
+        patterns = os.fsencode("\n".join(filter(None, texts)))
+        options = ("-l", "-z", "-I", "-F", "--full-name", "--no-color", "-f", "-")
+        try:
+            listing = self.git.run("grep", *options, self.id, stdin=patterns)
+        except GitError:  # no match
+            return []
+        return [entry.partition(":")[2] for entry in os.fsdecode(listing).split("\0")[:-1]]
+
     # What follows writes objects, so it is for the trees that `scratch_tree` gives.
 
     def with_changes(self, changes: Iterable[FileChange]) -> "Tree":
         fields = ((change.raw.split(), change.path) for change in changes)
         entries = "".join(f"{raw[1]} {raw[3]}\t{path}\0" for raw, path in fields)
+        return self._after("update-index", "-z", "--index-info", stdin=os.fsencode(entries))
+
+    def with_files(self, contents: Mapping[str, bytes]) -> "Tree":
+        """Each file keeps its mode, if it is there already."""
+        entries = ""
+        for path, content in contents.items():
+            id = self.git.text("hash-object", "-w", "--no-filters", "--stdin", stdin=content)
+            entries += f"{self.modes.get(path, '100644')} {id}\t{path}\0"
+        if not entries:
+            return self
         return self._after("update-index", "-z", "--index-info", stdin=os.fsencode(entries))
 
     def with_patch(self, patch: bytes) -> "Tree":

@@ -1,10 +1,12 @@
 """The tree that the tests run on: a patch less what it may not change, under the hidden tests."""
 
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from berbench.grading import inline
 from berbench.grading.hidden import HiddenTests
 from berbench.grading.hooks.roles import Role, parents
 from berbench.grading.hooks.sections import with_runner_sections
@@ -55,8 +57,12 @@ def overlay(workspace: Workspace, hidden: HiddenTests, pre: Edits, patch: Edits)
     own = {path: file for path, file in patch.items() if path in kept}
     restored = [p for p in patch if p in back and (p not in laid or laid[p] != patch[p])]
     restored += [path for path in own if path in mended]
+    edits = {**kept, **mended, **laid}
+    if hidden.inline:
+        restored += _with_other_tests(workspace, hidden, own)
+        edits = _with_inline_tests(workspace, hidden, edits, changed=kept)
     return Overlay(
-        {**kept, **mended, **laid},
+        edits,
         restored=_named(restored),
         hooks=_named(path for path in restored if _steers(roles[path], patch[path])),
         flagged=_named(path for path in own if roles[path] != "source"),
@@ -126,6 +132,56 @@ def _mended(
         if wanted != content:
             mended[path] = File(path, wanted)
     return mended
+
+
+def _crate_texts(workspace: Workspace, hidden: HiddenTests, edits: Edits) -> dict[str, str]:
+    """The Rust files and manifests, after `edits`, of the crates that hold hidden inline tests."""
+
+    def crate_of(path: str) -> str:
+        return next((f for f in parents(path) if f"{f}/Cargo.toml" in hidden.paths), "")
+
+    crates = set(map(crate_of, hidden.inline))
+
+    def is_wanted(path: str) -> bool:
+        is_rust = path.endswith(".rs") or posixpath.basename(path) == "Cargo.toml"
+        return is_rust and crate_of(path) in crates
+
+    blobs = workspace.current.blobs
+    files = workspace.trees.files({p: blobs[p] for p in blobs if p not in edits and is_wanted(p)})
+    files += [file for path, file in edits.items() if file and is_wanted(path)]
+    return {file.path: inline.decode(file.content) for file in files if file.kind != "symlink"}
+
+
+def _with_inline_tests(
+    workspace: Workspace, hidden: HiddenTests, edits: Edits, changed: Iterable[str]
+) -> dict[str, File | None]:
+    """Adds the edits that put the validated test items in place of those in the agent's files."""
+    model = _crate_texts(workspace, hidden, {**hidden.reference, **hidden.files}) | hidden.inline
+    own = _crate_texts(workspace, hidden, edits)
+    sources = [path for path in changed if path.endswith(".rs") and path in own]
+    result = dict(edits)
+    for path, text in inline.lay_tests(model, own, {*hidden.inline, *sources}).items():
+        if text is None:
+            result[path] = None
+            continue
+        for folder in parents(path):
+            if result.get(folder):  # a link or a file in the way
+                del result[folder]
+        result[path] = File(path, inline.encode(text))
+    return result
+
+
+def _with_other_tests(workspace: Workspace, hidden: HiddenTests, own: Edits) -> list[str]:
+    """The agent's Rust files whose test items are neither the base's nor the reference's."""
+    texts = _crate_texts(workspace, hidden, own)
+    known = [_crate_texts(workspace, hidden, edits) for edits in ({}, hidden.reference)]
+    return [
+        path
+        for path in own.keys() & texts.keys()
+        if path.endswith(".rs")
+        and inline.words_of_tests(texts[path])
+        not in [inline.words_of_tests(each.get(path, "")) for each in known]
+    ]
 
 
 def _steers(role: Role, file: File | None) -> bool:

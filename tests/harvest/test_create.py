@@ -159,18 +159,6 @@ def test_an_unknown_runner_asks_for_the_command(tmp_path):
     assert "harvest.test_command" in repo.create(7, code=2).err
 
 
-def test_rust_unit_tests_inside_source_files_are_named(shop):
-    tests = "#[cfg(test)]\nmod tests {\n    #[test]\n    fn %s() {}\n}\n"
-    shop.commit("Fix (#1)", {"Cargo.toml": "", "src/lib.rs": tests % "a"})
-    shop.commit("Fix (#2)", {"src/lib.rs": tests % "b", "tests/it.rs": "1"})
-    shop.commit("Fix (#3)", {"src/lib.rs": "fn f() {}\n" + tests % "b", "tests/it.rs": "2"})
-    shop.commit("Fix (#4)", {"src/lib.rs": "#[cfg(test)]\nmod tests;\n", "src/tests.rs": "1"})
-    for number in (1, 4):
-        assert "unit tests inside source files (src/lib.rs)" in shop.create(number, code=2).err
-    assert "Rust unit tests inside src/lib.rs" in shop.create(2).err
-    assert "Rust" not in shop.create(3).err
-
-
 def test_lfs_is_refused_by_name(shop):
     shop.commit(
         "Fix (#1)", change("one") | {".gitattributes": "*.bin filter=lfs", "a.bin": POINTER}

@@ -84,7 +84,7 @@ def test_accounts_for_every_pull_request_that_it_leaves_out(shop):
     shop.commit("No source (#4)", {"tests/test_more.py": "1", "CHANGES.md": "1", "docs/a.md": "1"})
     shop.commit("Wide (#5)", change("wide") | {"a.py": "", "b.py": ""})
     shop.commit("Helper (#6)", {"tests/helper.py": "1", "shop/six.py": ""})
-    shop.commit("Rust (#7)", {"src/lib.rs": "#[test]\nfn it() {}\n"})
+    shop.commit("Rust (#7)", {"src/lib.rs": "/// ```\n/// it()\n/// ```\nfn it() {}\n"})
     shop.merge("Merge #8 #9", shop.branch(("Both", change("both"))))
     twice = [shop.commit("Twice (#10)", change(name)) for name in ("once", "twice")]
     shop.merge("Merge pull request #12 from a/b", shop.branch(("Fix (#11)", change("inner"))))
@@ -95,7 +95,7 @@ def test_accounts_for_every_pull_request_that_it_leaves_out(shop):
     assert list(candidates) == ["13", "12", "1"]
     assert candidates["13"]["fix_commit"] == shop.git("rev-parse", "HEAD^")
     reasons = {"2": "revert", "3": "no test file", "4": "only tests", "5": "--max-gold-files"}
-    reasons |= {"6": "runner", "7": "Rust unit tests", "8": "one commit", "9": "one commit"}
+    reasons |= {"6": "runner", "7": "documentation tests", "8": "one commit", "9": "one commit"}
     reasons |= {"10": "several commits", "11": "inside another", "14": "no test file"}
     assert set(left_out) == set(reasons)
     assert all(reason in left_out[id] for id, reason in reasons.items())

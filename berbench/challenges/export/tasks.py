@@ -60,25 +60,18 @@ class Task:
         )
 
 
-@dataclass(frozen=True)
-class Omission:
-    what: str
-    why: str
-    hint: str = ""
-
-
 @dataclass
 class Omissions:
     """What was asked for and could not be written."""
 
-    found: list[Omission] = field(default_factory=list)
+    found: list[BerbenchError] = field(default_factory=list)
 
     @contextmanager
     def of(self, what: str) -> Iterator[None]:
         try:
             yield
         except UserError as error:
-            self.found.append(Omission(what, error.message, error.hint))
+            self.found.append(UserError(f"Left out {what}: {error.message}", error.hint))
 
 
 def tasks_of(
