@@ -151,6 +151,8 @@ def _users(
             continue
         elif user.endswith(".rs"):
             parts = {k: part for k, part in _parts_of_rust(text).items() if k != "bare"}
+            if name in text and _is_test_module(tree, user):
+                parts = {"test": text}
         else:
             parts = {"source": text}
         for role, part in parts.items():
