@@ -105,7 +105,7 @@ def _create(
     harvester: Harvester, id: str, landed: CommitRange, pull: PullRequest | None
 ) -> Challenge:
     project = harvester.project
-    split, commands = split_and_commands(harvester, id, landed)
+    split, commands, suite = split_and_commands(harvester, id, landed)
     reference_patch, tests_patch = make_patches(harvester.git, landed.base, landed.fix, split=split)
     protected = harvester.splitter.protected(split)
     if landed.unsuitable:
@@ -137,12 +137,16 @@ def _create(
         files = {"prompt.md": prompt_bytes, "reference.patch": reference_patch}
         source["fix_commit"] = landed.fix
         notes["prompt_source"] = prompt.source.replace("pr_description", "pull_request")
-        document = _second_spelling(source, notes, commands=commands, protected=protected)
+        document = _second_spelling(
+            source, notes, commands=commands, protected=protected, suite=suite
+        )
     else:
         path = challenges_folder / id / "challenge.yaml"
         files = {"issue.md": prompt_bytes, "gold.patch": reference_patch}
         notes |= {"prompt_source": prompt.source, "fix_commit": landed.fix}
-        document = _first_spelling(source, notes, commands=commands, protected=protected)
+        document = _first_spelling(
+            source, notes, commands=commands, protected=protected, suite=suite
+        )
     files["tests.patch"] = tests_patch
     files[path.name] = (editor_line(project, "challenge", path) + to_yaml(document)).encode()
     _write_whole(path.parent, files)
@@ -170,26 +174,31 @@ def _without_identifiers(
 
 
 def _first_spelling(
-    source: object, notes: object, commands: list[str], protected: list[str]
+    source: object, notes: object, commands: list[str], protected: list[str], suite: str | None
 ) -> dict[str, object]:
     guard = {"protect": protected, "apply_patch": "tests.patch"}
+    verify: dict[str, object] = {"guard": guard, "script": commands}
+    if suite:
+        verify["suite"] = suite
     return {
         "source": source,
         "prompt": {"file": "issue.md"},
-        "verify": {"guard": guard, "script": commands},
+        "verify": verify,
         "reference": {"patch": "gold.patch"},
         "harvest": notes,
     }
 
 
 def _second_spelling(
-    source: object, notes: object, commands: list[str], protected: list[str]
+    source: object, notes: object, commands: list[str], protected: list[str], suite: str | None
 ) -> dict[str, object]:
     *setup, command = commands
     verify = {"protected_paths": protected, "tests_patch": "tests.patch"}
     if setup:
         verify["setup"] = setup
     verify["command"] = command
+    if suite:
+        verify["suite"] = suite
     return {
         "apiVersion": API_VERSION,
         "kind": "Task",

@@ -4,7 +4,7 @@ import logging
 
 from berbench.challenges.harvester import Harvester
 from berbench.challenges.history import DEEPEN, CommitRange, is_shallow
-from berbench.challenges.runners import runnable, verify_commands
+from berbench.challenges.runners import runnable, suite_command, verify_commands
 from berbench.challenges.split import Split
 from berbench.challenges.tree import SUBMODULE_MODE, Tree, changes_between
 from berbench.errors import UserError
@@ -16,8 +16,8 @@ _LFS_POINTER = "version https://git-lfs.github.com/spec/v1\n"
 
 def split_and_commands(
     harvester: Harvester, id: str, landed: CommitRange
-) -> tuple[Split, list[str]]:
-    """Splits the changed files, and finds the commands that run the tests among them.
+) -> tuple[Split, list[str], str | None]:
+    """Splits the changed files, and finds the commands for their tests and for the wider suite.
 
     It refuses, by name, whatever would make a wrong challenge.
     """
@@ -52,7 +52,8 @@ def split_and_commands(
         )
     if not tests and "{tests}" in (harvester.test_command or "{tests}"):
         log.warning(f"{id} changes only test helpers or data, so it runs the whole suite.")
-    return split, commands
+    sources = [change.path for change in split.reference]
+    return split, commands, suite_command(fix, tests, harvester.test_command, sources=sources)
 
 
 def no_tests(split: Split) -> str:

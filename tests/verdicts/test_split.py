@@ -141,3 +141,13 @@ def test_golden_files_judge_the_fix_and_are_no_part_of_it(tmp_path):
     agents = {"right": put("shop.py", shows("new")), "golden": put("fixtures/b.golden", "old")}
 
     expect(bench.grades(agents, "7"), passed="right", failed="golden")
+
+
+def test_a_new_challenge_names_the_wider_suite(tmp_path):
+    shop = Shop(tmp_path)
+    shop.commit("Start", PYTHON)
+
+    verify = shop.harvest({"tests/test_a.py": "", "shop/a.py": ""})["verify"]
+
+    assert verify["script"] == ["python -m pytest -q tests/test_a.py"]
+    assert verify["suite"] == "python -m pytest -q"
