@@ -120,6 +120,15 @@ def test_a_saving_that_could_be_chance_is_called_so(repo):
     assert "the saving could be chance" in " ".join(report["recommendation"]["reasons"])
 
 
+def test_the_plan_and_the_report_agree_and_go_by_stored_disagreement(repo):
+    bench = Bench(repo, "a", "b", challenges=40)
+    before = berbench.open(repo.path).plan("exp").detectable_gap
+    bench.fill("a", results(20, 40))
+    bench.fill("b", results(20, 40, failed_first=12))
+    after = berbench.open(repo.path).plan("exp").detectable_gap
+    assert before < after == advice(repo)["detectable_gap"]
+
+
 def test_the_best_bet_has_its_risk_stated(repo):
     bench = Bench(repo, "dear", "cheap", "mystery", "poor", challenges=30)
     repo.add_experiment("exp", "dear", "cheap", "mystery", "poor", tolerance=10)
