@@ -81,11 +81,13 @@ def show_validations(found: "Mapping[str, berbench.Validation | BerbenchError]")
 def _show_json(found: "Mapping[str, berbench.Validation | BerbenchError]") -> int:
     """Prints the valid challenges and the refusals as JSON, and returns how many are valid."""
     valid = []
-    refused = []
+    refused: list[object] = []
+    unfair: list[object] = []
     for id, validation in found.items():
         if isinstance(validation, Interrupted):
             continue
         log = None
+        listing = refused
         if isinstance(validation, BerbenchError):
             message = validation.message
         else:
@@ -93,26 +95,20 @@ def _show_json(found: "Mapping[str, berbench.Validation | BerbenchError]") -> in
                 output.warn(f"{id}: {warning}")
             if validation.proof:
                 valid.append(id)
-                continue
+                listing = unfair
             message = validation.problem
             log = validation.log and str(validation.log)
-        refused.append(
-            {
-                "challenge": id,
-                "cause": validation.cause,
-                "message": message,
-                "hint": validation.hint,
-                "log": log,
-            }
-        )
-    output.say_json({"valid": valid, "refused": refused})
+        if validation.cause:
+            entry = {"challenge": id, "cause": validation.cause, "message": message}
+            listing.append(entry | {"hint": validation.hint, "log": log})
+    output.say_json({"valid": valid, "refused": refused, "unfair": unfair})
     return len(valid)
 
 
 def _show(validation: "berbench.Validation") -> None:
     for name, holds in (("base_fail", validation.base_fail), ("gold_pass", validation.gold_pass)):
         output.say(f"  {name}: {str(holds).lower()}", fg="green" if holds else "red")
-    if validation.cause:
+    if not validation.proof:
         output.say(f"  cause: {validation.cause}", fg="red")
     if proof := validation.proof:
         for title, tests in (
@@ -131,3 +127,5 @@ def _show(validation: "berbench.Validation") -> None:
         output.warn(warning)
     if not validation.proof:
         output.error(validation.problem, validation.hint)
+    elif validation.cause:
+        output.warn(f"{validation.cause}: {validation.problem} {validation.hint}")

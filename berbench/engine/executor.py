@@ -199,7 +199,7 @@ class LocalExecutor:
 
         with suppress(_NoProof):
             self._results.ensure(Wanted(PROOF, key, exam.id, find), make)
-            validation = conclude(validation, self._store.proofs(key))
+            validation = conclude(validation, exam, self._store.proofs(key))
         self._results.cache.push([PROOF.subject(key)])
         self._validations[key] = validation
 

@@ -113,7 +113,7 @@ _DOES_NOT_LOAD = re.compile(
     re.MULTILINE,
 )
 _ENDS_EARLY = re.compile(
-    rb"stopping after \d+ failures|were not run due to|Cancell?ing due to|Bail out!|Interrupted"
+    rb"stopping after \d+ failures|were not run due to|Cancell?ing due to|Bail out!|! Interrupted"
     rb"|\(signal: \d+|^panic: |crashed while running|forked VM terminated",
     re.MULTILINE,
 )

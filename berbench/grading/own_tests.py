@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
+from berbench.grading import inline
 from berbench.grading.hidden import HiddenTests
 from berbench.grading.workspace import Workspace
 
@@ -85,13 +86,15 @@ def _names_a_module(id: str) -> bool:
 def own_tests(workspace: Workspace, hidden: HiddenTests) -> list[OwnTest]:
     """Lists the tests that the hidden files have, and the base has not or has otherwise."""
     blobs = workspace.current.blobs
-    changed = {path: blobs[path] for path in hidden.files if path in blobs}
+    after = {path: file.content for path, file in hidden.files.items() if file}
+    after |= {path: inline.encode(text) for path, text in hidden.inline.items()}
+    changed = {path: blobs[path] for path in after if path in blobs}
     before = {file.path: file.content for file in workspace.trees.files(changed)}
     found = {}
-    for path, file in hidden.files.items():
-        if file and not _DATA.search(path):
+    for path, content in after.items():
+        if not _DATA.search(path):
             old = set(_tests_in(path, before.get(path, b"")))
-            for name, text in _tests_in(path, file.content):
+            for name, text in _tests_in(path, content):
                 if (name, text) not in old:
                     found[OwnTest(path, name)] = True
     return list(found)

@@ -46,7 +46,7 @@ class Validation:
     problem: str = ""  # the likely cause, and the end of the log
     hint: str = ""
     warnings: tuple[str, ...] = ()
-    cause: str = ""  # a stable code: one of `grading.causes.CAUSES`
+    cause: str = ""  # a stable code, from `CAUSES`; beside a proof, why the tests are unfair
     log: Path | None = None  # the folder with the logs of a refusal
 
 
@@ -69,13 +69,22 @@ def prove(
     return replace(validation, warnings=tuple(prover.warnings))
 
 
-def conclude(validation: Validation, proofs: Sequence[Proof]) -> Validation:
-    """Gives a validation that held the proof that counts, of all that are stored for its grader."""
+def conclude(validation: Validation, exam: Exam, proofs: Sequence[Proof]) -> Validation:
+    """Completes a validation that held, from all the stored proofs and from today's prompt."""
     proof = counting_proof(proofs)
     if proof.weak and not proofs[0].weak:
         problem = f"No stable test fails at the base. Flaky: {listed(proofs[0].fail_to_pass)}."
         return _refusal("flaky_tests", problem, base_fail=False, gold_pass=True)
-    return replace(validation, proof=proof)
+    validation = replace(validation, proof=proof)
+    named = set(re.findall(r"\w+", exam.prompt))
+    if unnamed := [name for name in proof.private_items if name not in named]:
+        cause = "unfair_private_items"
+        problem = (
+            "The hidden tests use private items that only the reference has, so a right fix "
+            f"may fail: {printable(listed(unnamed, most=10))}."
+        )
+        return replace(validation, cause=cause, problem=problem, hint=CAUSES[cause])
+    return validation
 
 
 def name_cause(error: BerbenchError) -> None:
@@ -125,11 +134,12 @@ class _Prover:
         self.warnings: list[str] = []
         self.golds: list[VerifyResult] = []
         self.bases: list[VerifyResult] = []
-        # These four are found in the first sandbox.
+        # These are found in the first sandbox.
         self.dropped: Sequence[str] = ()  # what grading takes out of the reference patch
         self.own_tests: Sequence[OwnTest] = ()
         self.new_files: Sequence[str] = ()  # of the reference patch
         self.setup_again: tuple[str, ...] = ()
+        self.private_items: tuple[str, ...] = ()
 
     def validate(self, repeats: int, earliest: Proof | None) -> Validation:
         self.warnings += _emulation(self.sandboxes.image(self.exam.environment).architecture)
@@ -166,6 +176,7 @@ class _Prover:
             "optional": loose.optional,
             "not_expected": not_expected,
             "setup_again": self.setup_again,
+            "private_items": self.private_items,
         }
         proof = proof.model_copy(update=found)
         self._warn(proof)
@@ -217,6 +228,7 @@ class _Prover:
         self.warnings += second_copies(workspace, hidden, local)
         self.own_tests = own_tests(workspace, hidden)
         self.new_files = new_files(workspace, hidden)
+        self.private_items = tuple(hidden.private_items)
         left_out = unrepeatable_setup(workspace, hidden)
         self.setup_again = tuple(each for each in workspace.setup if each not in left_out)
         self.warnings += [

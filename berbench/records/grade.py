@@ -38,6 +38,8 @@ class Proof(Record):
     where the proof did not look."""
     setup_again: tuple[str, ...] | None = None
     """The setup commands that run again after a patch. None where the proof did not try them."""
+    private_items: tuple[str, ...] = ()
+    """Private Rust items that the hidden tests use, and that only the reference patch has."""
 
     @property
     def expected(self) -> tuple[str, ...]:

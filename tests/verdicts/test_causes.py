@@ -8,8 +8,11 @@ import pytest
 from berbench.grading.causes import CAUSES, likely_cause
 from berbench.grading.verify import CommandResult, VerifyResult
 from tests.grading.bench import quick, shell_tests
+from tests.grading.test_runners import RUST, use
+from tests.harvest.shop import Shop
 from tests.support.sandboxes import require_docker
 from tests.support.services import BASE_IMAGE
+from tests.verdicts.test_inline import OLD_TESTS, RIGHT, START
 
 ROOT = Path(__file__).parents[2]
 
@@ -94,6 +97,24 @@ def test_an_own_test_that_lacks_a_package_is_the_cause_though_it_failed_before(b
 
     assert refusal["cause"] == "missing_package"
     assert "absent cannot be imported" in refusal["message"]
+
+
+def test_tests_of_private_items_are_valid_and_unfair_until_the_prompt_names_them(bench):
+    crate = Shop(bench.path)
+    crate.commit("Start", START)
+    private = "fn round_up(n: u32) -> u32 { n + 1 }\n#[test]\nfn it() { round_up(1); }\n"
+    ignored = "#[test]\n#[ignore]\nfn later() {}\n"
+    crate.harvest({"src/half.rs": RIGHT + private + ignored + OLD_TESTS})
+    use(bench, "cargo", RUST)
+
+    found = bench.ber("challenge", "validate", "--repeat", 1, "--json").json
+
+    [unfair] = found["unfair"]
+    assert (found["valid"], unfair["cause"]) == (["7"], "unfair_private_items")
+    assert list(bench.proof()["not_expected"]) == ["src/half.rs::later"]
+    assert re.search("unfair_private_items: .*round_up", bench.ber("challenge", "validate").err)
+    bench.ber("challenge", "lint", 7, "--fix")
+    assert bench.ber("challenge", "validate", "--json").json["unfair"] == []
 
 
 LOGS = {
