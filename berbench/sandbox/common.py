@@ -4,8 +4,7 @@ import os
 import re
 import socket
 import threading
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Literal
 
@@ -42,25 +41,6 @@ def refuse_unstartable(command: Command) -> Exit | None:
         return None
     command.stderr(f"cannot start: {fault}\n".encode(errors="replace"))
     return Exit(CANNOT_START)
-
-
-def supervise(
-    command: Command, ended: Callable[[float], bool], interrupt: Callable[[], None]
-) -> tuple[bool, bool]:
-    """Waits for the command to end or use up its grace. Returns (timed out, stopped).
-
-    `ended` waits for at most the given seconds. Killing what is left falls to the caller.
-    """
-    deadline = time.monotonic() + command.timeout_seconds
-    while not ended(POLL_SECONDS):
-        stopped = command.stop is not None and command.stop.is_set()
-        if stopped or time.monotonic() >= deadline:
-            interrupt()
-            deadline = time.monotonic() + command.grace_seconds
-            while time.monotonic() < deadline and not ended(POLL_SECONDS):
-                pass
-            return not stopped, stopped
-    return False, False
 
 
 def signal_group(leader: int, number: int) -> None:

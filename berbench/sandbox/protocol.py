@@ -38,7 +38,7 @@ class Stat:
 @dataclass(frozen=True)
 class Command:
     argv: Sequence[str]  # run in the workdir
-    timeout_seconds: float
+    timeout_seconds: float  # of the time that it gets: see `Exit.seconds`
     stdout: Sink
     stderr: Sink
     env: Mapping[str, str] = field(default_factory=dict)  # may hold secrets
@@ -47,13 +47,41 @@ class Command:
     stop: threading.Event | None = None  # when set, ends the command as a timeout would
     grace_seconds: float = 0  # between SIGINT and SIGKILL, for a CLI to report its usage
     keep_children: bool = False  # leave what it started in the background, where that is possible
+    waited_seconds: Callable[[], float] = float  # so far, for what the caller serves; given back
 
 
 @dataclass(frozen=True)
 class Exit:
+    """How a command ended, and what the sandbox knows of the conditions in which it ran.
+
+    A kill of the whole sandbox raises InfrastructureError. A signal that reached only the
+    command's own processes shows in `code` alone, since nothing says who sent it.
+    """
+
     code: int  # 128 + N after signal N
     timed_out: bool = False
     stopped: bool = False
+    seconds: float = field(default=0, compare=False)
+    """The time that it got, which its limit counts: without the frozen, starved and waited."""
+
+    # The machine's doing, which a command cannot bring about
+    frozen_seconds: float = field(default=0, compare=False)
+    """berbench was stopped, the machine suspended, or the sandbox paused. The command's own
+    timers may have run on."""
+    starved_seconds: float = field(default=0, compare=False)
+    """An estimate of how long it waited for a processor that others held. Linux only."""
+    disk_full: bool = field(default=False, compare=False)
+    """The sandbox's disk had no space or no inodes at some point, through others' files."""
+    machine_out_of_memory: bool = field(default=False, compare=False)
+    """The kernel killed one of its processes, though the sandbox was within its own limit."""
+
+    # The command's own doing
+    over_memory: bool = field(default=False, compare=False)
+    """One of its processes was killed at the sandbox's memory limit. The others went on."""
+    over_processes: bool = field(default=False, compare=False)
+    """It reached the sandbox's limit on processes, so some were refused or killed."""
+    filled_disk: bool = field(default=False, compare=False)
+    """The disk was full, and the sandbox's own files had taken most of the room."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +141,9 @@ class Provider(Protocol):
 
     def check(self) -> str:
         """Describes the engine in a line, or raises UserError with the fix."""
+
+    def memory_bytes(self) -> int | None:
+        """The memory that all of its sandboxes share. None if that is unknown."""
 
     def sweep(self) -> None:
         """Removes what dead berbench processes left behind, and nothing of living ones."""

@@ -94,6 +94,7 @@ class Engine:
         self.version: str = info["ServerVersion"]
         self.machine: str = info["Architecture"]
         self.cpus: int = info["NCPU"]
+        self.memory_bytes: int | None = info.get("MemTotal")
         self.limits_cpus: bool = info.get("CpuCfsQuota", True)
 
     @contextmanager

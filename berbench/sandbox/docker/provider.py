@@ -39,6 +39,9 @@ class DockerProvider:
         engine = self._engine()
         return f"Docker {engine.version} at {engine.endpoint}, {engine.machine}, {engine.cpus} CPUs"
 
+    def memory_bytes(self) -> int | None:
+        return self._engine().memory_bytes
+
     def sweep(self) -> None:
         engine = self._engine()
         with engine.errors("list containers"):
@@ -64,10 +67,11 @@ class DockerProvider:
         engine = self._engine()
         name = image.digest
         mounts = mounts or {}
+        resources = image.environment.resources
         with ExitStack() as stack:
             with engine.errors("start a container"):
                 facts = self._facts.get(name) or ImageFacts.of(engine.api.inspect_image(name))
-                host = _limits(engine, image.environment.resources)
+                host = _limits(engine, resources)
                 host["Mounts"] = [volumes.mount(each) for each in mounts]
                 host["ExtraHosts"] = ["sandbox:127.0.0.1"]
                 shell = stack.enter_context(open_shell(engine, name, **host))
@@ -78,7 +82,7 @@ class DockerProvider:
                         engine, shell.container, name, python=facts.python, services=services
                     )
                     relay = stack.enter_context(sidecar)
-                sandbox = DockerSandbox(engine, shell, facts, relay=relay)
+                sandbox = DockerSandbox(engine, shell, facts, relay=relay, resources=resources)
             yield sandbox
 
 

@@ -6,17 +6,20 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from shlex import join, quote
 
 from berbench.errors import InfrastructureError
+from berbench.records.recipe import Resources
 from berbench.sandbox import common
 from berbench.sandbox.common import OURS, WORKDIR
-from berbench.sandbox.docker import volumes
+from berbench.sandbox.docker import gauges, volumes
 from berbench.sandbox.docker.engine import STDOUT, Engine, Stream
 from berbench.sandbox.docker.files import ContainerFiles
 from berbench.sandbox.docker.image import ImageFacts
 from berbench.sandbox.docker.shell import Shell
 from berbench.sandbox.docker.sidecar import Relay
+from berbench.sandbox.monitor import Monitor
 from berbench.sandbox.protocol import Command, Exit, File, Stat
 from berbench.text import last_lines
 
@@ -60,13 +63,20 @@ class DockerSandbox:
     fixed = f"{OURS}/fixed"
 
     def __init__(
-        self, engine: Engine, shell: Shell, facts: ImageFacts, relay: Relay | None
+        self,
+        engine: Engine,
+        shell: Shell,
+        facts: ImageFacts,
+        *,
+        relay: Relay | None,
+        resources: Resources,
     ) -> None:
         self._engine = engine
         self._shell = shell
         self._facts = facts
         self.home = facts.home
         self._relay = relay
+        self._resources = resources
         bases = (self.workdir, self.scratch, self.fixed, self.home, "/tmp", _RUN)
         self._files = ContainerFiles(
             engine, shell, bases, gnu_find=bool(facts.find), tar=bool(facts.tar)
@@ -74,7 +84,7 @@ class DockerSandbox:
         self._turn = threading.Lock()
         self._mark = _FIRST_MARK_KIB
         self._has_kept = False
-        shell.run_in_place(_KILLERS)
+        shell.run_in_place(_KILLERS + gauges.FUNCTIONS)
 
     def mounted(self, name: str) -> str:
         return volumes.content(name)
@@ -113,6 +123,8 @@ class DockerSandbox:
     def _execute(self, command: Command) -> Exit:
         api = self._engine.api
         line = self._prepare(command)
+        monitor = self._monitor(command)
+        counters = gauges.counters(self._shell)
         argv = ["/bin/sh", "-c", _LAUNCH, "sh"]
         made = api.exec_create(self._shell.container, argv, stdin=True, user=self._user(command))
         with closing(Stream(api.exec_start(made, socket=True))) as stream:
@@ -120,8 +132,8 @@ class DockerSandbox:
             try:
                 stream.send(line)
                 output = _Output(stream, command)
-                timed_out, stopped = self._supervise(command, output)
-                keep = command.keep_children and not (timed_out or stopped)
+                self._wait(monitor, output)
+                keep = command.keep_children and not monitor.cut_short
             finally:
                 self._has_kept |= keep
                 if not keep:
@@ -130,9 +142,30 @@ class DockerSandbox:
             output.ended(None)
         while (state := api.exec_inspect(made))["Running"]:
             time.sleep(0.01)
-        return Exit(state["ExitCode"], timed_out, stopped)
+        return gauges.with_limits(
+            monitor.exit(state["ExitCode"]),
+            before=counters,
+            after=gauges.counters(self._shell),
+            memory_bytes=self._resources.memory_bytes,
+        )
 
-    def _supervise(self, command: Command, output: "_Output") -> tuple[bool, bool]:
+    def _monitor(self, command: Command) -> Monitor:
+        return Monitor(
+            command,
+            cpus=self._resources.cpus,
+            paused=self._paused,
+            threads=partial(gauges.threads, self._shell),
+            disk=partial(gauges.disk, self._shell),
+            used=partial(gauges.used, self._engine, self._shell),
+        )
+
+    def _paused(self) -> bool:
+        """Asks the engine, but only while the shell owes an answer, as it soon does in a pause."""
+        if not self._shell.busy:
+            return False
+        return bool(self._engine.api.inspect_container(self._shell.container)["State"]["Paused"])
+
+    def _wait(self, monitor: Monitor, output: "_Output") -> None:
         polls = itertools.count(1)
 
         def ended(seconds: float) -> bool:
@@ -145,7 +178,7 @@ class DockerSandbox:
         def interrupt() -> None:
             self._shell.run_in_place(f"kill -INT -{output.pid} 2>/dev/null || :")
 
-        return common.supervise(command, ended, interrupt)
+        monitor.wait(ended, interrupt)
 
     def _user(self, command: Command) -> str:
         if command.as_root:

@@ -35,6 +35,11 @@ class Shell:
         self._lock = threading.Lock()
         self._stream.send(_PRELUDE.encode())
 
+    @property
+    def busy(self) -> bool:
+        """Whether a script has yet to be answered."""
+        return self._lock.locked()
+
     def run(self, script: str, sink: Sink | None = None) -> bytes:
         """Runs `script` in a subshell that stops at the first failure."""
         return self.run_in_place(f"(set -e\n{script}\n)", sink)

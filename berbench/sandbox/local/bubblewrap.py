@@ -7,20 +7,21 @@ import shutil
 import signal
 import socket
 import subprocess
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from berbench.errors import InfrastructureError
 from berbench.records.recipe import Resources
-from berbench.sandbox.common import EXEC, process_lives, signal_group, supervise
+from berbench.sandbox.common import EXEC, process_lives
+from berbench.sandbox.local.namespace import Namespace
 from berbench.sandbox.local.process import Pipes, exit_code, spawn
 from berbench.sandbox.local.view import HostView, launcher_python
+from berbench.sandbox.monitor import Monitor, disk_of
 from berbench.sandbox.protocol import Command, Exit, Service
 from berbench.text import keep_tail, last_lines
-from berbench.units import format_size
 
 AGENT_ID = 1000
 CONFINEMENT = (
@@ -30,7 +31,6 @@ CONFINEMENT = (
     # Started by root, the agent owns root's files, and the kernel's settings are among them.
     *(("--remount-ro", "/proc") if os.geteuid() == 0 else ()),
 )
-_LIMITS_EVERY_SECONDS = 0.25
 _ERROR_BYTES = 4096
 
 # Opens the services' ports inside the sandbox and hands them out, so no relay has to stay there.
@@ -72,9 +72,12 @@ def run(
     command: Command,
     arguments: Sequence[str],
     env: Mapping[str, str],
+    *,
+    root: Path,
     services: Mapping[int, Service],
     resources: Resources,
 ) -> Exit:
+    """Runs a command in a sandbox whose files are in the host's folder `root`."""
     with ExitStack() as stack:
         # Settings travel by socket: a command line would show the variables to the whole host.
         pairs = [socket.socketpair() for _ in range(3)]
@@ -101,8 +104,15 @@ def run(
         reports = stack.enter_context(status.makefile("rb"))
         if not (report := reports.readline()):
             raise _failure(process.communicate()[1])
-        namespace = _Namespace(process, json.loads(report)["child-pid"], resources)
+        namespace = Namespace(process, json.loads(report)["child-pid"], resources)
         stack.callback(namespace.end)
+        monitor = Monitor(
+            command,
+            paused=namespace.paused,
+            threads=namespace.threads,
+            disk=partial(disk_of, root),
+            used=partial(namespace.space_used, root),
+        )
         listeners = [fd for _ in services for fd in socket.recv_fds(ports, 1, 1)[1]]
         if len(listeners) < len(services):
             raise _failure(process.communicate()[1])
@@ -120,16 +130,16 @@ def run(
 
         def ended(seconds: float) -> bool:
             namespace.enforce_limits()
-            return pipes.ended(seconds)
+            return pipes.ended(seconds, namespace.exited)
 
-        timed_out, stopped = supervise(command, ended, namespace.interrupt)
+        monitor.wait(ended, namespace.interrupt)
         namespace.end()
         pipes.drain()
-        if namespace.exceeded:
-            command.stderr(f"berbench: killed for using over {namespace.exceeded}\n".encode())
-        elif not (timed_out or stopped or b"exit-code" in reports.read()):
+        for limit in namespace.exceeded:
+            command.stderr(f"berbench: killed a process for using over {limit}\n".encode())
+        if not (monitor.cut_short or namespace.overrun or b"exit-code" in reports.read()):
             raise _failure(bytes(errors))
-        return Exit(exit_code(process.returncode), timed_out, stopped)
+        return namespace.with_limits(monitor.exit(exit_code(process.returncode)))
 
 
 def sweep() -> None:
@@ -160,76 +170,3 @@ def _owner_prefix() -> str:
 
 def _failure(output: bytes) -> InfrastructureError:
     return InfrastructureError(f"The local sandbox failed: {last_lines(output, 5) or 'killed'}")
-
-
-class _Namespace:
-    """The command's processes, which all die with the first of them, `init`."""
-
-    def __init__(self, outer: "subprocess.Popen[bytes]", init: int, limits: Resources) -> None:
-        self._outer = outer
-        self._init = init
-        self._limits = limits
-        self._checked = time.monotonic()
-        self.exceeded = ""
-
-    def interrupt(self) -> None:
-        signal_group(self._init, signal.SIGINT)
-
-    def end(self) -> None:
-        if self._outer.poll() is None:
-            self._kill()
-        self._outer.wait()
-        deadline = time.monotonic() + 60
-        while self._alive():
-            if time.monotonic() > deadline:
-                raise InfrastructureError("The local sandbox's processes would not end.")
-            time.sleep(0.001)
-
-    def enforce_limits(self) -> None:
-        """Kills the processes if they are over a limit.
-
-        This polls, since cgroups need privileges and rlimits break runtimes that reserve memory.
-        """
-        if time.monotonic() < self._checked + _LIMITS_EVERY_SECONDS:
-            return
-        self._checked = time.monotonic()
-        proc = Path(f"/proc/{self._init}/root/proc")
-        try:
-            if os.path.samefile(proc, "/proc"):  # still being set up
-                return
-            pids = [name for name in os.listdir(proc) if name.isdigit()]
-        except OSError:
-            return
-        if len(pids) > self._limits.pids:
-            self.exceeded = f"{self._limits.pids} processes"
-        elif _use_more_than(self._limits.memory_bytes, [proc / pid for pid in pids]):
-            self.exceeded = f"{format_size(self._limits.memory_bytes)} of memory"
-        if self.exceeded:
-            self._kill()
-
-    def _kill(self) -> None:
-        with suppress(ProcessLookupError):
-            os.kill(self._init, signal.SIGKILL)
-
-    def _alive(self) -> bool:
-        try:
-            state = Path(f"/proc/{self._init}/stat").read_bytes().rpartition(b") ")[2][:1]
-        except OSError:
-            return False
-        return state not in b"ZX"
-
-
-def _use_more_than(limit_bytes: int, processes: Sequence[Path]) -> bool:
-    def total(file: str, field: bytes) -> int:
-        kib = 0
-        for process in processes:
-            with suppress(OSError):
-                kib += sum(
-                    map(int, re.findall(field + rb":\s*(\d+)", (process / file).read_bytes()))
-                )
-        return kib * 1024
-
-    # The first is quick, but counts a page again for each fork that shares it.
-    return all(
-        total(*how) > limit_bytes for how in (("status", b"RssAnon"), ("smaps_rollup", b"Pss_Anon"))
-    )

@@ -4,6 +4,7 @@ import os
 import shutil
 import stat
 import subprocess
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from berbench.sandbox.protocol import MAX_PATH_BYTES, File, FileKind, Stat
 
+OVERLAY_WORK = "overlay"  # beside a sandbox's folders
 _OPAQUE = "user.overlay.opaque"  # on a folder: hides the same folder of the layer below
 Listing = dict[str, Stat | bool]  # True for a folder, False for anything else that is no file
 
@@ -172,3 +174,23 @@ def _is_opaque(folder: str) -> bool:
     with suppress(OSError):
         return os.getxattr(folder, _OPAQUE) == b"y"
     return False
+
+
+def space_in(folder: Path) -> tuple[int, int]:
+    """Returns the bytes and the inodes in a sandbox's folder. What is shut may hold any amount."""
+    size = 0
+    count = 0
+    pending = [str(folder)]
+    while pending:
+        try:
+            for entry in list(os.scandir(pending.pop())):
+                size += entry.stat(follow_symlinks=False).st_blocks * 512
+                count += 1
+                is_the_kernels = entry.path == str(folder / OVERLAY_WORK)
+                if entry.is_dir(follow_symlinks=False) and not is_the_kernels:
+                    pending.append(entry.path)
+        except (FileNotFoundError, NotADirectoryError):  # it is changing
+            pass
+        except OSError:
+            return sys.maxsize, sys.maxsize
+    return size, count

@@ -58,10 +58,11 @@ class Pipes:
 
         self._watch(listener, accept)
 
-    def ended(self, seconds: float) -> bool:
+    def ended(self, seconds: float, exited: Callable[[], bool] | None = None) -> bool:
         """Moves data until the main process has ended, for `seconds` at most."""
         deadline = time.monotonic() + seconds
-        while self._process.poll() is None:
+        exited = exited or (lambda: self._process.poll() is not None)
+        while not exited():
             if (left := deadline - time.monotonic()) <= 0:
                 return False
             # Closed outputs nearly always mean that the exit is a moment away.

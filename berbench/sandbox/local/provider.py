@@ -69,6 +69,9 @@ class LocalProvider:
         )
         return f"local, not isolated: {self._fault}. To run agents, {fix}"
 
+    def memory_bytes(self) -> int | None:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
     def sweep(self) -> None:
         bubblewrap.sweep()
         for marker in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/locked"):

@@ -8,15 +8,17 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from berbench.records.recipe import Resources
 from berbench.sandbox import common
 from berbench.sandbox.common import OURS, WORKDIR, our_fault, path_parts, signal_group
 from berbench.sandbox.local import bubblewrap
-from berbench.sandbox.local.folder import Folder
+from berbench.sandbox.local.folder import OVERLAY_WORK, Folder, space_in
 from berbench.sandbox.local.process import Pipes, exit_code, spawn
 from berbench.sandbox.local.view import SYSTEM_PATH, HostView
+from berbench.sandbox.monitor import Monitor, disk_of
 from berbench.sandbox.protocol import Command, Exit, File, Service, Stat
 
 _FOLDERS = ("workspace", "scratch", "fixed", "home", "tmp")
@@ -147,13 +149,18 @@ class ConfinedSandbox(LocalSandbox):
                 if path in self._view.links or Path(self._root, *path.parts[1:]).is_symlink():
                     self._folders["/tmp"].remove(path.parts[2:])
         return bubblewrap.run(
-            command, self._arguments, env, services=self._services, resources=self._resources
+            command,
+            self._arguments,
+            env,
+            root=self._root,
+            services=self._services,
+            resources=self._resources,
         )
 
     def _own_folders(self) -> Iterator[str]:
         for place, folder in self._folders.items():
             if folder.lower:
-                (work := self._root / "overlay").mkdir()
+                (work := self._root / OVERLAY_WORK).mkdir()
                 yield from ("--overlay-src", str(folder.lower))
                 yield from ("--overlay", str(folder.root), str(work), place)
             else:
@@ -199,17 +206,17 @@ class UnconfinedSandbox(LocalSandbox):
                 (stack.enter_context(socket.create_server(("127.0.0.1", port))), service)
                 for port, service in self._services.items()
             ]
+            root = self._root
+            monitor = Monitor(command, disk=partial(disk_of, root), used=partial(space_in, root))
             process = spawn(["/bin/sh", "-c", common.EXEC, "sh", *command.argv], env, self.workdir)
             pipes = Pipes(process, command)
             stack.callback(pipes.close)
             try:
                 for listener, service in listeners:
                     pipes.listen(listener, service)
-                cut_short = common.supervise(
-                    command, pipes.ended, lambda: signal_group(process.pid, signal.SIGINT)
-                )
+                monitor.wait(pipes.ended, lambda: signal_group(process.pid, signal.SIGINT))
             finally:
                 signal_group(process.pid, signal.SIGKILL)
                 process.wait()
             pipes.drain()
-            return Exit(exit_code(process.returncode), *cut_short)
+            return monitor.exit(exit_code(process.returncode))

@@ -10,9 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from berbench.sandbox.common import OURS, WORKDIR, locate, path_parts, signal_group, supervise
+from berbench.sandbox.common import OURS, WORKDIR, locate, path_parts, signal_group
 from berbench.sandbox.local.folder import Folder
 from berbench.sandbox.local.process import Pipes, exit_code
+from berbench.sandbox.monitor import Monitor
 from berbench.sandbox.protocol import Command, Exit, File, Stat
 
 
@@ -49,13 +50,14 @@ class ContainerSandbox:
                     command.stdout(os.pread(output.fileno(), 2**24, 0))
         process = self._start(command, subprocess.PIPE)
         pipes = Pipes(process, command)
+        monitor = Monitor(command)
         try:
-            timed_out, _ = supervise(command, pipes.ended, lambda: None)
+            monitor.wait(pipes.ended, lambda: None)
         finally:
             subprocess.run(["/bin/sh", "-c", "kill -KILL -1 2>/dev/null"], **self._as_agent)
         pipes.drain()
         pipes.close()
-        return Exit(exit_code(process.wait()), timed_out)
+        return monitor.exit(exit_code(process.wait()))
 
     def _start(self, command: Command, output: int | IO[bytes]) -> "subprocess.Popen[bytes]":
         user = "root" if command.as_root else "agent"
