@@ -1,5 +1,6 @@
 """The first Ctrl-C stops the agents and saves their work. The second ends the process at once."""
 
+import logging
 import os
 import signal
 import threading
@@ -9,6 +10,9 @@ from types import FrameType
 
 from berbench.errors import EXIT_INTERRUPTED
 
+log = logging.getLogger(__name__)
+
+_STOPPING = "Stopping the agents, and saving their work. Ctrl-C again stops at once."
 _SHOW_CURSOR = "\x1b[?25h"  # which the live display hides
 
 
@@ -29,7 +33,8 @@ def stopping_on_signals(
             signal.signal(number, previous[signal.Signals(number)])
             signal.raise_signal(number)
         elif not again:
-            _write("\nStopping the agents, and saving their work. Ctrl-C again stops at once.\n")
+            # On a thread, since the interrupted code may be in the middle of printing.
+            threading.Thread(target=log.info, args=[_STOPPING], daemon=True).start()
         elif number == signal.SIGINT:
             cursor = _SHOW_CURSOR if os.isatty(2) else ""
             _write(f"{cursor}\nStopped. The spend is in the ledger: the same command resumes.\n")
