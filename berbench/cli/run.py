@@ -157,7 +157,7 @@ def show_result(result: "berbench.RunResult", as_json: bool = False) -> None:
         output.say_json(result.as_json())
     elif shard := result.plan.matrix.shard:  # a ranking of part of the cells would mislead
         output.say(f"Shard {shard}: {measured}.")
-    else:
+    elif not result.interrupted:  # whoever pressed Ctrl-C wants only the summary below
         output.note()
         show(result.report)
     if spend := spend_in_words(result.spent, result.budget):

@@ -25,7 +25,9 @@ def test_two_workers_give_one_machines_results_though_one_is_killed(team, cluste
         next(busy).kill()
         team.bell.let_go.set()
         assert run.wait(120) == 0, run.output()
-    assert "2 workers, 2 cells at a time" in run.output() and "warning" not in run.output()
+    assert "2 workers, 2 cells at a time" in run.output()
+    warnings = [line for line in run.output().splitlines() if "warning" in line]
+    assert len(warnings) == 1 and "does not exist" in warnings[0]  # the cache is new
     assert team.bell.starts == {"1-1": 1, "2-1": 2}
     assert team.machine("reader", key="").run() == {"fetch": 4}
 
