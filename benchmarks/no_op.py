@@ -64,7 +64,7 @@ def rows(bench: Bench) -> Iterator[Row]:
     small, *larger, (repobench_time, imports_time, inspect_time) = bench.medians(
         *([each.trial() for each in size] for size in sizes),
         [repobench.resume, imports, inspect.resume],
-        rounds=7,
+        rounds=15,
     )
     for size in sizes:
         for each in size:
