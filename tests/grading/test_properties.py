@@ -119,7 +119,46 @@ def test_reports_are_read_back_with_duplicates_at_their_worst(suffix):
         )
 
 
-@pytest.mark.parametrize("suffix", WRITERS)
+def harness(cases):
+    def listing(*outcomes):
+        return "".join(f"{name}: test\n" for name, outcome in cases if outcome in outcomes)
+
+    failed = [f"    {name}\n" for name, outcome in cases if outcome == "failed"]
+    passes = sum(outcome == "passed" for _, outcome in cases)
+    summary = f"{'FAILED' if failed else 'ok'}. {passes} passed; {len(failed)} failed; 0 ignored"
+    ending = f"    a\nfailures:\n{''.join(failed)}\ntest result: {summary}\n"
+    return "\f".join(["p\n", listing(*OUTCOMES), listing("skipped"), ending])
+
+
+def tap(cases):
+    points = {"passed": "ok 1 - {}", "failed": "not ok 1 - {} # time=1ms"}
+    points["skipped"] = "ok 1 - {} # SKIP"
+    subtest = "# Subtest: {0}\n    not ok 1 - x\n      ---\nok 1 - quoted\n      ...\n{1}\n"
+    names = [(name.replace("\\", "\\\\"), outcome) for name, outcome in cases]
+    return "p\n" + "".join(subtest.format(n, points[o].format(n)) for n, o in names)
+
+
+# In these, no name occurs twice.
+DISTINCT_WRITERS = {"harness": harness, "tap": tap}
+
+
+@pytest.mark.parametrize("suffix", DISTINCT_WRITERS)
+def test_reports_of_distinct_tests_are_read_back(suffix):
+    rng = random.Random(suffix)
+    for _ in range(100):
+        cases = [(name, rng.choice(OUTCOMES)) for name in rng.sample(IDS, rng.randint(0, 6))]
+        report = File(f"r.{suffix}", DISTINCT_WRITERS[suffix](cases).encode())
+
+        assert read_reports([report], "/w") == ({f"p::{n}": o for n, o in cases}, [])
+
+
+def test_a_summary_that_does_not_count_the_listed_tests_gives_no_outcome():
+    report = harness([("a", "passed")]).replace("a: test", "a: test\nb: test")
+    tests, faults = read_reports([File("r.harness", report.encode())], "/w")
+    assert not tests and "does not match" in faults[0]
+
+
+@pytest.mark.parametrize("suffix", WRITERS | DISTINCT_WRITERS)
 def test_a_damaged_report_raises_nothing_and_gives_storable_ids(suffix):
     rng = random.Random(suffix)
     junk = [
@@ -133,7 +172,8 @@ def test_a_damaged_report_raises_nothing_and_gives_storable_ids(suffix):
         b"null",
         b'":1,"',
     ]
-    whole = WRITERS[suffix]([(name, rng.choice(OUTCOMES)) for name in IDS]).encode()
+    write = (WRITERS | DISTINCT_WRITERS)[suffix]
+    whole = write([(name, rng.choice(OUTCOMES)) for name in IDS]).encode()
     for _ in range(300):
         at = rng.randrange(len(whole))
         report = whole[:at] + rng.choice(junk) + whole[at + rng.choice([0, 1, 20, 9999]) :]

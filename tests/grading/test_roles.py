@@ -24,6 +24,10 @@ NODE = {
     "lib/cart.js": "",
     "util/text.test.js": "",
 }
+LOADING = dict.fromkeys(["ci/unit.yml", "boot.js", "ci/first.js", "ci/env.cjs", "lib/cart.js"], "")
+LOADING |= {"other.js": "", "a.test.js": "", "a.js": ""}
+LOADING |= {".taprc": "before: ci/first.js\nfiles: other.js"}
+LOADING |= {"package.json": '{"ava": {"require": ["./ci/env.cjs"]}, "main": "other.js"}'}
 GO = {"go.mod": "", "cart/cart.go": "", "api/api_test.go": "", "vendor/modules.txt": ""}
 JAVA = {"pom.xml": "", "src/main/java/app/Cart.java": "", "src/test/java/app/CartTest.java": ""}
 
@@ -59,6 +63,14 @@ CASES = [
         },
     ),
     (
+        (LOADING, "npx mocha --config ci/unit.yml -r ./boot -r lib/cart.js", "a.test.js", "a.js"),
+        {
+            "source": "lib/cart.js other.js",
+            "settings": ".nycrc.json .c8rc .taprc .tap/plugins/a.js ava.config.mjs",
+            "hook": "ci/unit.yml boot.js ci/first.js ci/env.cjs .yarn/plugins/a.cjs",
+        },
+    ),
+    (
         (GO, "go test ./api", "api/api_test.go", "cart/cart.go"),
         {
             "source": "api/api.go api/build.rs",
@@ -78,7 +90,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(
-    ("challenge", "wanted"), CASES, ids=["apps", "python", "node", "go", "java"]
+    ("challenge", "wanted"), CASES, ids=["apps", "python", "node", "loading", "go", "java"]
 )
 def test_roles(challenge, wanted):
     files, command, hidden, fixed = challenge

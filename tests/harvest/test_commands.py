@@ -1,6 +1,8 @@
 """The verify commands and the wider suite that a new challenge gets."""
 
+import json
 import os
+import shlex
 import subprocess
 import sys
 
@@ -48,9 +50,9 @@ def test_the_command_tests_the_tree_of_a_src_layout_that_is_not_installed(shop):
         ),
         (
             {"go.mod": "", "a_test.go": "", "p/b_test.go": "", "p/testdata/c_test.go": ""},
-            ["go test . ./p"],
+            ["go test -vet=off . ./p"],
         ),
-        ({"go.mod": "", "p/testdata/in.txt": ""}, ["go test ./..."]),
+        ({"go.mod": "", "p/testdata/in.txt": ""}, ["go test -vet=off ./..."]),
         (
             {"Cargo.toml": "", "tests/a.rs": "", "tests/b/main.rs": "", "tests/b/c.rs": ""},
             ["cargo test --test a --test b"],
@@ -157,7 +159,7 @@ def test_cargo_gets_the_targets_and_features_of_the_tests(tmp_path, paths, argum
             "go.mod a/go.mod b/go.mod",
             "a/p/a_test.go",
             "b/b.go",
-            "(cd a && go test ./...)\n(cd b && go test ./...)",
+            "(cd a && go test -vet=off ./...)\n(cd b && go test -vet=off ./...)",
         ),
         (
             "Cargo.toml c/Cargo.toml",
@@ -187,3 +189,85 @@ def test_the_suite_is_that_of_the_parts_touched(tmp_path, manifests, test, sourc
 )
 def test_an_own_command_gives_a_suite_if_its_runner_finds_tests_itself(tmp_path, own, suite):
     assert suite_command(tree_of(tmp_path, {"setup.py": ""}), ["test_a.py"], own) == suite
+
+
+@pytest.mark.parametrize(
+    ("scripts", "command"),
+    [
+        (
+            {"test": "NODE_OPTIONS='--a --b' jest --config c.js --watch"},
+            "NODE_OPTIONS='--a --b' npx jest --config c.js --runTestsByPath test/a.js",
+        ),
+        (
+            {"test": 'mocha --require ts-node/register --recursive test "x/**/*.ts"'},
+            "npx mocha --require ts-node/register --recursive test/a.js",
+        ),
+        (
+            {"test": "cross-env CI=1 react-scripts test --env=jsdom"},
+            "CI=1 npx react-scripts test --env=jsdom --runTestsByPath test/a.js",
+        ),
+        (
+            {"test": "node --expose-gc node_modules/jest/bin/jest.js"},
+            "node --expose-gc node_modules/jest/bin/jest.js --runTestsByPath test/a.js",
+        ),
+        (
+            {
+                "pretest": "npm run lint && npm run build",
+                "test": "run-s test:* && tsd",
+                "test:e2e": "mocha x/*.js",
+                "test:unit": "TZ=UTC npm run mocha -- --exit",
+                "mocha": "c8 mocha test/",
+                "build": "tsc",
+                "lint": "eslint .",
+            },
+            "npm run build && TZ=UTC npx c8 mocha --exit test/a.js",
+        ),
+        ({"test": "tsc && ava dist/test/*.js"}, "npx tsc && npx ava dist/test/*.js"),
+        ({"test": "tap -R tap test/*.js | tee out"}, "npx tap -R tap test/a.js"),
+        ({"test": "vitest watch --root ."}, "npx vitest run --root . test/a.js"),
+        ({"test": "cd x && jest"}, "npm test"),
+        ({"test": "node tools/run.js"}, "npm test"),
+        ({"test": "npm test"}, "node --test test/a.js"),
+        ({"test": 'echo "Error: no test specified" && exit 1'}, "node --test test/a.js"),
+    ],
+)
+def test_the_projects_own_script_is_narrowed_to_the_files(tmp_path, scripts, command):
+    files = {"package.json": json.dumps({"scripts": scripts}), "test/a.js": "", "x/b.js": ""}
+    assert verify_commands(tree_of(tmp_path, files), ["test/a.js"], "") == [command]
+
+
+@pytest.mark.parametrize(
+    ("root", "start"),
+    [
+        ({"pnpm-lock.yaml": ""}, "pnpm exec"),
+        ({"yarn.lock": ""}, "yarn run"),
+        ({"package.json": '{"packageManager": "yarn@4.1.0"}'}, "yarn exec"),
+    ],
+)
+def test_a_package_is_run_by_its_workspaces_manager(tmp_path, root, start):
+    package = json.dumps({"scripts": {"test": "mocha a/*.js; mocha b/*.js"}})
+    tree = tree_of(tmp_path, root | {"p/package.json": package, "p/a/x.js": "", "p/b/y.js": ""})
+    assert suite_command(tree, ["p/a/x.test.js"], "").splitlines() == [
+        f"(cd p && {start} mocha a/*.js)",
+        f"(cd p && {start} mocha b/*.js)",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("files", "test", "command"),
+    [
+        (
+            {"pyproject.toml": '[tool.pytest.ini_options]\naddopts = ["--ruff", "-m", "not x"]'},
+            "test_a.py",
+            f"python -m pytest -q -o {shlex.quote('addopts=-m ' + repr('not x'))} test_a.py",
+        ),
+        (
+            {"pom.xml": "<artifactId>maven-checkstyle-plugin</artifactId>"},
+            "ATest.java",
+            "mvn -o test -Dtest=ATest -Dcheckstyle.skip",
+        ),
+        ({"package.json": '{"devDependencies": {"tsd": "1"}}'}, "a.test-d.ts", "npx tsd"),
+    ],
+)
+def test_checks_of_style_are_left_out_and_tests_of_types_are_not(tmp_path, files, test, command):
+    assert verify_commands(tree_of(tmp_path, files), [test], "") == [command]

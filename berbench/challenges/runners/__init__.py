@@ -71,7 +71,7 @@ LANGUAGES = (
         manifests=("package.json",),
         suffixes=(".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx", ".vue", ".svelte"),
         collects=re.compile(
-            rf"(?:[._-](?:test|spec)|(?:^|/)test|(?:^|/)(?:tests?|spec|__tests__)/(?!{_JS_HELPER}).*)"
+            rf"(?:[._-](?:test(?:-d)?|spec)|(?:^|/)test|(?:^|/)(?:tests?|spec|__tests__)/(?!{_JS_HELPER}).*)"
             r"(?<!\.d)\.[cm]?[jt]sx?$"
         ),
         for_files=javascript.for_files,

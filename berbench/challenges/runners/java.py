@@ -8,6 +8,14 @@ from berbench.challenges.runners.shell import ROOT, by_folder, command
 from berbench.challenges.tree import Tree
 
 _GRADLE_BUILDS = ("build.gradle", "build.gradle.kts")
+# Plug-ins that judge style before the tests run, and the property that skips each.
+_MAVEN_LINTERS = {
+    "maven-checkstyle-plugin": "checkstyle.skip",
+    "maven-pmd-plugin": "pmd.skip",
+    "spotbugs-maven-plugin": "spotbugs.skip",
+    "spotless-maven-plugin": "spotless.check.skip",
+    "apache-rat-plugin": "rat.skip",
+}
 
 
 def for_files(tree: Tree, paths: Sequence[str]) -> list[str]:
@@ -46,4 +54,6 @@ def _maven(tree: Tree, paths: Sequence[str], select: bool) -> str:
         arguments += ["-pl", shlex.quote(",".join(map(str, modules))), "-am"]
         if select:
             arguments.append("-Dsurefire.failIfNoSpecifiedTests=false")
+    poms = "".join(tree.read(module / "pom.xml") for module in {ROOT, *modules})
+    arguments += [f"-D{skip}" for plugin, skip in _MAVEN_LINTERS.items() if plugin in poms]
     return command("mvn -o test", arguments)

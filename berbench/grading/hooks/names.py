@@ -14,7 +14,8 @@ _JS = r"[cm]?[jt]sx?"
 SETTINGS = _paths(
     rf"""conftest\.py | \.?pytest\.(?:ini|toml) | \.coveragerc | tox\.toml | noxfile\.py
       | (?:jest|vitest|ava|karma)\.(?:[\w-]+\.)?(?:config|conf|setup|workspace|projects)\.[\w.]+
-      | setupTests\.{_JS} | \.mocharc\.\w+ | \.taprc | \.config/nextest\.toml
+      | setupTests\.{_JS} | \.mocharc\.\w+ | mocha\.opts | \.taprc | \.tap/.*
+      | \.(?:nyc|c8)rc(?:\.\w+)? | (?:nyc|c8)\.config\.\w+ | \.config/nextest\.toml
       | junit-platform\.properties"""
 )
 # Loaded by a runner or its toolchain unasked. A fix rarely needs one, but may.
@@ -22,6 +23,7 @@ LOADED = _paths(
     rf"""(?:site|user)customize(?:\.[^/]*|/.*) | conftest(?:\.[^/]*|/.*) | [^/]*\.egg-link
       | [^/]*\.(?:dist-info|egg-info)(?:/.*)? | pyvenv\.cfg | \.python-version
       | \.npmrc | \.yarnrc(?:\.yml)? | \.pnp\.[\w.]+ | \.pnpmfile\.cjs | node\.config\.json
+      | \.yarn/(?:releases|plugins|cache|unplugged)/.* | \.corepack\.env | craco\.config\.\w+
       | \.babelrc(?:\.\w+)? | \.swcrc | (?:babel|vite)\.config\.(?:{_JS}|json)
       | go\.work | \.cargo(?:/.*)? | rust-toolchain(?:\.toml)?
       | \.mvn(?:/.*)? | (?:build|settings|init)\.gradle(?:\.kts)? | gradle\.properties
@@ -45,9 +47,10 @@ HELPER = re.compile(r"helper|fixture|golden|expected|snapshot|mock|fake|stub|ass
 SCRIPT = _paths(
     rf"""[^/]*\.(?:sh|bash|bats|mk)
       | (?i:(?:[^/]*[._-])?(?:tests?|check|verify|run|runtests|runner|ci|setup)(?:[._-][^/]*)?)
-        \.(?:py|rb|pl|php|lua|{_JS})"""
+        \.(?:py|rb|pl|php|lua|{_JS}) | manage\.py"""
 )
 PROGRAMS = {"sh", "bash", "python", "python3", "pytest", "node", "npm", "npx", "go", "cargo"}
+PROGRAMS |= {"yarn", "pnpm", "coverage", "mvn"}
 
 _RUNNER_MODULES = """
     py pluggy iniconfig packaging pygments colorama exceptiongroup tomli attr attrs xdist execnet

@@ -11,6 +11,14 @@ _WORD = re.compile(r"[\w./@+:-]+")
 _PLUGINS = re.compile(r"pytest_plugins\s*=\s*(?:[\[(][^\])]*|.*)|(?<![\w-])-p[ \"',]+[\w.]+")
 _FOLDERS = re.compile(r"(?:\bcd +|PYTHONPATH *:?= *)(\S+)")
 _PATH = re.compile(r"\bPATH *:?= *(\S+)")
+# What a JavaScript runner is told to load: by an option, or by a key of its settings.
+_LOADED = re.compile(
+    r"(?<![\w-])(?:-[cr]|--(?:config|rcfile|require|import|file|before|after|loader))[ =]+\S+"
+    r"|\b(?:require|before|after|node-?[aA]rg\w*|setupFiles\w*|globalSetup|testEnvironment)"
+    r"[\"']?:\s*(?:\[[^\]]*|(?:-.*\s*)+|.*)"
+)
+_LOADABLE = re.compile(r"(?!(?:.*/)?(?:src|lib)/).*\.(?:[cm]?[jt]s|jsonc?|ya?ml)")
+_JS_RUNNERS = {"jest", "vitest", "mocha", "ava", "tap", "--test"}
 _RUNS_MAKE = {"make", "gmake", "just", "task"}
 _RUNS_SCRIPTS = {"npm", "yarn", "pnpm", "bun"}
 
@@ -41,6 +49,7 @@ def used_by(
     text = "\n".join(commands)
     words = words_in(text)
     scripts: set[str] = set()
+    package_scripts: set[str] = set()
     while True:
         places = {"", *(word for word in map(_in_tree, words) if word in folders)}
         nearby = [path for path in paths if posixpath.dirname(path) in places]
@@ -62,6 +71,7 @@ def used_by(
                 for name, script in re.findall(r'"([^"]+)"\s*:\s*"((?:[^"\\]|\\.)*)"', each):
                     if {name, re.sub("^(?:pre|post)", "", name)} & words:
                         more |= words_in(script)
+                        package_scripts.add(script)
         text += "\n".join(texts.values())
         if more <= words:
             break
@@ -74,9 +84,20 @@ def used_by(
     scripts |= _files({f"{name}.py" for name in plugins}, {*places, "src"}, paths)
     setups = {word for word in words_in(text) if re.search(r"setup[^/]*\.[cm]?[jt]s$", word, re.I)}
     scripts |= _files(setups, places, paths)
+    if words & _JS_RUNNERS:
+        scripts |= _loaded("\n".join([text, *package_scripts]), places, paths)
     on_path = {_in_tree(word) for value in _PATH.findall(text) for word in words_in(value)}
     on_path = {"" if folder in (".", "PWD") else folder for folder in on_path}
     return UsedByCommands(words, places, on_path, scripts=scripts, runs_make=runs_make)
+
+
+def _loaded(text: str, places: Collection[str], paths: Collection[str]) -> set[str]:
+    """The settings and preloaded modules that the text names, less the project's own source."""
+    named = {word for found in _LOADED.findall(text) for word in words_in(found)}
+    # Only a path may leave out its suffix: any other word is a package's name.
+    named |= {f"{word}.{suffix}" for word in named if "/" in word for suffix in ("js", "ts")}
+    files = _files(named, places, paths)
+    return {path for path in files if _LOADABLE.fullmatch(path) and not sections.is_mixed(path)}
 
 
 def _may_start(word: str) -> bool:

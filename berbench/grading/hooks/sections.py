@@ -17,7 +17,7 @@ _CARGO = """
     test dev-dependencies patch replace profile.test package.autotests package.build
     lib.test lib.doctest lib.harness
 """
-_PACKAGE = "jest vitest mocha ava tap nyc c8"
+_PACKAGE = "jest vitest mocha ava tap nyc c8 tsd packageManager"
 _INI_NAME = r"(?:(?:tool:)?pytest|coverage:.*|tox(?::.*)?|testenv.*|DEFAULT)"
 # Readers differ on what a header is. The loosest reading opens a runner's section here, and
 # only the strictest closes it.

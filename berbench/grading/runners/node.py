@@ -1,13 +1,21 @@
-"""node:test, jest, vitest and mocha. All start through `node`, whose shim adds a reporter."""
+"""node:test, jest, vitest, mocha, ava and tap. All start through `node`, whose shim adds a
+reporter, and lifts what would end a run early or fail it for its coverage."""
 
 import json
 
-from berbench.grading.runners.protocol import Results, Runner, TestOutcome, events, shim
+from berbench.grading.runners import tap
+from berbench.grading.runners.protocol import (
+    RESERVE,
+    Results,
+    Runner,
+    named_events,
+    outcome_of,
+    shim,
+)
 from berbench.loose_json import Json
 
-_OUTCOMES: dict[str, TestOutcome] = {"passed": "passed", "failed": "failed"}
-
-_SHIM = """
+_WHICH_RUNNER = r"""
+real=${BERBENCH_NODE:-$real}
 script= runner= last= shown=--test-reporter=spec place=--test-reporter-destination=stdout
 for word; do
     case $word in
@@ -22,18 +30,91 @@ for word; do
     esac
     last=$word
 done
-[ "$runner" ] || case "${script##*/} $* " in
-    jest\\ * | jest.js\\ * | react-scripts\\ *" test "*) runner=jest ;;
-    vitest\\ * | vitest.mjs\\ *) runner=vitest ;;
-    mocha\\ * | mocha.js\\ * | _mocha\\ *) runner=mocha ;;
-    tsx\\ *" --test "*) runner=tsx ;;
+case $script in
+    */ava/cli.js | */ava/entrypoints/cli.*js) program=ava ;;
+    */tap/bin/run.js | */tap/dist/*/run.*js) program=tap ;;
+    *) program=${script##*/}; program=${program%.*js} ;;
+esac
+[ "$runner" ] || case "$program $* " in
+    jest\ * | react-scripts\ *" test "* | craco\ *" test "*) runner=jest ;;
+    mocha\ * | _mocha\ *) runner=mocha ;;
+    vitest\ * | ava\ * | tap\ *) runner=$program ;;
+    c8\ * | nyc\ *) runner=coverage ;;
+    yarn\ * | yarnpkg\ * | yarn-[0-9]* | corepack\ *" yarn"*) runner=yarn ;;
+    tsx\ *" --test "*) runner=tsx ;;
     *) case $script in *[._-]test.*[jt]s) runner=node ;; *) exec "$real" "$@" ;; esac ;;
 esac
-
-report=$(mktemp "$BERBENCH_REPORTS/XXXXXX") || exit
+"""
+# Yarn starts scripts with the Node that it runs on, whatever PATH says. It is told that this is
+# another file, which leads back to the shim until a runner has started.
+_UNDER_YARN = r"""
+if [ $runner = yarn ]; then
+    folder=$(mktemp -d "$BERBENCH_REPORTS/XXXXXX") || exit
+    printf '#!/bin/sh\n[ "$BERBENCH_NODE" ] && [ -d "$BERBENCH_REPORTS" ] || exec "%s" "$@"\n%s\n' \
+        "$real" 'exec "$BERBENCH_RUNNERS/bin/node" "$@"' >"$folder/node"
+    chmod +x "$folder/node"
+    export BERBENCH_NODE="$real" BERBENCH_EXEC_PATH="$folder/node"
+    exec "$real" "--require=$BERBENCH_RUNNERS/yarn.cjs" "$@"
+fi
+"""
+_YARN_PRELOAD = """\
+process.execArgv = process.execArgv.filter((word) => !word.endsWith(__filename));
+process.execPath = process.env.BERBENCH_EXEC_PATH;
+"""
+# vitest's options are given only where its settings need them, since older versions refuse them.
+_LIFT_LIMITS = r"""
+configured() { grep -qsE "$1" .mocharc* vite*.config.* package.json; }
+last= own=
+for word; do
+    shift
+    case $own:$runner:$last:$word in
+        yes:coverage:*:check-coverage) exit 0 ;;
+        yes:coverage:*:--check-coverage* | yes:coverage:*:--100) ;;
+        yes:coverage:*) set -- "$@" "$word" ;;
+        yes:jest:--bail:[0-9] | yes:jest:--bail:[0-9][0-9] | yes:vitest:--bail:*) ;;
+        yes:jest:--coverageThreshold:* | yes:jest:*:--coverageThreshold*) ;;
+        yes:tap:*:--100 | yes:tap:*:--check-coverage | yes:ava:*:--fail-fast) ;;
+        yes:node:* | yes:tsx:*) set -- "$@" "$word" ;;
+        yes:*:--bail | yes:*:--bail=* | yes:*:-b) ;;
+        :node:*:--test-coverage-lines=* | :node:*:--test-coverage-branches=*) ;;
+        :node:*:--test-coverage-functions=*) ;;
+        *) set -- "$@" "$word" ;;
+    esac
+    if [ -z "$own" ] && [ "$word" = "$script" ]; then
+        own=yes
+        case $runner in
+            coverage) set -- "$@" --check-coverage=false ;;
+            tap) set -- "$@" --no-bail ;;
+            ava) set -- "$@" --no-fail-fast ;;
+            mocha) set -- "$@" --no-bail ;;
+        esac
+    fi
+    last=$word
+done
+case $runner in
+    coverage) exec "$real" "$@" ;;
+    jest) case " $* " in *" -- "*) ;; *) set -- "$@" --bail=0 '--coverageThreshold={}' ;; esac ;;
+    vitest)
+        ! configured 'bail *:' || set -- "$@" --bail=0
+        ! configured 'thresholds *:' || case " $* " in
+            *" --coverage"*) ;;
+            *) set -- "$@" --coverage.enabled=false ;;
+        esac ;;
+esac
+"""
+_ASK_FOR_REPORT = rf"""
+folder=$BERBENCH_REPORTS
+case ${{BERBENCH_NODE:+yarn}}:$runner in yarn:* | :ava | :tap) folder=$folder/{RESERVE} ;; esac
+mkdir -p "$folder" && report=$(mktemp "$folder/XXXXXX") || exit
+# Our reporter would take the place of the one whose XML has the first claim.
+case ${{BERBENCH_NODE:+yarn}}:$runner in yarn:mocha | yarn:vitest)
+    ! configured '[jx]unit|multi-reporters' || runner=other ;;
+esac
 PATH=$plain
-case "$runner $* ${NODE_OPTIONS-} " in
-    jest*" --outputFile"* | vitest*" --outputFile"[\\ =]* | vitest*" --outputFile.json"*) ;;
+unset BERBENCH_NODE
+case "$runner $* ${{NODE_OPTIONS-}} " in
+    other*) ;;
+    jest*" --outputFile"* | vitest*" --outputFile"[\ =]* | vitest*" --outputFile.json"*) ;;
     jest*" --json "*) set -- "$@" "--outputFile=$report.jest" ;;
     jest*) set -- "$@" --json "--outputFile=$report.jest" ;;
     vitest*) set -- "$@" --reporter=default --reporter=json "--outputFile.json=$report.jest" ;;
@@ -41,12 +122,19 @@ case "$runner $* ${NODE_OPTIONS-} " in
     mocha*)
         export BERBENCH_MOCHA_REPORT="$report.nodetest"
         set -- "$@" --reporter "$BERBENCH_RUNNERS/mocha.cjs" ;;
+    ava*)
+        export BERBENCH_AVA_REPORT="$report.nodetest"
+        set -- "--require=$BERBENCH_RUNNERS/ava.cjs" "$@" ;;
+    tap*)
+        export BERBENCH_TAP_REPORT="$report"
+        export NODE_OPTIONS="${{NODE_OPTIONS-}} --require \"$BERBENCH_RUNNERS/tap.cjs\""
+        set -- "--require=$BERBENCH_RUNNERS/tap-options.cjs" "$@" ;;
     *)
-        case ${NODE_OPTIONS-} in *--test-reporter*) exec "$real" "$@" ;; esac
+        case ${{NODE_OPTIONS-}} in *--test-reporter*) exec "$real" "$@" ;; esac
         "$real" --test-reporter=spec --version >/dev/null 2>&1 || exec "$real" "$@"
         first=
         if [ "$runner" = tsx ]; then first=$1; shift; fi
-        set -- ${first:+"$first"} "--test-reporter=$BERBENCH_RUNNERS/node.mjs" \\
+        set -- ${{first:+"$first"}} "--test-reporter=$BERBENCH_RUNNERS/node.mjs" \
             "--test-reporter-destination=$report.nodetest" $shown $place "$@"
 esac
 exec "$real" "$@"
@@ -87,25 +175,27 @@ export default async function* (events) {
 """
 
 
-def parse_node(report: bytes) -> Results:
-    for event in events(report):
-        name = f"{event['file'].text}::{event['name'].text}"
-        yield name, _OUTCOMES.get(event["status"].text, "skipped")
-
-
 def parse_jest(report: bytes) -> Results:
     """vitest's JSON has the same shape."""
     for file in Json(json.loads(report))["testResults"]:
         tests = file["assertionResults"]
         for test in tests:
             name = f"{file['name'].text}::{test['fullName'].text.strip() or test['title'].text}"
-            yield name, _OUTCOMES.get(test["status"].text, "skipped")
+            yield name, outcome_of(test["status"].text)
         if not tests and file["status"].text == "failed":  # it did not load
             yield file["name"].text, "failed"
 
 
 RUNNER = Runner(
-    {".nodetest": parse_node, ".jest": parse_jest},
+    {".nodetest": named_events, ".jest": parse_jest, ".tap": tap.parse},
     (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx"),
-    {**shim("node", _SHIM), "node.mjs": _NODE_REPORTER, "mocha.cjs": _MOCHA_REPORTER},
+    {
+        **shim("node", _WHICH_RUNNER + _UNDER_YARN + _LIFT_LIMITS + _ASK_FOR_REPORT),
+        "node.mjs": _NODE_REPORTER,
+        "mocha.cjs": _MOCHA_REPORTER,
+        "yarn.cjs": _YARN_PRELOAD,
+        "ava.cjs": tap.AVA_LISTENER,
+        "tap.cjs": tap.TAP_LISTENER,
+        "tap-options.cjs": tap.TAP_OPTIONS,
+    },
 )

@@ -9,6 +9,11 @@ from berbench.loose_json import Json
 TestOutcome = Literal["passed", "failed", "skipped"]
 Results = Iterable[tuple[str, TestOutcome]]
 
+# Reports in this folder count only for a command that gives no other. A proof may rest on a
+# command's other report and on its exit code, which a test that failed here must not excuse.
+RESERVE = "reserve"
+_OUTCOMES: dict[str, TestOutcome] = {"passed": "passed", "failed": "failed"}
+
 
 @dataclass(frozen=True)
 class Runner:
@@ -33,6 +38,16 @@ def events(report: bytes) -> Iterator[Json]:
     """Reads one object a line. Any other line is a build's output, or the end of a crash."""
     lines = report.decode(errors="replace").split("\n")
     return filter(None, (Json.parse(line) for line in lines if line.startswith("{")))
+
+
+def outcome_of(status: str) -> TestOutcome:
+    return _OUTCOMES.get(status, "skipped")
+
+
+def named_events(report: bytes) -> Results:
+    """Reads what berbench's own reporters write: a file, a name and a status on each line."""
+    for event in events(report):
+        yield f"{event['file'].text}::{event['name'].text}", outcome_of(event["status"].text)
 
 
 def shim(program: str, body: str) -> dict[str, str]:

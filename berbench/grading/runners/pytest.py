@@ -15,8 +15,10 @@ mkdir "$BERBENCH_REPORTS/pytest"
 mkfifo {_PIPE}
 {{ LC_ALL=C sed '/^{_END}$/q' <&8 >"$BERBENCH_REPORTS/all.pytest" & }} 8<>{_PIPE}
 """
+# Under the default family of reports, `record_property` warns, which a project may make an error.
 _BEFORE = f"""
 PYTEST_ADDOPTS="${{PYTEST_ADDOPTS:+$PYTEST_ADDOPTS }}--continue-on-collection-errors"
+PYTEST_ADDOPTS="$PYTEST_ADDOPTS --maxfail=0 -o junit_family=xunit1"
 export PYTEST_ADDOPTS="$PYTEST_ADDOPTS '--junitxml="{_PIPE}"'"
 """
 # tox hands on only the variables that it is told to: version 3 in one way, version 4 in another.
