@@ -11,6 +11,7 @@ from berbench.records.grade import Grade, Proof
 from berbench.records.ledger import Entry
 from berbench.records.recipe import Grader, Recipe
 from berbench.records.run import Run
+from berbench.records.suite import Suite
 from berbench.records.summary import Summary
 from berbench.records.take import EgressEvent, ModelRequest, Take
 from berbench.report.model import json_schema
@@ -24,6 +25,7 @@ _OTHER_MODELS: dict[str, type[BaseModel]] = {
     "store/egress": EgressEvent,
     "store/requests": ModelRequest,
     "store/grade": Grade,
+    "store/suite": Suite,
     "store/verdict": Summary,
     "store/run": Run,
     "store/ledger": Entry,

@@ -24,6 +24,7 @@ from berbench.grading.trees import PatchError
 from berbench.jobs.grade import grade
 from berbench.jobs.sandboxes import SandboxFactory
 from berbench.jobs.solve import Job, salvage, solve
+from berbench.jobs.suite import check_suite, measure_suite
 from berbench.jobs.validate import Validation, conclude, prove
 from berbench.models.ledger import Account
 from berbench.paths import cache_dir
@@ -31,11 +32,12 @@ from berbench.plan.cells import Cell
 from berbench.plan.exam import Exam
 from berbench.records.grade import Grade, Proof
 from berbench.records.run import Status
+from berbench.records.suite import Suite
 from berbench.records.take import Take
 from berbench.sandbox.source import Source
 from berbench.store import Store, engine_items, layout
 from berbench.store.engine_items import EngineItem, image_purpose, volume_purpose
-from berbench.store.kinds import GRADE, PROOF, REGRADE, TAKE, grade_id_after
+from berbench.store.kinds import GRADE, PROOF, REGRADE, SUITE, TAKE, grade_id_after
 from berbench.store.store import Claimed, counting_take
 
 log = logging.getLogger(__name__)
@@ -126,6 +128,7 @@ class LocalExecutor:
         )
         self._validations: dict[str, Validation] = {}  # by grader, as are the locks
         self._validating: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._unused_suites: set[str] = set()  # the graders that have been warned of
         self._starting = threading.Lock()
         self._cleanup: ExitStack | None = None
 
@@ -280,9 +283,7 @@ class LocalExecutor:
             return stored if stored and job.accepts(stored.id) else None
 
         def make(account: Account) -> Grade:
-            proof = self._proof(cell.exam)
-            pre_patch, patch = self._store.patches(take)
-            new = grade(self._sandboxes, cell.exam, proof, take, pre_patch, patch, account.folder)
+            new = self._grade(cell, take, account.folder)
             if job.supersedes is None:
                 return new
             return new.model_copy(update={"id": grade_id_after(job.supersedes)})
@@ -290,6 +291,57 @@ class LocalExecutor:
         kind = GRADE if job.supersedes is None else REGRADE
         _, made = self._results.ensure(Wanted(kind, cell.key, str(cell), find), make)
         return made
+
+    def _grade(self, cell: Cell, take: Take, folder: Path) -> Grade:
+        """Judges the take by the hidden tests and, if it passes those, by the wider suite."""
+        exam = cell.exam
+        proof = self._proof(exam)
+        pre_patch, patch = self._store.patches(take)
+        is_gold = cell.config.label.tool == "gold"
+        graded = grade(
+            self._sandboxes,
+            exam,
+            proof,
+            take,
+            pre_patch=pre_patch,
+            patch=patch,
+            folder=folder,
+            is_gold=is_gold,
+        )
+        if graded.verdict != "passed" or not exam.grader.suite:
+            return graded
+        return check_suite(
+            self._sandboxes,
+            exam,
+            proof,
+            graded,
+            suite=self._ensure_suite(exam, proof),
+            pre_patch=pre_patch,
+            patch=patch,
+            folder=folder,
+            is_gold=is_gold,
+        )
+
+    def _ensure_suite(self, exam: Exam, proof: Proof) -> Suite:
+        """The reference's result on today's image. Of several, the earliest counts."""
+        key = exam.grader.key
+        image = self._sandboxes.image(exam.environment)
+
+        def find() -> Suite | None:
+            stored = self._store.records(SUITE, key)
+            return next((suite for suite in stored if suite.image == image.digest), None)
+
+        def make(account: Account) -> Suite:
+            with self._progress.activity(f"{exam.id}: running the wider suite on the reference"):
+                return measure_suite(self._sandboxes, exam, proof, account.folder)
+
+        suite, _ = self._results.ensure(Wanted(SUITE, key, exam.id, find), make)
+        if suite.problem and key not in self._unused_suites:
+            self._unused_suites.add(key)
+            log.warning(
+                "Challenge %s is graded without its wider suite, as %s.", exam.id, suite.problem
+            )
+        return suite
 
     def _on_agent_output(self, cell: Cell, step: str, events: Sequence[agents.Event]) -> None:
         who = f"{cell} {step}" if len(cell.config.steps) > 1 else str(cell)

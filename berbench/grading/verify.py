@@ -13,13 +13,14 @@ from berbench.grading.log import Log
 from berbench.grading.runners import is_report, read_reports, runners_for
 from berbench.grading.runners.protocol import Runner, TestOutcome
 from berbench.grading.workspace import Workspace
-from berbench.sandbox.protocol import Command, File, Sandbox
+from berbench.sandbox.protocol import Command, Exit, File, Sandbox
 from berbench.text import keep_tail, last_lines
 from berbench.units import format_size
 
 MAX_REPORT_BYTES = 128 * 1024**2  # of all commands together
 MAX_REPORTS = 20_000
 _TAIL_BYTES = 64 * 1024
+_NO_EXIT = Exit(0)
 _SCRIPT = "berbench-verify.sh"
 _LAUNCH = """
 export PYTHONHASHSEED=${PYTHONHASHSEED:-$2}
@@ -46,6 +47,7 @@ class VerifyResult:
     faults: Sequence[str]  # of the reports
     tail: bytes  # of the log
     shortened: Collection[str]  # the whole names of the tests whose ids are not their names
+    exit: Exit = _NO_EXIT  # of the whole script
     broken_build: str | None = None  # how setup failed after the patch; then no command ran
 
     def tests(self, reporting: Collection[int]) -> dict[str, TestOutcome]:
@@ -128,6 +130,7 @@ def verify(workspace: Workspace, hidden: HiddenTests, log: Path, seed: int = 1) 
         faults=faults,
         tail=bytes(tail),
         shortened=shortened,
+        exit=exit,
     )
 
 

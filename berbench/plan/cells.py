@@ -17,7 +17,7 @@ from berbench.records.recipe import Solver, recipe_json
 from berbench.records.run import DEFAULT_TOLERANCE, Skipped
 from berbench.store import Store
 from berbench.store.address import open_cache
-from berbench.store.kinds import GRADE, PROOF, TAKE
+from berbench.store.kinds import GRADE, PROOF, SUITE, TAKE
 from berbench.store.layout import Layout
 
 MAX_CELLS = 200_000
@@ -48,9 +48,13 @@ class Cell:
         return recipe_json(self.exam.problem, self.solver, self.attempt)
 
     @property
-    def subjects(self) -> tuple[str, str]:
-        """The store's folders of its takes and grades, and of its proofs."""
-        return TAKE.subject(self.key), PROOF.subject(self.exam.grader.key)
+    def subjects(self) -> tuple[str, ...]:
+        """The store's folders of its takes and grades, of its proofs, and of its wider suite."""
+        grader = self.exam.grader
+        subjects = TAKE.subject(self.key), PROOF.subject(grader.key)
+        if grader.suite:
+            return *subjects, SUITE.subject(grader.key)
+        return subjects
 
     def __str__(self) -> str:
         return f"{self.exam.id} {self.config.name} #{self.attempt}"

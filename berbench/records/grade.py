@@ -68,9 +68,19 @@ class Grade(Record):
     reason: str = ""
     weak: bool = False
     image: str = ""
+    controlled: bool = False
+    """Whether the reference patch was run too, to rule the machine out as a failure's cause."""
     tests: dict[str, TestOutcome] = {}
+    """Every outcome. Of more than 1,000 tests, only the first 1,000 that failed."""
+    tests_run: int | None = None
     not_passed: tuple[str, ...] = ()
-    """The expected tests that were not seen to pass."""
+    """The expected tests that were not seen to pass, up to 1,000."""
+    suite: str = ""
+    """The id of the wider suite's result with the reference, if the patch got as far as that."""
+    suite_problem: str = ""
+    """Why the patch was graded without the wider suite."""
+    broken: tuple[str, ...] = ()
+    """The wider suite's tests that the patch breaks, up to 1,000."""
     restored: tuple[str, ...] = ()
     """Tests, protected paths, runner hooks and configuration that were put back."""
     hooks: tuple[str, ...] = ()

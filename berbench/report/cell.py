@@ -63,8 +63,8 @@ def render(project: Project, store: Store, rates: Prices, key: str, page: Page) 
         page.line()
         page.table(step_table(steps))
     if grade and grade.verdict != "passed":
-        page.bullets("Tests that did not pass", evidence.capped(grade.not_passed, 30))
-        log = store.paths.grade(key, take.id, grade.grader, grade.id) / layout.TEST_LOG
+        page.bullets("Tests that did not pass", evidence.capped(evidence.failing_tests(grade), 30))
+        log = evidence.log_of(grade, key, store)
         if lines := evidence.excerpt(log, 16_000).rstrip().splitlines():
             page.heading("End of the test log")
             for line in lines[-_LOG_LINES:]:

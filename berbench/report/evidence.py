@@ -115,6 +115,16 @@ def capped(lines: Sequence[str], most: int) -> list[str]:
     return [*lines[:most], f"and {len(lines) - most} more"]
 
 
+def failing_tests(grade: Grade) -> tuple[str, ...]:
+    return grade.not_passed or grade.broken
+
+
+def log_of(grade: Grade, key: str, store: Store) -> Path:
+    """The log of the run that decided the grade."""
+    folder = store.paths.grade(key, grade.take, grade.grader, grade.id)
+    return folder / (layout.SUITE_LOG if grade.broken else layout.TEST_LOG)
+
+
 def references_of(report: Report, project: Project, store: Store) -> dict[str, bytes]:
     """For the report of a run: those of today's reference patches that it was graded with."""
     found = {}
@@ -151,6 +161,8 @@ def remarks(take: Take, grade: Grade | None) -> list[str]:
     }
     if grade:
         found += [grade.reason, "Weaker grading: by exit code alone." if grade.weak else ""]
+        if grade.suite_problem:
+            found.append(f"Graded without the wider suite, as {grade.suite_problem}.")
         lists["Put back before grading"] = grade.restored
         lists["Kept, but could affect the test runner"] = grade.flagged
     found += [f"{what}: {listing(names)}." for what, names in lists.items() if names]

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 from berbench.records.base import Record, digest, new_id, parse
 from berbench.records.grade import Grade, Proof
 from berbench.records.recipe import Grader, Recipe
+from berbench.records.suite import Suite
 from berbench.records.take import Take
 from berbench.store import layout
 
@@ -123,6 +124,11 @@ def _check_proof_files(key: str, proof: Proof, read: Read) -> None:
     read_keyed(Grader, layout.GRADER_RECORD, key, read)
 
 
+def _check_suite(key: str, suite: Suite) -> None:
+    if suite.grader != key or not suite.created_at.tzinfo:
+        raise ValueError(f"{layout.SUITE_RECORD} is not this grader's")
+
+
 TAKE: Kind[Take] = Kind(
     noun="take",
     folder="cells",
@@ -163,8 +169,16 @@ PROOF: Kind[Proof] = Kind(
     check_record=_check_proof,
     check_files=_check_proof_files,
 )
+SUITE: Kind[Suite] = Kind(
+    noun="suite result",
+    folder="suites",
+    record_type=Suite,
+    record_file=layout.SUITE_RECORD,
+    paid=False,
+    check_record=_check_suite,
+)
 
-KINDS: list[Kind[Any]] = [TAKE, GRADE, REGRADE, PROOF]
+KINDS: list[Kind[Any]] = [TAKE, GRADE, REGRADE, PROOF, SUITE]
 
 
 def grade_name(key: str, take: str, grader: str, id: str) -> str:

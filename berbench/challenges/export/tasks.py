@@ -25,6 +25,7 @@ from berbench.records.grade import Proof
 from berbench.sandbox.source import Source
 from berbench.store import Store, engine_items
 from berbench.store.address import open_cache
+from berbench.store.store import counting_proof
 from berbench.text import plural
 
 log = logging.getLogger(__name__)
@@ -99,12 +100,14 @@ def tasks_of(
                 raise UserError("it is not validated.", hint)
             if not (proofs := store.proofs(exam.grader.key)):
                 raise UserError("there is no proof for its files as they are now.", hint)
+            if exam.grader.suite:
+                log.warning("Challenge %s is exported without its wider suite.", exam.id)
             task = Task(
                 name=f"{repository.replace('/', '__')}-{slug(challenge.id)}",
                 repository=repository,
                 challenge=challenge,
                 exam=exam,
-                proof=proofs[0],
+                proof=counting_proof(proofs),
                 long_ids=_long_ids(project, store, exam, proofs=proofs),
                 dockerfile=exam.environment.dockerfile if dockerfile is None else dockerfile,
                 source=Source.of(project.git, challenge.base_commit),

@@ -129,9 +129,9 @@ def _attempt(
         steps = step_table(cell.steps)
         shown |= {"verdict": cell.verdict, "steps": [steps.header, *steps.rows]}
         if grade := store.grade_by_id(cell.key, cell.take, cell.grader, cell.grade):
-            log = store.paths.grade(cell.key, cell.take, cell.grader, cell.grade) / layout.TEST_LOG
+            log = evidence.log_of(grade, cell.key, store)
             shown["log"] = evidence.excerpt(log, room // 4)
-            failing = evidence.capped(grade.not_passed, max(5, room // 2000))
+            failing = evidence.capped(evidence.failing_tests(grade), max(5, room // 2000))
             shown["failing"] = [one_line(name) for name in failing]
     if take:
         folder = store.paths.take(take.key, take.id)
