@@ -92,6 +92,7 @@ class Event:
 
     kind: Literal["message", "thinking", "tool", "result", "error"]
     text: str
+    retry_seconds: float | None = None  # a model request failed, and is sent again after this long
 
 
 class Adapter(Protocol):

@@ -100,7 +100,9 @@ def to_run(bench: Bench, experiment: str | RunPlan, budget: float | None) -> Run
 
 def announce(plan: RunPlan, on_event: OnEvent | None) -> None:
     if on_event:
-        Progress(on_event).send("plan", "\n".join(plan.summary()), plan.matrix.name)
+        progress = Progress(on_event)
+        progress.send("plan", "\n".join(plan.summary()), plan.matrix.name)
+        progress.flush()
 
 
 def reuse_all(plan: RunPlan, budget: float | None) -> RunResult:

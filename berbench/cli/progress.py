@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Self
 
 from berbench.text import printable
@@ -34,11 +36,15 @@ class Display:
         self._title = ""
         self._latest: Event | None = None
         self._latest_at = 0.0
+        self._cleanup: ExitStack | None = None
 
     def __enter__(self) -> Self:
+        self._cleanup = ExitStack()
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if self._cleanup:
+            self._cleanup.close()
         if self._live:
             with suppress(OSError):
                 self._live.stop()
@@ -59,6 +65,8 @@ class Display:
             self._say(event.text, "dim")
 
     def _begin(self, title: str) -> None:
+        if self._cleanup and not self._title:
+            self._cleanup.enter_context(_logging_aside())
         self._title = title
         if not self._may_be_live:
             self._say(f"{title}:")
@@ -119,6 +127,25 @@ class Display:
         running = list(event.running.items())[:_MAX_RUNNING_SHOWN]
         rows = [f"  {format_duration(round(now - at)):>6}  {printable(it)}" for it, at in running]
         return Group(head, *(Text(row, "dim", no_wrap=True, overflow="ellipsis") for row in rows))
+
+
+@contextmanager
+def _logging_aside() -> Iterator[None]:
+    """Prints logs from a thread of their own, so that a pipe that nobody reads stops no work."""
+    from logging.handlers import QueueHandler, QueueListener
+    from queue import SimpleQueue
+
+    logger = logging.getLogger("berbench")
+    handlers = logger.handlers
+    queue: SimpleQueue[logging.LogRecord] = SimpleQueue()
+    listener = QueueListener(queue, *handlers, respect_handler_level=True)
+    listener.start()
+    logger.handlers = [QueueHandler(queue)]
+    try:
+        yield
+    finally:
+        logger.handlers = handlers
+        listener.stop()
 
 
 def _standing(spent: Total, seconds_left: float | None) -> str:

@@ -120,6 +120,7 @@ class Engine:
 
     def close(self) -> None:
         self._executor.close()
+        self.progress.flush()
 
     @property
     def is_working(self) -> bool:
@@ -153,6 +154,9 @@ class Engine:
             if self.ledger.budget_usd is not None:
                 require_prices(dict.fromkeys(cell.config for cell in new), self.ledger.rates)
             self._executor.check(new)
+            concurrency = self._options.concurrency
+            if new and concurrency and isinstance(self._executor, LocalExecutor):
+                self._executor.machine.warn_of_memory(cells, concurrency)
             if new and not checked and self.cache.why_no_claims:
                 log.warning("%s", self.cache.why_no_claims)
             self._checked = checked | {cell.config for cell in new}

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,6 +16,11 @@ from berbench.report.model import Report
 log = logging.getLogger(__name__)
 
 EventKind = Literal["plan", "phase", "started", "finished", "spend", "agent", "build", "report"]
+
+_FREQUENT = ("agent", "build", "spend")  # these come from threads that an agent waits for
+_PATIENCE_SECONDS = 1
+_MAX_BACKLOG_BYTES = 64 * 1024**2
+_EVENT_BYTES = 500  # about what one takes up without its text
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,10 @@ OnEvent = Callable[[Event], object]
 
 
 class Progress:
-    """Counts a phase's items, and sends events one at a time. Any thread may call it."""
+    """Counts a phase's items, and sends events in order, one at a time. Any thread may call it.
+
+    A thread of its own calls `on_event`, so that a caller who is stuck holds up no work.
+    """
 
     def __init__(self, on_event: OnEvent | None = None, spent: Callable[[], Total] = Total) -> None:
         self._on_event = on_event
@@ -60,6 +68,10 @@ class Progress:
         self._lock = threading.RLock()
         self._running: dict[str, float] = {}
         self._failed = False
+        self._backlog: deque[Event] = deque()  # the first is being delivered
+        self._backlog_bytes = 0
+        self._left_out = 0
+        self._delivered = threading.Condition(self._lock)
         self._reset()
 
     def _reset(self) -> None:
@@ -127,12 +139,42 @@ class Progress:
                 running=dict(self._running),
                 report=report,
             )
+            if kind in _FREQUENT and self._backlog_bytes > _MAX_BACKLOG_BYTES:
+                self._left_out += kind != "spend"
+                return
+            keeps_up = not self._backlog
+            self._backlog.append(event)
+            self._backlog_bytes += len(text) + _EVENT_BYTES
+            if keeps_up:
+                threading.Thread(target=self._deliver, args=[self._on_event], daemon=True).start()
+            if keeps_up and kind not in _FREQUENT:  # so that it comes before what is logged next
+                self._delivered.wait(_PATIENCE_SECONDS)
+
+    def flush(self) -> None:
+        """Waits until every event has been delivered."""
+        with self._lock:
+            self._delivered.wait_for(lambda: not self._backlog)
+            left_out = self._left_out
+            self._left_out = 0
+        if left_out:
+            log.warning("%s lines of output were not shown, as nothing read them.", f"{left_out:,}")
+
+    def _deliver(self, on_event: OnEvent) -> None:
+        """Passes events on until none is left."""
+        while True:
+            event = self._backlog[0]
             try:
-                self._on_event(event)
-            except Exception as error:  # a closed terminal must not cost a take
+                on_event(event)
+            except BaseException as error:  # a closed terminal must not cost a take
                 if not self._failed:
                     log.warning("on_event raised %r. The run goes on.", error)
                 self._failed = True
+            with self._lock:
+                self._backlog.popleft()
+                self._backlog_bytes -= len(event.text) + _EVENT_BYTES
+                self._delivered.notify_all()
+                if not self._backlog:
+                    return
 
     def _seconds_left(self) -> float | None:
         usual = {group: fmean(seconds) for group, seconds in self._seconds.items()}

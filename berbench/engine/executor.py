@@ -132,6 +132,10 @@ class LocalExecutor:
         self._starting = threading.Lock()
         self._cleanup: ExitStack | None = None
 
+    @property
+    def machine(self) -> Machine:
+        return self._machine
+
     def check(self, cells: Collection[Cell]) -> None:
         self._machine.check(dict.fromkeys(cell.config for cell in cells))
         self._start()

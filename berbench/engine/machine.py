@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from berbench.agents.credentials import find_credentials
@@ -16,8 +16,11 @@ from berbench.errors import UserError
 from berbench.jobs.sandboxes import provider_of
 from berbench.jobs.step import ReadyStep
 from berbench.models.prices import require_price
+from berbench.plan.cells import Cell
 from berbench.plan.configs import Config
 from berbench.sandbox.protocol import Image
+from berbench.text import plural
+from berbench.units import format_size
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +49,21 @@ class Machine:
         if problems:
             *others, last = problems.values()
             raise UserError("\n".join([*map(str, others), last.message]), last.hint)
+
+    def warn_of_memory(self, cells: Collection[Cell], concurrency: int) -> None:
+        """Warns if the cells that may run at once are allowed more memory than there is."""
+        limits = sorted(cell.exam.environment.resources.memory_bytes for cell in cells)
+        at_once = limits[-concurrency:]
+        available = self.provider.memory_bytes()
+        if available and sum(at_once) > available:
+            log.warning(
+                "%s at a time may use %s of memory, but the sandboxes have %s between them. "
+                "A cell that the machine kills is not measured, and is paid for again. "
+                "Lower --concurrency, or defaults.resources.memory in config.yaml.",
+                plural(len(at_once), "cell"),
+                format_size(sum(at_once)),
+                format_size(available),
+            )
 
     def ready(self, config: Config, image: Image) -> list[ReadyStep]:
         """Installs the steps' CLIs, and finds their credentials anew: a login may be renewed."""

@@ -1,9 +1,14 @@
 """What the steps of a take do to the tree and to the handover folder."""
 
+import os
+import re
+from collections import Counter
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from berbench.grading.hooks import names
+from berbench.grading.hooks.roles import parents
 from berbench.grading.redact import Redactor
 from berbench.grading.snapshot import MAX_PATCH_BYTES, Guard, Snapshot, TooLarge, take_snapshot
 from berbench.grading.trees import Patch
@@ -16,6 +21,30 @@ from berbench.store import layout
 
 def handover_folder(sandbox: Sandbox) -> str:
     return f"{sandbox.scratch}/handover"
+
+
+def source_lines(patch: bytes, reference_patch: bytes) -> int:
+    """Counts a patch's changed lines outside test files. What the reference changes is source."""
+    fixed = _lines_by_path(reference_patch)
+    changed = _lines_by_path(patch)
+    return sum(lines for path, lines in changed.items() if path in fixed or not _is_test(path))
+
+
+def _lines_by_path(patch: bytes) -> dict[str, int]:
+    """Counts each file's added and removed lines. An odd name keeps git's escapes."""
+    found: Counter[str] = Counter()
+    for section in (b"\n" + patch).split(b"\ndiff --git ")[1:]:
+        header = section.partition(b"\n")[0]  # the same name twice, since there are no renames
+        path = header[len(header) // 2 + 1 :].strip(b'"').removeprefix(b"b/")
+        hunks = section.partition(b"\n@@ ")[2]
+        found[os.fsdecode(path)] += len(re.findall(rb"\n[-+]", hunks))
+    return found
+
+
+def _is_test(path: str) -> bool:
+    if names.TEST_FILE.search(path) or names.SETTINGS.search(path):
+        return True
+    return any(map(names.TEST_FOLDER.search, parents(path)))
 
 
 class AgentChanges:

@@ -24,6 +24,7 @@ MAX_LISTED = 100
 _SPARE_ROOM = ".new-spare-room"  # named as an unfinished file is, so that it is never kept
 _SPARE_BYTES = 2 * 1024**2
 MIN_FREE_BYTES = 4 * 1024**2  # for the take's record, and then its grade
+DISK_FILLED = "The agent filled the disk, so its change could not be taken."
 LOGS_DROPPED = "The store's disk was full, so transcripts and logs were not kept."
 
 
@@ -38,6 +39,7 @@ class Draft:
         self.results: list[StepResult] = []
         self.fault: Fault | None = None
         self.captured = False  # the patch is in hand
+        self.filled_disk = False  # a step did, with its own files
         self._take = take
         self._egress: list[bytes] = []  # the log's lines
         self._denied: set[str] = set()
@@ -70,6 +72,15 @@ class Draft:
         """Keeps the first fault. Once the patch is in hand, nothing spoils the measurement."""
         if not self.captured and not self.fault:
             self.fault = fault.model_copy(update={"message": self.storable(fault.message)})
+
+    def fail_in_sandbox(self, message: str) -> None:
+        """Notes that the machine failed, unless a step brought that about by filling the disk."""
+        if self.captured or self.fault or not self.filled_disk:
+            self.fail(Fault(kind="infrastructure", message=message))
+            return
+        if self.results[-1].ending == "fault":
+            self.update_step(ending="failed")
+        self.update(guard_violation=DISK_FILLED)
 
     def storable(self, text: str) -> str:
         return printable(self.redactor.text(text))

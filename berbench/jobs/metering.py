@@ -1,7 +1,6 @@
 """A step behind the gateway: what it spends, when it must stop, and what its requests show."""
 
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,12 +17,12 @@ from berbench.models.ledger import Account, MaxCostReached, UnpricedModel
 from berbench.models.prices import cost_of, usage_of
 from berbench.records.take import EgressEvent, Fault, ModelRequest
 from berbench.records.usage import Usage
-from berbench.sandbox.protocol import Exit
-from berbench.units import seconds_from
+from berbench.units import format_duration, seconds_from
 
 FIRST_PORT = 47840  # in the sandbox; each step has the next
 _SAME_COST = 0.02
 _POLL_SECONDS = 0.02
+_HANG_SECONDS = 60  # or a quarter of a short time limit
 
 
 class MeteredStep:
@@ -50,7 +49,6 @@ class MeteredStep:
         self._redactor = redactor
         self._drain_seconds = seconds_from("BERBENCH_DRAIN", 30)
         self._refusal: BerbenchError | None = None
-        self._timed_out = False
 
     @property
     def url(self) -> str:
@@ -93,16 +91,12 @@ class MeteredStep:
         return (spent.usd > 0 or not spent.exact) and not self.stop.is_set()
 
     @contextmanager
-    def timing(self, seconds: float) -> Iterator[None]:
-        """Sets `stop` when the run stops, or after `seconds` plus what the gateway has waited."""
-        deadline = time.monotonic() + seconds
+    def following_the_run(self) -> Iterator[None]:
+        """Sets `stop` when the run stops."""
 
         def watch() -> None:
             while not self.stop.wait(_POLL_SECONDS):
                 if self._run_stop.is_set():
-                    self.stop.set()
-                elif time.monotonic() >= deadline + self.gateway.waited_seconds:
-                    self._timed_out = True
                     self.stop.set()
 
         threading.Thread(target=watch, daemon=True).start()
@@ -111,23 +105,19 @@ class MeteredStep:
         finally:
             self.stop.set()
 
-    def explain(self, exit: Exit) -> Exit:
-        """Turns a stop that the time limit caused into a timeout."""
-        if exit.stopped and self._timed_out:
-            return Exit(exit.code, timed_out=True)
-        return exit
-
     def close(self) -> None:
         """Takes no more requests, and reads those in flight to their ends."""
         self.gateway.close(self._drain_seconds, self._run_stop.is_set)
 
     def judge(
-        self, step: Step, told: AgentResult, rates: Mapping[str, Rates]
+        self, step: Step, told: AgentResult, rates: Mapping[str, Rates], limit_seconds: float
     ) -> tuple[AgentResult, Usage | None]:
         """Corrects what the tool told by what the gateway saw. Also returns figures that differ."""
         usage, difference = _reconciled(usage_of(self.requests), told.usage, rates)
         notes = tuple(note for note in told.notes if note != CUT_OFF_NOTE)
         result = self._with_ending(step, replace(told, usage=usage, notes=notes))
+        if hang := self._hang(step, result, limit_seconds):
+            result = replace(result, ending="fault", fault=hang)
         if difference:
             return replace(result, notes=(*notes, difference)), told.usage
         return result, None
@@ -136,6 +126,8 @@ class MeteredStep:
         def faulted(fault: Fault) -> AgentResult:
             return replace(result, ending="fault", fault=fault)
 
+        if result.fault and result.fault.kind == "infrastructure":
+            return result
         if isinstance(self._refusal, MaxCostReached):
             return replace(result, ending="max_cost", fault=None)
         if isinstance(self._refusal, UnpricedModel):
@@ -144,11 +136,13 @@ class MeteredStep:
             return faulted(
                 Fault(kind="budget", message="The run's budget ran out while it worked.")
             )
+        last = next((each for each in reversed(self.requests) if each.complete or each.error), None)
         # A CLI that says how it ended is believed: its last request may have been an aside.
         says_so = step.tool.builtin and result.ending not in ("fault", "failed", "timeout")
-        if says_so or (result.fault and result.fault.kind == "interrupted"):
+        # But it takes a proxy's "too large" for the end of the model's context.
+        misled = result.ending == "context" and last and last.fault == "outage"
+        if (says_so and not misled) or (result.fault and result.fault.kind == "interrupted"):
             return result
-        last = next((each for each in reversed(self.requests) if each.complete or each.error), None)
         if not last:
             silence = result.fault or self._silence(step, result)
             return faulted(silence) if silence else result
@@ -163,6 +157,20 @@ class MeteredStep:
         if own_doing and self.used_a_model:
             return result
         return faulted(Fault(kind=last.fault, message=last.error, overloaded=last.overloaded))
+
+    def _hang(self, step: Step, result: AgentResult, limit_seconds: float) -> Fault | None:
+        """Returns the fault of a step that ended while a silent provider kept it waiting."""
+        silence = self.gateway.hung_seconds
+        # A script may exit with 0 when its own patience ends.
+        may_have_given_up = result.ending == "finished" and not step.tool.builtin
+        if not silence or not (may_have_given_up or result.ending in ("timeout", "failed")):
+            return None
+        if result.ending == "failed":
+            silence += self._drain_seconds
+        if silence < min(_HANG_SECONDS, max(1, limit_seconds / 4)):
+            return None
+        duration = format_duration(round(silence))
+        return Fault(kind="outage", message=f"The provider hung: it sent nothing for {duration}.")
 
     def _silence(self, step: Step, result: AgentResult) -> Fault | None:
         """Returns the fault of a step that no model answered, unless it had no time to ask."""

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from berbench import __version__
 from berbench.errors import BerbenchError, Interrupted
+from berbench.grading.redact import Redactor
 from berbench.grading.trees import PatchError
 from berbench.grading.workspace import SetupError, Workspace
-from berbench.jobs.change import AgentChanges
+from berbench.jobs.change import AgentChanges, source_lines
 from berbench.jobs.checkpoint import (
     Checkpoint,
     read_checkpoint,
@@ -71,7 +72,8 @@ def solve(
         draft.keep_spare_room()
         draft.update(isolated=sandboxes.provider.isolated)
         with _open(steps, draft, sandboxes, on_output=on_output) as (workspace, runners):
-            changes = AgentChanges(workspace, draft.redactor, job.cell.exam.reference_patch)
+            reference = job.cell.exam.reference_patch
+            changes = AgentChanges(workspace, _patch_redactor(steps, reference), reference)
             _prepare(runners, draft, changes, workspace=workspace)
             _take_over(runners, draft, changes, store=store)
             account.max_cost_usd = _max_cost_left(draft, steps)
@@ -83,7 +85,7 @@ def solve(
     except Interrupted:
         draft.fail(INTERRUPTED)
     except (BerbenchError, OSError) as error:
-        draft.fail(Fault(kind="infrastructure", message=str(error)))
+        draft.fail_in_sandbox(str(error))
     except Exception as error:
         log.debug("The take of %s failed.", job.cell, exc_info=True)
         draft.fail(Fault(kind="infrastructure", message=repr(error)))
@@ -185,6 +187,19 @@ def _open(
             each.gateway.close(0)
 
 
+def _patch_redactor(steps: Sequence[ReadyStep], reference_patch: bytes) -> Redactor:
+    """Returns a redactor for the secrets that an agent can have copied into its work.
+
+    A key that stayed in the gateway, or that the reference has too, is there by chance: a local
+    server's is often a plain word.
+    """
+    entered: set[str] = set()
+    for ready in steps:
+        api = ready.credentials.api
+        entered |= ready.credentials.secrets - {api.key if api else ""}
+    return Redactor(entered).less(reference_patch)
+
+
 def _prepare(
     runners: Sequence[StepRunner], draft: Draft, changes: AgentChanges, workspace: Workspace
 ) -> None:
@@ -277,6 +292,7 @@ def _capture(draft: Draft, changes: AgentChanges) -> None:
         guard_violation=draft.storable(changes.violation),
         patch_digest=draft.write_patch(layout.PATCH, patch.data),
         lines_changed=patch.lines_changed,
+        source_lines_changed=source_lines(patch.data, draft.cell.exam.reference_patch),
     )
     draft.captured = True
     if draft.cell.config.paid and not draft.fault:  # a kill may yet come before it is published

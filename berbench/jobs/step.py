@@ -27,12 +27,14 @@ from berbench.config.pricing import Rates
 from berbench.errors import Interrupted
 from berbench.grading.log import Log
 from berbench.grading.workspace import Workspace
+from berbench.jobs import conditions
 from berbench.jobs.change import AgentChanges, handover_folder
 from berbench.jobs.collect import collect, try_to_write
 from berbench.jobs.draft import Draft
 from berbench.jobs.metering import MeteredStep
 from berbench.records.take import Fault, StepResult
 from berbench.records.usage import Usage
+from berbench.sandbox.monitor import now
 from berbench.sandbox.protocol import Command, Exit, File
 from berbench.store import layout
 from berbench.units import format_size
@@ -42,6 +44,7 @@ log = logging.getLogger(__name__)
 CA_BUNDLE = "ca.pem"
 INTERRUPTED = Fault(kind="interrupted", message="The run was interrupted.")
 _KILLED = Exit(137)
+_MAX_RETRY_SECONDS = 60
 
 OnOutput = Callable[[str, Sequence[Event]], None]
 """Called with the step's name."""
@@ -86,6 +89,10 @@ class StepRunner:
         self._sandbox = workspace.sandbox
         self._metered = metered
         self._on_output = on_output
+        self._limit_seconds = 0.0
+        self._retrying_seconds = 0.0
+        self._retried_seconds = 0.0  # those of them that an answer has followed
+        self._last_heard = 0.0
         self._paths = self._sandbox_paths()
         self._env = self._environment()
 
@@ -174,22 +181,27 @@ class StepRunner:
         if not metered:
             self._note_usage(Usage())
         output = Output(_KILLED, b"", b"", files=())  # until the sandbox says more
-        started = time.monotonic()
+        self._limit_seconds = min(
+            self._draft.seconds_left, self.step.recipe.timeout_seconds or math.inf
+        )
+        started = now()
+        self._last_heard = time.monotonic()
         try:
             try:
-                with stdout, stderr, metered.timing(self._seconds) if metered else nullcontext():
+                with stdout, stderr, metered.following_the_run() if metered else nullcontext():
                     exit = self._sandbox.run(self._command(launch, stdout, stderr))
+                    output = replace(output, exit=exit)
             finally:
-                output = self._ended(output, time.monotonic() - started, logs=(stdout, stderr))
-            output = replace(output, exit=metered.explain(exit) if metered else exit)
+                output = self._ended(output, now() - started, logs=(stdout, stderr))
             output = replace(output, files=self._clear_home(adapter.artifacts, private))
             if exit.code:
                 worked = (metered and metered.used_a_model) or changes.any_by_this_step()
                 output = replace(output, worked=worked)
+            machine_fault = conditions.fault_of(exit, changes.any_by_this_step)
         except BaseException:
             self._keep_usage(adapter, output)
             raise
-        self._conclude(adapter, output)
+        self._conclude(adapter, output, machine_fault)
 
     def _run_control(self) -> None:
         """Writes `gold` from outside, so that no sandbox ever holds the reference patch."""
@@ -221,30 +233,48 @@ class StepRunner:
             )
         )
 
-    @property
-    def _seconds(self) -> float:
-        return min(self._draft.seconds_left, self.step.recipe.timeout_seconds or math.inf)
-
     def _command(self, launch: Launch, stdout: Log, stderr: Log) -> Command:
-        command = Command(
+        return Command(
             launch.argv,
-            timeout_seconds=self._seconds,
+            timeout_seconds=self._limit_seconds,
             stdout=stdout.write,
             stderr=stderr.write,
             env={**self._env, **launch.env},
             stdin=launch.stdin,
-            stop=self._workspace.stop,
+            stop=self._metered.stop if self._metered else self._workspace.stop,
             grace_seconds=launch.grace_seconds,
+            waited_seconds=self._waited_seconds,
         )
-        if self._metered:  # which keeps the time, since it gives back what the gateway waits
-            return replace(command, timeout_seconds=math.inf, stop=self._metered.stop)
-        return command
+
+    def _waited_seconds(self) -> float:
+        """Returns how long the provider has held the step up so far."""
+        if self._metered:
+            return self._metered.gateway.waited_seconds
+        return self._retried_seconds
+
+    def _note_retries(self, events: Sequence[Event]) -> None:
+        """Counts the time that a CLI spent on failed requests, once the model answers again."""
+        moment = time.monotonic()
+        for event in events:
+            if event.retry_seconds is not None:
+                until = moment + min(event.retry_seconds, _MAX_RETRY_SECONDS)
+                self._retrying_seconds += max(0, until - self._last_heard)
+                self._last_heard = max(self._last_heard, until)
+            elif event.kind != "error":
+                self._retried_seconds = self._retrying_seconds
+        self._last_heard = max(self._last_heard, moment)
 
     def _log(self, name: str, events: Callable[[str], Sequence[Event]]) -> Log:
+        # Outside the gateway, only a CLI's own events tell of a failing provider.
+        counts_retries = name == layout.STDOUT and self.step.tool.builtin and not self._metered
+
         def on_line(line: str) -> None:
             try:
+                found = events(line)
+                if counts_retries:
+                    self._note_retries(found)
                 if self._on_output:
-                    self._on_output(self.step.name, events(line))
+                    self._on_output(self.step.name, found)
             except (Exception, SystemExit):  # a console may exit when its terminal has gone
                 log.debug("The output of %s is no longer shown.", self._draft.cell, exc_info=True)
                 self._on_output = None
@@ -252,7 +282,7 @@ class StepRunner:
         return Log(
             self.folder / name,
             self._draft.redactor,
-            on_line=on_line if self._on_output else None,
+            on_line=on_line if self._on_output or counts_retries else None,
             expendable=True,
         )
 
@@ -267,15 +297,23 @@ class StepRunner:
         if stdout.lost or stderr.lost:
             draft.drop_logs()
         draft.make_room()
+        exit = output.exit
+        draft.filled_disk |= exit.filled_disk
+        waited = min(seconds, self._waited_seconds())
+        lost = waited + exit.frozen_seconds + exit.starved_seconds
+        seconds = max(seconds - lost, exit.seconds)
+        draft.update_step(
+            conditions.notes_on(exit, draft.cell.exam.environment.resources),
+            seconds=round(seconds, 3),
+            waited_seconds=round(waited, 3),
+            frozen_seconds=round(exit.frozen_seconds, 3),
+            starved_seconds=round(exit.starved_seconds, 3),
+        )
         if metered := self._metered:
             metered.close()
-            waited = min(seconds, metered.gateway.waited_seconds)
-            seconds -= waited
-            usage = draft.account.usage(self._index)
-            draft.update_step(usage=usage, waited_seconds=round(waited, 3))
+            draft.update_step(usage=draft.account.usage(self._index))
             lines = "".join(f"{request.model_dump_json()}\n" for request in metered.requests)
             try_to_write(self.folder / layout.REQUESTS, lines.encode())
-        draft.update_step(seconds=round(seconds, 3))
         return replace(
             output, stdout=bytes(stdout.content), stderr=bytes(stderr.content), seconds=seconds
         )
@@ -305,14 +343,18 @@ class StepRunner:
             usage = usage.model_copy(update={"complete": False})
         self._note_usage(usage)
 
-    def _conclude(self, adapter: Adapter, output: Output) -> None:
+    def _conclude(self, adapter: Adapter, output: Output, machine_fault: Fault | None) -> None:
         """Settles how the step ended, and what it used."""
         result = adapter.read(self.step, output)
         if output.exit.stopped and self._workspace.stop.is_set():
             result = AgentResult("fault", result.usage, INTERRUPTED, notes=result.notes)
+        elif machine_fault:
+            result = replace(result, ending="fault", fault=machine_fault)
         reported = None
         if self._metered:
-            result, reported = self._metered.judge(self.step, result, self._ready.rates)
+            result, reported = self._metered.judge(
+                self.step, result, self._ready.rates, limit_seconds=self._limit_seconds
+            )
         self._note_usage(result.usage)
         self._draft.update_step(
             result.notes, ending=result.ending, exit_code=output.exit.code, reported=reported

@@ -110,7 +110,11 @@ class StepResult(Record):
     exit_code: int | None = None
     seconds: float
     waited_seconds: float = 0
-    """How long the gateway held it up for a busy provider. This is not part of `seconds`."""
+    """How long a busy or failing provider held it up. This is not part of `seconds`."""
+    frozen_seconds: float = 0
+    """How long berbench, the machine or the sandbox stood still. Not part of `seconds`."""
+    starved_seconds: float = 0
+    """About how long other work kept it from a processor. Not part of `seconds`."""
     lines_changed: int = 0
     usage: Usage
     route: Literal["gateway", "tunnel", "none"] = "none"
@@ -143,6 +147,8 @@ class Take(Record):
     pre_patch_digest: str = ""
     """Of what `pre` changed. Either digest is empty when there was no change."""
     lines_changed: int = 0
+    source_lines_changed: int | None = None
+    """Those of `lines_changed` that are not in test files. None where it was not recorded."""
     ignored_files: tuple[str, ...] = ()
     """New files and folders that the repository's ignore rules kept out of the patch."""
     extra_hosts: tuple[str, ...] = ()

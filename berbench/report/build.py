@@ -260,6 +260,11 @@ def _measured(
         denied_hosts=take.denied_hosts,
         refused_requests=take.refused_requests,
         notes=tuple(dict.fromkeys(note for step in take.steps for note in step.notes)),
+        source_lines_changed=take.source_lines_changed,
+        image=take.image,
+        waited_seconds=sum(step.waited_seconds for step in take.steps),
+        frozen_seconds=sum(step.frozen_seconds for step in take.steps),
+        starved_seconds=sum(step.starved_seconds for step in take.steps),
     )
 
 

@@ -84,6 +84,16 @@ class CellResult:
     notes: tuple[str, ...]
     grade: str = ""
     """The `id` of its grade. Empty unless the patch was graded again by the same grader."""
+    source_lines_changed: int | None = None
+    """Those of `lines_changed` that are not in test files."""
+    image: str = ""
+    """The digest of the image that the agent worked in."""
+    waited_seconds: float = 0
+    """For a busy or failing provider. Like the next two, this is not part of `seconds`."""
+    frozen_seconds: float = 0
+    """While berbench, the machine or the sandbox stood still."""
+    starved_seconds: float = 0
+    """While other work held the processors."""
 
     @property
     def cost_missing(self) -> list[str]:

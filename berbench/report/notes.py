@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from berbench.models.prices import NO_RATES, NO_USAGE, UNKNOWN_REQUESTS
+from berbench.report.conditions import on_conditions
 from berbench.report.model import CellResult, Note, Report
 from berbench.report.sample import REQUESTS_PER_UNKNOWN
 from berbench.report.wording import dollars, listing, one_line, points
@@ -13,6 +14,7 @@ from berbench.text import plural
 def notes_of(report: Report) -> tuple[Note, ...]:
     found = (
         *_on_takes(report.cells),
+        *on_conditions(report),
         *_on_costs(report),
         *_on_race(report),
         *_on_coverage(report),

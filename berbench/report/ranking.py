@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 from operator import attrgetter
 
 from berbench import stats
@@ -75,6 +76,7 @@ def leaderboard(
         )
 
     rows = sorted((row(name, sample) for name, sample in samples.items()), key=_order)
+    rows = [each for _, tied in groupby(rows, _order) for each in _untied(list(tied), samples)]
     rows.sort(key=lambda row: -stopped.get(row.config, math.inf))
     rivals = [each for each in rows if each.kind != "control"]
     frontier = set() if stopped else _frontier(rivals)
@@ -95,10 +97,19 @@ def leaderboard(
     return tuple(placed(rank, row) for rank, row in enumerate(rows, 1))
 
 
-def _order(row: Row) -> tuple[float | str, ...]:
+def _order(row: Row) -> tuple[float, ...]:
     cost = math.inf if row.ranking_cost_usd is None else row.ranking_cost_usd
     tokens = math.inf if row.tokens is None else row.tokens
-    return -row.pass_rate, cost, tokens, row.lines_changed, row.seconds, row.config
+    return -row.pass_rate, cost, tokens
+
+
+def _untied(rows: Sequence[Row], samples: Mapping[str, Sample]) -> list[Row]:
+    """Orders equal rows by lines and then by time. Tests do not count, if known for all of them."""
+    source_lines = attrgetter("source_lines_changed")
+    lines = {row.config: samples[row.config].mean(source_lines) for row in rows}
+    if None in lines.values():
+        lines = {row.config: row.lines_changed for row in rows}
+    return sorted(rows, key=lambda row: (lines[row.config], row.seconds, row.config))
 
 
 def _frontier(ranked: Sequence[Row]) -> set[str]:

@@ -1,5 +1,7 @@
 """The real CLIs, from `berbench run` through the sandbox and the proxy to the mock model API."""
 
+import time
+
 import pytest
 
 from tests.agents.bench import CLAUDE, CODEX
@@ -99,7 +101,7 @@ def test_a_bad_key_stops_its_tool_and_no_other(bench, api):
 
 
 @pytest.mark.parametrize("gateway", [True, False])
-def test_a_timeout_is_measured_unless_the_time_went_on_retries(bench, api, gateway):
+def test_a_timeout_is_measured_unless_the_provider_is_seen_to_fail(bench, api, gateway):
     stalled = ("claude-sonnet-5", "gpt-5.6-terra")
 
     def error(request):
@@ -119,10 +121,29 @@ def test_a_timeout_is_measured_unless_the_time_went_on_retries(bench, api, gatew
         if take.step["model"] not in stalled:
             assert take["fault"]["kind"] == "outage"
             assert ("HTTP 500" if gateway else "retrying") in take["fault"]["message"]
+        elif gateway:
+            assert "The provider hung" in take["fault"]["message"]
     cells = bench.report("e")["cells"]
+    if gateway:
+        assert not cells
+        return
     assert [(cell["verdict"], cell["timed_out"]) for cell in cells] == [("passed", True)] * 2
     assert sorted(cell["cost_at_least_usd"] for cell in cells) == pytest.approx([0.0014, 0.0015])
     assert [cell["cost_usd"] for cell in cells] == [None] * 2  # a request was left in flight
+
+
+def test_the_time_of_a_clis_own_retries_is_given_back_outside_the_gateway(bench, api):
+    def error(request):
+        if request.has_tool_result and not any(each.error for each in api.requests):
+            time.sleep(2)
+            return "500"
+        return None
+
+    api.error = error
+    bench.prepare(settings={"agent": {"ca_bundle": str(api.ca), "gateway": False}})
+    [take] = bench.run(CLAUDE)
+    assert (take.step["ending"], take.step["route"]) == ("finished", "tunnel")
+    assert take.step["waited_seconds"] >= 2
 
 
 def test_an_agent_that_kills_its_cli_is_measured_with_its_tokens(bench, api):

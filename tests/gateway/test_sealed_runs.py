@@ -8,6 +8,7 @@ import pytest
 
 from tests.agents.bench import CLAUDE, CODEX
 from tests.support.mock_model_api import ANTHROPIC_KEY, OPENAI_KEY, TOKENS_PER_REPLY
+from tests.support.provider import reported_spend
 
 FIX = "echo fixed > hello.txt"
 POST = """
@@ -100,10 +101,9 @@ def test_metered_tokens_equal_the_providers_after_a_kill_in_mid_request(bench, a
 def test_a_request_that_never_ends_leaves_a_lower_bound(bench, api):
     api.error = lambda request: "hang" if api.requests else None
     add_script(bench.prepare(timeout="3s"), "mine", "ask(); ask()")
-    bench.run("mine", env={"BERBENCH_DRAIN": "0.2s"})
-    [cell] = bench.report("e")["cells"]
-    assert (cell["timed_out"], cell["cost_usd"]) == (True, None)
-    assert cell["cost_at_least_usd"] == pytest.approx(0.0014)
+    [take] = bench.run("mine", env={"BERBENCH_DRAIN": "0.2s"}, code=1)
+    assert take["fault"]["kind"] == "outage" and "The provider hung" in take["fault"]["message"]
+    assert reported_spend(bench.report("e")) == (None, pytest.approx(0.0014))
 
 
 def test_a_script_is_judged_by_what_the_gateway_saw(bench, api):

@@ -43,7 +43,7 @@ class Purchase:
 
 
 class Provider(ThreadingHTTPServer):
-    """`mishap` is called for each request, and gives None, "cut", "429" or "529"."""
+    """`mishap` is called for each request, and gives None, "cut", "413", "429" or "529"."""
 
     request_queue_size = 64
 
@@ -90,6 +90,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         purchase = Purchase(*body["metadata"], whole=False)
         mishap = self.server.mishap(purchase.cell, purchase.step)
+        if mishap == "413":  # as a proxy says it
+            return self._send(413, "text/html", "<html>413 Request Entity Too Large</html>")
         if mishap in _REFUSALS:
             error = {"type": "error", "error": {"type": _REFUSALS[mishap], "message": "Not now."}}
             return self._send(int(mishap), "application/json", json.dumps(error))

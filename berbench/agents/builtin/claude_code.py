@@ -312,7 +312,8 @@ def _text(content: Json) -> str:
 
 def _events(event: Json) -> Iterator[Event]:
     if event["subtype"].text == "api_retry":
-        yield Event("error", f"Retrying after an API error: {event['error'].text}")
+        delay_ms = event["retry_delay_ms"].count
+        yield Event("error", f"Retrying after an API error: {event['error'].text}", delay_ms / 1000)
     for block in event["message"]["content"]:
         kind = block["type"].text
         if kind == "text":

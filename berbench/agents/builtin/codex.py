@@ -135,7 +135,7 @@ class Codex:
         item = event["item"]
         what = item["type"].text
         if kind == "error":
-            found = Event("error", event["message"].text)
+            found = Event("error", event["message"].text, retry_seconds=0)
         elif kind == "item.started":
             found = Event("tool", item["command"].text or item["tool"].text)
         elif kind != "item.completed":

@@ -13,6 +13,7 @@ from berbench.records.usage import Charge, Tokens
 _MAX_EVENT_BYTES = 32 * 1024**2
 _MAX_MESSAGE = 300
 _PROXY_TIMEOUTS = (504, 524)  # the provider behind it may have done the work, and billed it
+_MALFORMED = (400, 414, 431)  # any server may say these of what the client wrote
 
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size|limit)|prompt is too long|request_too_large", re.I
@@ -88,6 +89,8 @@ class Meter:
             whole = isinstance(reply.value, dict)
         if self._status >= 300 and not self.error:
             self._read_error(Json(text))
+            if not whole and self.fault == "tool" and self._status not in _MALFORMED:
+                self.fault = "outage"  # a provider answers in JSON, so a proxy sent this
         if not (whole or self._ended):
             raise ValueError(
                 "its stream ended early" if self._streamed else "its reply is not JSON"

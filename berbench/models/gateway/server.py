@@ -32,8 +32,13 @@ MAX_BODY_BYTES = 32 * 1024**2
 MAX_CONNECTIONS = 64
 IDLE_SECONDS = 30.0  # for a client that is in the middle of a request, or does not read its reply
 KEEP_ALIVE_SECONDS = 300.0
+MAX_RETRY_GAP_SECONDS = 60.0  # a client that takes longer to ask again has done more than wait
 
 _POLL_SECONDS = 0.05
+_UNUSUAL = 3  # times the longest silence so far
+
+Span = tuple[float, float]
+"""A start and an end, by `time.monotonic`."""
 
 _HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
 _NOT_SENT_ON = _HOP_BY_HOP | {"host", "content-length", "content-type", "accept-encoding", "expect"}
@@ -67,6 +72,9 @@ class Gateway:
     `send` is told the model of each billable request before it goes out, and raises to refuse it.
     `ended` is told of each when it has ended, and `log` of each decision. While `may_wait` says so,
     a request that the provider throttles is tried again, and the client sees only the delay.
+
+    `waited_seconds` counts those delays. It also counts failed requests and the client's own pauses
+    between them, once the same model has answered again.
     """
 
     def __init__(
@@ -78,7 +86,8 @@ class Gateway:
         may_wait: Callable[[], bool] = lambda: False,
     ) -> None:
         self.placeholder = f"berbench-placeholder-{secrets.token_hex(16)}"
-        self.waited_seconds = 0.0  # while any request was held up by throttling
+        self.waited_seconds = 0.0
+        self.hung_seconds = 0.0  # see `close`
         self._upstream = upstream
         self._send = send
         self._ended = ended
@@ -87,11 +96,13 @@ class Gateway:
         backoff = seconds_from("BERBENCH_BACKOFF", 15)
         self._first_wait = backoff / 15
         self._longest_wait = backoff * 20
-        self._waited_until = 0.0
+        self._waits: list[Span] = []  # in order, and apart
+        self._failures: dict[str, list[Span]] = {}  # by model, since its last answer
+        self._longest_answered = 0.0  # of the silences that the provider ended with a reply
         self._waited_at_success = 0.0
         self._changed = threading.Condition()
         self._clients: set[socket.socket] = set()
-        self._in_flight: set[Line] = set()
+        self._in_flight: dict[Line, tuple[_Call, _Reply]] = {}
         self._closed = False  # to new requests
         self._cut = False  # those in flight too
 
@@ -109,14 +120,22 @@ class Gateway:
                 refuse(client, refused.status, text, "application/json")
 
     def close(self, seconds: float, give_up: Callable[[], bool] = lambda: False) -> None:
-        """Reads the requests in flight to their ends, for their usage, for at most this long."""
-        deadline = time.monotonic() + seconds
+        """Reads the requests in flight to their ends, for their usage, for at most this long.
+
+        If the provider stays silent all that time, and for far longer than it ever was before a
+        reply, `hung_seconds` says how long that silence had lasted when this was called.
+        """
+        closed_at = time.monotonic()
+        deadline = closed_at + seconds
         with self._changed:
             self._closed = True
             for client in self._clients:
                 hang_up(client)
             while self._in_flight and time.monotonic() < deadline and not give_up():
                 self._changed.wait(_POLL_SECONDS)
+            for line in self._in_flight:
+                if since := self._hangs_since(line):
+                    self.hung_seconds = max(self.hung_seconds, closed_at - since)
             self._cut = True
             while self._in_flight:
                 for line in self._in_flight:
@@ -181,7 +200,8 @@ class Gateway:
         with self._changed:
             if self._closed:
                 raise _Declined(HTTPStatus.PAYMENT_REQUIRED, "the step has ended")
-            self._in_flight.add(line)
+            self._note_retry(call)
+            self._in_flight[line] = (call, reply)
         waited_before = self.waited_seconds
         try:
             for tries in itertools.count():
@@ -195,7 +215,7 @@ class Gateway:
                 self._wait(max(backoff, retry_after), reply, since=started)
         finally:
             with self._changed:
-                self._in_flight.remove(line)
+                del self._in_flight[line]
                 self._changed.notify_all()
         reply.end()  # only now, so that the next request meets a cap that counts this one
 
@@ -211,6 +231,8 @@ class Gateway:
                 raise _Declined(HTTPStatus.PAYMENT_REQUIRED, error.message) from None
         meter = Meter(call.dialect, call.model)
         at = now()
+        started = time.monotonic()
+        line.silent_since = started
         status = 0
         sent = False
         try:
@@ -221,7 +243,7 @@ class Gateway:
             target = self._upstream.target(call.route, call.dialect) + call.query
             with line.post(target, call.body, call.headers) as response:
                 status = response.status
-                chunks = self._read(response, meter)
+                chunks = self._read(response, meter, line)
                 first = next(chunks, b"")  # a stream may open with an error, despite a 200
                 if meter.error and call.billable and meter.request(at, call.route, sent).throttled:
                     retry_after = _retry_after(response)
@@ -232,7 +254,7 @@ class Gateway:
                 for chunk in itertools.chain([first], chunks):
                     reply.send(chunk)
             if call.billable and not meter.error:
-                self._waited_at_success = self.waited_seconds
+                self._note_answer(call)
             return None
         except (OSError, HTTPException, ValueError) as error:
             line.close()
@@ -243,11 +265,15 @@ class Gateway:
                 raise _Declined(HTTPStatus.BAD_GATEWAY, meter.error) from None
             raise ConnectionAbortedError from None
         finally:
+            line.silent_since = None
+            if meter.fault in ("rate_limit", "outage") and call.billable:
+                with self._changed:
+                    self._failures.setdefault(call.model, []).append((started, time.monotonic()))
             if call.billable:
                 self._ended(meter.request(at, call.route, sent))
             self._note(True, f"POST {call.route}: {status or 'no answer'}")
 
-    def _read(self, response: HTTPResponse, meter: Meter) -> Iterator[bytes]:
+    def _read(self, response: HTTPResponse, meter: Meter, line: Line) -> Iterator[bytes]:
         """Yields the reply's chunks, each once the meter has seen it."""
         meter.start(response.status, response.getheader("content-type", ""))
         if response.status >= 300:  # an error may quote the key
@@ -259,7 +285,12 @@ class Gateway:
         while True:
             chunk = response.read1(CHUNK)
             meter.feed(chunk)
+            if line.silent_since and chunk and not meter.error:
+                silence = time.monotonic() - line.silent_since
+                self._longest_answered = max(self._longest_answered, silence)
+            line.silent_since = None  # a client that is slow to read is not the provider's doing
             yield chunk
+            line.silent_since = time.monotonic()
             if not chunk:
                 break
         meter.end()
@@ -268,14 +299,43 @@ class Gateway:
         """Sleeps, and counts the time from `since` as waited. Raises once it is of no use."""
         deadline = time.monotonic() + seconds
         while not self._closed and self._may_wait() and not reply.client_has_gone():
-            with self._changed:  # requests that wait side by side count once
-                moment = time.monotonic()
-                self.waited_seconds += moment - max(since, self._waited_until)
-                self._waited_until = moment
+            moment = time.monotonic()
+            self._count_as_waited([(since, moment)])
             if moment >= deadline:
                 return
             time.sleep(min(_POLL_SECONDS, deadline - moment))
         raise ConnectionAbortedError
+
+    def _count_as_waited(self, spans: list[Span]) -> None:
+        """Adds to `waited_seconds`. Requests that wait side by side count once."""
+        with self._changed:
+            self._waits = _joined([*self._waits, *spans])
+            self.waited_seconds = sum(end - start for start, end in self._waits)
+
+    def _note_retry(self, call: _Call) -> None:
+        """Notes the time lost before a request that follows a failure, or replaces a hung one."""
+        moment = time.monotonic()
+        failures = self._failures.setdefault(call.model, [])
+        if failures and moment - failures[-1][1] <= MAX_RETRY_GAP_SECONDS:
+            failures[-1] = (failures[-1][0], moment)
+        for line, (earlier, reply) in self._in_flight.items():
+            since = self._hangs_since(line)
+            if since and earlier.body == call.body and reply.client_has_gone():
+                failures.append((since, moment))
+                line.silent_since = None  # it holds nobody up any more
+
+    def _note_answer(self, call: _Call) -> None:
+        """Counts the failures before an answer as waited. A step that gets none is a fault."""
+        with self._changed:
+            self._count_as_waited(self._failures.pop(call.model, []))
+            self._waited_at_success = self.waited_seconds
+
+    def _hangs_since(self, line: Line) -> float | None:
+        """Returns when the provider fell silent on this line, if that is unusually long ago."""
+        since = line.silent_since
+        if since and time.monotonic() - since > _UNUSUAL * self._longest_answered:
+            return since
+        return None
 
     def _headers_back(self, response: HTTPResponse) -> list[tuple[str, str]]:
         return [
@@ -291,6 +351,17 @@ class Gateway:
         host = self._upstream.host
         port = self._upstream.port
         self._log(EgressEvent(at=now(), host=host, port=port, allowed=allowed, reason=reason))
+
+
+def _joined(spans: list[Span]) -> list[Span]:
+    """Returns the spans in order, with those that overlap made one."""
+    joined: list[Span] = []
+    for start, end in sorted(spans):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = (joined[-1][0], max(end, joined[-1][1]))
+        else:
+            joined.append((start, end))
+    return joined
 
 
 def _retry_after(response: HTTPResponse) -> float:
@@ -365,7 +436,10 @@ class _Reply:
     def client_has_gone(self) -> bool:
         poller = select.poll()
         poller.register(self._client, select.POLLIN)
-        return bool(poller.poll(0)) and not self._client.recv(1, socket.MSG_PEEK)
+        try:
+            return bool(poller.poll(0)) and not self._client.recv(1, socket.MSG_PEEK)
+        except ConnectionError:
+            return True
 
     def start(self, status: int, headers: list[tuple[str, str]]) -> None:
         self.started = True

@@ -76,6 +76,7 @@ class Line(http.client.HTTPConnection):
         self._unsent: list[bytes] = []
         # Unlike `sock`, this stays set while a reply that ends the connection is being read.
         self.socket: socket.socket | None = None
+        self.silent_since: float | None = None  # set while the provider's next bytes are awaited
 
     def open(self) -> None:
         if self.sock:
