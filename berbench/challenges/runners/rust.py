@@ -133,7 +133,9 @@ def _gates(tree: Tree, crate: PurePosixPath, file: PurePosixPath) -> Iterator[st
     source = tree.read(crate / file)
     holds_only_tests = "tests" in file.with_suffix("").parts
     for item in _items(source):
-        if holds_only_tests or _ON_TESTS.search(item["attributes"]):
+        # A module's tests may lie deep inside it, below gates of their own.
+        attributes = item["attributes"] + "".join(re.findall(_ATTRIBUTE, item["body"] or ""))
+        if holds_only_tests or _ON_TESTS.search(attributes):
             yield item["attributes"] + (item["body"] or "")
         elif item["attributes"].startswith("#!"):
             yield from re.findall(r"#!\[[^\]]*\]", item["attributes"])
