@@ -1,5 +1,7 @@
 """What a step used. Unknown is None, never zero."""
 
+from pydantic import Field
+
 from berbench.records.base import Record
 
 BUCKETS = ("input", "cache_read", "cache_write", "output")
@@ -48,7 +50,7 @@ class ModelUsage(Record):
     By bucket, so that a report can lay the user's rates over it rate by rate."""
     terms: tuple[str, ...] = ()
     """Those that were not standard, such as `service_tier priority`."""
-    billed_tokens: dict[str, float] = {}
+    billed_tokens: dict[str, float] = Field(default_factory=dict)  # `{}` is deep-copied: slow
     """How many tokens at the standard rate a bucket is billed as, where that is not its count."""
     unpriced: tuple[str, ...] = ()
     """What was billed at a price that is not known, so that the cost is a lower bound."""

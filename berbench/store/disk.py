@@ -19,6 +19,15 @@ def names_in(folder: Path | str) -> list[str]:
         return []
 
 
+def read(path: Path | str) -> bytes:
+    """A file's bytes, in half the system calls of `open`: a plan reads one file for each cell."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return b"".join(iter(lambda: os.read(descriptor, 1 << 16), b""))
+    finally:
+        os.close(descriptor)
+
+
 def _sync(path: Path | str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

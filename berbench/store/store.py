@@ -57,8 +57,7 @@ def counting_proof(proofs: Sequence[Proof]) -> Proof:
 def _parse(record_type: type[R], path: Path | str) -> R | None:
     """None for a record that is absent or damaged. Raises NeedsUpgrade for a later release's."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return parse(record_type, file.readall(), path)
+        return parse(record_type, disk.read(path), path)
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
 

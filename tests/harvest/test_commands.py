@@ -128,6 +128,8 @@ CRATE = {
     """,
     "src/lib.rs": 'mod plain;\n#[cfg(feature = "other")]\nmod other;\npub mod outer;\n',
     "src/plain.rs": "",
+    "src/nested.rs": 'mod outer {\n    #[cfg(feature = "a")]\n    mod inner {\n'
+    "        #[test]\n        fn deep() {}\n    }\n}\n",
     "src/outer.rs": '#[cfg(feature = "serde")]\n/// Says more.\npub(crate) mod inner;\n',
     "src/outer/inner.rs": GATED,
     "src/main.rs": "mod options;\n",
@@ -141,6 +143,7 @@ CRATE = {
     [
         ("src/lib.rs src/plain.rs", "--lib"),
         ("src/outer/inner.rs", "--lib --features a,serde"),
+        ("src/nested.rs", "--lib --features a"),
         ("src/options.rs", "--bins --features cli"),
         ("src/main.rs src/plain.rs tests/it.rs", "--bins --lib --test it --features a,cli"),
     ],
