@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from berbench.config.model import FileModel, Many, Model, Seconds, Text, fault
+from berbench.config.settings import Services
 
 
 def _commit_id(text: str) -> str:
@@ -40,6 +41,8 @@ class ChallengeEnvironment(Model):
     build_args: dict[str, Text] = {}
     setup: Many[Text] = ()
     """Run before the agent and before grading, without network; as root in Docker."""
+    services: Services = ()
+    """Beside the project's. One that has the same name replaces the project's."""
 
 
 class PromptFile(Model):

@@ -1,9 +1,10 @@
 """config.yaml, the project's and the user's."""
 
 import os
+import re
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from berbench.config import plugins
 from berbench.config.model import (
@@ -18,12 +19,14 @@ from berbench.config.model import (
     fault,
 )
 from berbench.errors import suggest
-from berbench.records.recipe import SandboxKind
+from berbench.records.recipe import SandboxKind, ServiceName
 
 MAX_ATTEMPTS = 10_000
+MAX_CHECKS = 20
 OWN_SANDBOXES = get_args(SandboxKind)
 
 PromptSource = Literal["auto", "issue", "pr_description", "pull_request", "commit_messages"]
+Language = Literal["python", "node", "rust", "go", "java"]
 Attempts = Annotated[int, Field(ge=1, le=MAX_ATTEMPTS)]
 
 
@@ -41,6 +44,36 @@ def _known_sandbox(name: str) -> str:
     raise fault(f"'{name}' is not allowed here", hint)
 
 
+def _image_name(name: str) -> str:
+    if not re.fullmatch(
+        r"[A-Za-z0-9][\w.:/-]*(@sha256:\w+)?", name.replace("{version}", "1"), re.A
+    ):
+        # The value is not repeated: it may hold a registry's password.
+        hint = 'Write it as after FROM, as in "mirror.example/python:{version}".'
+        raise fault("is not the name of an image", hint)
+    return name
+
+
+def _plain_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,62}", name, re.A):
+        raise fault("is not a plain name", "Use up to 63 letters, digits, and any of _ . -")
+    return name
+
+
+def _submodule_path(path: str) -> str:
+    path = path.removeprefix("./").rstrip("/")
+    if {"", ".", ".."} & set(path.split("/")):
+        raise fault(f"'{path}' is not a path in the repository", "Write it as in .gitmodules.")
+    return path
+
+
+def _command(text: str) -> str:
+    if not text.strip():
+        raise fault("has no command")
+    return text.strip()
+
+
+PlainName = Annotated[str, AfterValidator(_plain_name)]
 HostPath = Annotated[str, AfterValidator(_absolute)]
 SandboxName = Annotated[
     str,
@@ -114,6 +147,62 @@ class CredentialChoice(Model):
         return self
 
 
+class ServiceSettings(Model):
+    """A server on the sandbox's loopback. What is left out is as in its official image."""
+
+    name: ServiceName
+    port: Annotated[int, Field(ge=1024, le=65535)] | None = None
+    user: PlainName = ""
+    password: Annotated[Text, Field(max_length=200, pattern=r"^[^\x00-\x1f]*$")] = ""
+    database: PlainName = ""
+    hosts: Many[PlainName] = ()
+    """More names for it than localhost."""
+    env: dict[Variable, Text] = {}
+    """Variables for the agent and the tests, such as DATABASE_URL."""
+
+    @model_validator(mode="after")
+    def _fits_the_server(self) -> Self:
+        for setting in ("user", "database"):
+            if self.name == "redis" and getattr(self, setting):
+                raise fault(f"Redis takes no '{setting}'", "Remove it.", at=setting)
+        return self
+
+
+def _each_once(services: tuple[ServiceSettings, ...]) -> tuple[ServiceSettings, ...]:
+    names = [service.name for service in services]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise fault(f"names '{twice[0]}' twice", "A sandbox runs one server of each kind.")
+    return services
+
+
+Services = Annotated[
+    Many[
+        Annotated[
+            ServiceSettings,
+            BeforeValidator(
+                lambda value: {"name": value} if isinstance(value, str) else value,
+                json_schema_input_type=ServiceSettings | ServiceName,
+            ),
+        ]
+    ],
+    AfterValidator(_each_once),
+]
+
+
+class EnvironmentSettings(Model):
+    """For every challenge."""
+
+    images: dict[Language, Annotated[str, AfterValidator(_image_name)]] = {}
+    """In place of the official images. `{version}` is major.minor; for node and java, major."""
+    setup: Many[Text] = ()
+    """Run before a challenge's own `setup`."""
+    services: Services = ()
+    secrets: dict[PlainName, CredentialChoice] = {}
+    """For the build only, where `RUN --mount=type=secret,id=NAME` reads one."""
+    skip_submodules: Many[Annotated[Text, AfterValidator(_submodule_path)]] = ()
+    """Left out of the sandbox, even where they are checked out."""
+
+
 class Settings(FileModel):
     kind: Literal["Project", "UserConfig"] | None = None
     defaults: Defaults = Field(default_factory=Defaults)
@@ -122,6 +211,11 @@ class Settings(FileModel):
     sandbox_mounts: Many[HostPath] = ()
     """Local sandbox only: more read-only folders, whose bin/ go first on PATH."""
     dockerfile: Text = "Dockerfile.berbench"
+    environment: EnvironmentSettings = Field(default_factory=EnvironmentSettings)
+    checks: Annotated[
+        dict[str, Annotated[Text, AfterValidator(_command)]], Field(max_length=MAX_CHECKS)
+    ] = {}
+    """Lint and type checks by name. They change no verdict, and are in no cell's key."""
     source: SourceSettings = Field(default_factory=SourceSettings)
     harvest: HarvestSettings = Field(default_factory=HarvestSettings)
     results: HostPath | None = None

@@ -10,6 +10,7 @@ from typing import Literal
 from berbench.records.base import Record, canonical, digest
 
 SandboxKind = Literal["docker", "local"]
+ServiceName = Literal["postgres", "redis"]
 ToolKind = Literal["builtin", "script", "control"]
 
 
