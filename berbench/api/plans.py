@@ -241,7 +241,10 @@ class RunPlan:
     def detectable_gap(self) -> float | None:
         matrix = self.matrix
         seen = disagreement_in_plan(self.plan.cells)
-        return detectable_gap(len(matrix.exams), matrix.attempts, self._rivals, disagreement=seen)
+        looks = max(1, len(self.race.rungs)) if self.race else 1
+        return detectable_gap(
+            len(matrix.exams), matrix.attempts, self._rivals, disagreement=seen, looks=looks
+        )
 
     @property
     def _rivals(self) -> int:

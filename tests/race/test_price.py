@@ -62,3 +62,8 @@ def test_a_built_in_model_is_guessed_and_a_script_without_one_is_not(repo):
 def test_a_small_matrix_is_called_so(repo, challenges, words):
     bench_of(repo, challenges)
     assert f"too small for a race {words}" in repo.ber("run", "exp", "--race", "--dry-run").out
+
+
+def test_a_race_can_detect_less_than_the_full_matrix(repo):
+    bench_of(repo, challenges=100, configs=4)
+    assert plan(repo)["detectable_gap"] < plan(repo, "--race")["detectable_gap"]
