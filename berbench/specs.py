@@ -9,6 +9,7 @@ from berbench.agents.lock import LockFile
 from berbench.config.schemas import FILE_MODELS, file_schema, schema_of, schema_text
 from berbench.records.grade import Grade, Proof
 from berbench.records.ledger import Entry
+from berbench.records.quality import Assessment, Baseline
 from berbench.records.recipe import Grader, Recipe
 from berbench.records.run import Run
 from berbench.records.suite import Suite
@@ -26,6 +27,8 @@ _OTHER_MODELS: dict[str, type[BaseModel]] = {
     "store/requests": ModelRequest,
     "store/grade": Grade,
     "store/suite": Suite,
+    "store/quality": Assessment,
+    "store/baseline": Baseline,
     "store/verdict": Summary,
     "store/run": Run,
     "store/ledger": Entry,

@@ -79,13 +79,13 @@ class Splitter:
         self._own_tests = own("test_patterns")
         self._is_test = self._own_tests or _TEST.match
         self._own_noise = own("noise_patterns")
-        self._part_of = cache(self._choose_part)  # a long history changes the same paths again
+        self.part_of = cache(self._choose_part)  # a long history changes the same paths again
 
     def split(self, changes: Iterable[FileChange]) -> Split:
         """Sorts the files by their names, which is quick enough for a whole history."""
         split = Split(reference=[], tests=[], noise=[], inline=[])
         for change in changes:
-            getattr(split, self._part_of(change.path)).append(change)
+            getattr(split, self.part_of(change.path)).append(change)
         return self._with_inline_tests(split)
 
     def split_by_use(self, changes: Sequence[FileChange], base: Tree, fix: Tree) -> Split:
@@ -96,7 +96,7 @@ class Splitter:
         def named_as_test(path: str) -> bool:
             return bool(self._is_test(path))
 
-        parts = {change.path: self._part_of(change.path) for change in changes}
+        parts = {change.path: self.part_of(change.path) for change in changes}
         to_tests = []
         to_reference = []
         for change in changes:

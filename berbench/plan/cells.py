@@ -17,7 +17,7 @@ from berbench.records.recipe import Solver, recipe_json
 from berbench.records.run import DEFAULT_TOLERANCE, Skipped
 from berbench.store import Store
 from berbench.store.address import open_cache
-from berbench.store.kinds import GRADE, PROOF, SUITE, TAKE
+from berbench.store.kinds import GRADE, PROOF, QUALITY, SUITE, TAKE
 from berbench.store.layout import Layout
 
 MAX_CELLS = 200_000
@@ -88,7 +88,8 @@ class Matrix:
     @property
     def subjects(self) -> list[str]:
         """What it shares through a cache."""
-        return [subject for cell in self.cells for subject in cell.subjects]
+        quality = [QUALITY.subject(exam.grader.key) for exam in self.exams]
+        return [subject for cell in self.cells for subject in cell.subjects] + quality
 
     def part(self, index: int, count: int) -> "Matrix":
         """One of `count` equal shards, from 1, going by the experiment's files alone.

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from berbench.records.base import Record, digest, new_id, parse
 from berbench.records.grade import Grade, Proof
+from berbench.records.quality import Assessment, Baseline
 from berbench.records.recipe import Grader, Recipe
 from berbench.records.suite import Suite
 from berbench.records.take import Take
@@ -177,8 +178,24 @@ SUITE: Kind[Suite] = Kind(
     paid=False,
     check_record=_check_suite,
 )
+QUALITY: Kind[Assessment] = Kind(
+    noun="quality result",
+    folder="quality",
+    subfolder="takes",
+    record_type=Assessment,
+    record_file="quality.json",
+    paid=False,
+)
+BASELINE: Kind[Baseline] = Kind(
+    noun="quality result",
+    folder="quality",
+    subfolder="baselines",
+    record_type=Baseline,
+    record_file="baseline.json",
+    paid=False,
+)
 
-KINDS: list[Kind[Any]] = [TAKE, GRADE, REGRADE, PROOF, SUITE]
+KINDS: list[Kind[Any]] = [TAKE, GRADE, REGRADE, PROOF, SUITE, QUALITY, BASELINE]
 
 
 def grade_name(key: str, take: str, grader: str, id: str) -> str:

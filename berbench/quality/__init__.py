@@ -1,0 +1,1 @@
+"""Would a patch be merged? Its size, its own tests and the project's checks, beside its verdict."""
