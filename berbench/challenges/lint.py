@@ -9,10 +9,11 @@ from berbench.challenges.fairness import private_needs, unstated_needs, with_nee
 from berbench.challenges.forge.site import Site
 from berbench.challenges.identifiers import Identifiers
 from berbench.challenges.leaks import leaks, may_be_a_requirement
+from berbench.challenges.origin import prompt_origin, replace_prompt
 from berbench.challenges.split import matcher, with_empty_list
 from berbench.challenges.tree import Tree, scratch_tree
 from berbench.config.challenge import Challenge, challenge_id
-from berbench.config.files import read_text, shown, write_atomically
+from berbench.config.files import read_text, shown
 from berbench.config.project import Project
 from berbench.errors import UserError
 from berbench.git import GitError
@@ -94,7 +95,7 @@ def lint(project: Project, challenge: Challenge, fix: bool = False) -> list[Find
             )
             findings.append(Finding("warning", where, message, fixable=True))
     if prompt != original:
-        write_atomically(challenge.prompt_path, prompt)
+        replace_prompt(challenge, prompt, prompt_origin(challenge))
     return [Finding("fixed", where, message) for message in fixed] + findings
 
 

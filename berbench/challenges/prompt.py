@@ -59,7 +59,7 @@ def choose_prompt(
             "A prompt made from commit messages is weaker than an issue: it can say too little, "
             "or describe the fix. Read it before you run."
         )
-    return Prompt(_from_commit_messages(harvester.git, landed), "commit_messages")
+    return Prompt(from_commit_messages(harvester.git, landed), "commit_messages")
 
 
 def _tidy(text: str) -> str:
@@ -70,7 +70,8 @@ def _tidy(text: str) -> str:
     return re.sub(r"\n{3,}", "\n\n", text).strip()
 
 
-def _from_commit_messages(git: Git, landed: CommitRange) -> str:
+def from_commit_messages(git: Git, landed: CommitRange) -> str:
+    """Joins what the authors of the commits wrote, each paragraph once."""
     commits = read_commits(git, "--reverse", f"{landed.base}..{landed.fix}")
     ordered = [commit for commit in commits.values() if len(commit.parents) == 1]
     if (last := commits.get(landed.fix)) and len(last.parents) > 1 and landed.number:

@@ -1,0 +1,3 @@
+from tests.harvest.conftest import shop
+
+__all__ = ["shop"]
