@@ -23,6 +23,7 @@ from berbench.sandbox.protocol import File
 _PROVIDERS = {
     "anthropic": ("https://api.anthropic.com", "ANTHROPIC_API_KEY"),
     "openai": ("https://api.openai.com", "OPENAI_API_KEY"),
+    "gemini": ("https://generativelanguage.googleapis.com", "GEMINI_API_KEY"),
 }
 _BEDROCK_HINT = (
     "For a profile or SSO, first run: eval $(aws configure export-credentials --format env)"
@@ -68,7 +69,9 @@ def _behind_gateway(step: Step, found: Credentials, url: str, key: str) -> Crede
                 "Give the model an `endpoint` instead.",
             )
     else:
-        usual = [variable for _, variable in _PROVIDERS.values()]
+        usual = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY"]
+        if str(step.tool.file.gateway) == "gemini":  # an agent may choose by the keys that it sees
+            usual = ["GEMINI_API_KEY"]
     holding = [name for name, value in found.env.items() if key and value == key]
     variables = dict.fromkeys([*holding, *(name for name in usual if name not in found.env)])
     env = {name: value for name, value in found.env.items() if name not in holding}

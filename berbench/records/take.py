@@ -80,6 +80,8 @@ class ModelRequest(Record):
     """The request did not fit the model's context, which is the agent's own doing."""
     overloaded: bool = False
     """With the fault `outage`: the provider said that it is too busy."""
+    refusal: str = ""
+    """The provider's reason, if the model would not do the work. That is no fault."""
 
     @property
     def all_charges(self) -> tuple[Charge, ...]:

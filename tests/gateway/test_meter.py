@@ -7,17 +7,20 @@ import pytest
 
 from berbench.config.pricing import Rates
 from berbench.models.gateway.meter import Meter
+from berbench.models.gateway.protocols import PROTOCOLS
 from berbench.models.prices import UNKNOWN_REQUESTS, cost_of, usage_of
 from berbench.records.base import now
 from berbench.records.take import ModelRequest
 from tests.support import model_replies
 
 MODELS = {"messages": "claude-sonnet-5", "responses": "gpt-5.6-terra", "chat": "gpt-5.6-terra"}
+MODELS["gemini"] = "gemini-2.5-pro"
+SPOKEN = {"messages": "anthropic", "responses": "openai", "chat": "openai", "gemini": "gemini"}
 
 
 def metered(reply, dialect="messages", status=200, model=None):
     """A list is a stream of events."""
-    meter = Meter(dialect, model or MODELS[dialect])
+    meter = Meter(PROTOCOLS[SPOKEN[dialect]], model or MODELS[dialect])
     if isinstance(reply, list):
         meter.start(status, "text/event-stream")
         for event in reply:

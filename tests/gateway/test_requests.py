@@ -12,8 +12,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from berbench.models.gateway import policy, server
+from berbench.models.gateway import anthropic, gemini, openai, server
 from berbench.models.gateway.meter import Meter
+from berbench.models.gateway.protocols import PROTOCOLS, objection
 from berbench.models.gateway.upstream import Upstream
 from berbench.records.usage import Tokens
 from tests.support import model_replies
@@ -226,7 +227,7 @@ def test_a_reply_that_is_cut_short_is_an_outage_and_one_without_usage_is_not(rig
     ],
 )
 def test_whose_fault_an_error_is(status, code, message, fault):
-    meter = Meter("chat", "m")
+    meter = Meter(openai, "m")
     meter.start(status, "application/json")
     meter.feed(json.dumps({"error": {"code": code, "message": message}}).encode())
     meter.end()
@@ -235,6 +236,10 @@ def test_whose_fault_an_error_is(status, code, message, fault):
 
 def part(block):
     return {"messages": [{"role": "user", "content": [block]}]}
+
+
+def added(tool):
+    return {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": tool}}
 
 
 URL = "https://forge.example/pull/1.patch"
@@ -246,6 +251,9 @@ AT_THE_PROVIDER = [
     {"Tools": [{"Type": "web_search"}]},
     {"input": [{"type": "additional_tools", "tools": [{"type": "web_search"}]}]},
     {"mcp_servers": [{"url": URL}]},
+    {"tools": [{"googleSearch": {}}]},
+    part(added({"type": "web_search_20260209"})),
+    part({"type": "compaction", "tool_changes": [added({"type": "web_fetch_20260209"})]}),
     {"web_search_options": {}},
     {"model": "gpt-4o-search-preview"},
     {"background": True},
@@ -263,6 +271,9 @@ AT_THE_CLIENT = [
     part({"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}),
     part({"type": "text", "text": "cut \ud83d"}) | {"seed": 2**70, "top_p": 0.1},
     {"tools": [{"type": "shell", "environment": {"type": "local"}}], "seed": 2**70, "top_p": 0.1},
+    {"tools": [{"type": "wait_20261101"}, {"type": "clock"}, {"type": "browser_toolset_20260801"}]},
+    part(added({"name": "mine", "input_schema": {"type": "object"}})),
+    part({"type": "tool_addition", "tool": {"type": "tool_reference", "name": "mine"}}),
     {"background": False, "mcp_servers": []},
 ]
 
@@ -279,7 +290,8 @@ def test_only_what_the_client_runs_itself_is_forwarded(rig):
     content, tools = {"url": URL}, {}
     for _ in range(2000):
         content, tools = {"content": content}, {"tools": tools}
-    assert "a URL" in policy.objection(part(content)) and "too deeply" in policy.objection(tools)
+    assert "a URL" in objection(openai, part(content))
+    assert "too deeply" in objection(openai, tools)
 
 
 def test_other_routes_keys_and_encodings_are_refused(rig):
@@ -316,32 +328,35 @@ def test_limits_give_quick_and_clear_refusals(rig, monkeypatch):
         each.close()
 
 
-@pytest.mark.parametrize(("api", "dialect"), [("anthropic", "messages"), ("openai", "responses")])
-def test_tokens_do_not_depend_on_how_a_stream_is_cut(api, dialect):
+@pytest.mark.parametrize("api", ["anthropic", "openai", "chat", "gemini"])
+def test_tokens_do_not_depend_on_how_a_stream_is_cut(api):
+    tokens = Tokens(**model_replies.TOKENS)
+    if api == "gemini":
+        tokens = Tokens(input=300, cache_read=1000, output=50)
     said = model_replies.Say('\ndata: {"usage": {"output_tokens": 999}, "error": "no"}\n')
     stream = sse(*model_replies.events(api, {"model": "m"}, 1, said))
     rng = random.Random(0)
     for _ in range(50):
-        meter, cuts = Meter(dialect, "m"), sorted(rng.sample(range(len(stream)), 20))
+        meter = Meter(PROTOCOLS.get(api, openai), "m")
+        cuts = sorted(rng.sample(range(len(stream)), 20))
         meter.start(200, "text/event-stream")
         for start, end in zip([0, *cuts], [*cuts, None], strict=True):
             meter.feed(stream[start:end])
         meter.end()
-        assert (meter.tokens, meter.final, meter.error) == (
-            Tokens(**model_replies.TOKENS),
-            True,
-            "",
-        )
+        assert (meter.tokens, meter.final, meter.error) == (tokens, True, "")
 
 
 @pytest.mark.parametrize(
-    ("url", "dialect", "target"),
+    ("url", "protocol", "route", "target"),
     [
-        ("http://h:8000", "chat", "/v1/x"),
-        ("http://h/v1", "messages", "/v1/x"),
-        ("http://h/v1beta/openai", "chat", "/v1beta/openai/x"),
-        ("http://h/v1/team/anthropic", "messages", "/v1/team/anthropic/v1/x"),
+        ("http://h:8000", openai, "/v1/x", "/v1/x"),
+        ("http://h/v1", anthropic, "/v1/x", "/v1/x"),
+        ("http://h/v1beta/openai", openai, "/v1/x", "/v1beta/openai/x"),
+        ("http://h/v1/team/anthropic", anthropic, "/v1/x", "/v1/team/anthropic/v1/x"),
+        ("http://h/google", gemini, "/v1/models/m:x", "/google/v1/models/m:x"),
+        ("http://h/v1beta", gemini, "/v1/models/m:x", "/v1beta/models/m:x"),
+        ("http://h", gemini, "/models/m:x", "/v1beta/models/m:x"),
     ],
 )
-def test_an_endpoint_may_hold_the_version_or_not(url, dialect, target):
-    assert Upstream(url).target("/v1/x", dialect) == target
+def test_an_endpoint_may_hold_the_version_or_not(url, protocol, route, target):
+    assert Upstream(url).target(route, protocol) == target

@@ -1,20 +1,23 @@
 """A scripted model API on loopback, for running the real agent CLIs offline.
 
-One port serves Anthropic Messages (also as Bedrock frames it) and OpenAI Responses (SSE and
-WebSocket). It is also a CONNECT proxy that never dials out: a provider's host gets TLS and this
-mock, any other host a 403. So a test points HTTPS_PROXY at it and trusts its `ca`:
+One port serves Anthropic Messages (also as Bedrock frames it), OpenAI Responses (SSE and
+WebSocket), OpenAI Chat Completions and Gemini. It is also a CONNECT proxy that never dials out: a
+provider's host gets TLS and this mock, any other host a 403.
+So a test points HTTPS_PROXY at it and trusts its `ca`:
 
     with MockModelApi(tmp_path, command="echo fixed > a.txt") as api:
         repo.configure(agent={"ca_bundle": str(api.ca)})
         repo.ber("run", "smoke", env=api.env)
 
-The model makes one shell call, then says "Done.". Every reply reports `TOKENS`.
+The model makes one shell call, then says "Done.". Every reply reports `TOKENS`, but Gemini
+has no cache writes, and counts them as input.
 """
 
 import base64
 import hashlib
 import itertools
 import json
+import re
 import ssl
 import struct
 import subprocess
@@ -27,19 +30,28 @@ from urllib.parse import unquote
 from tests.support import model_replies
 from tests.support.model_replies import TOKENS, TOKENS_PER_REPLY
 
-__all__ = ["ANTHROPIC_KEY", "OPENAI_KEY", "TOKENS", "TOKENS_PER_REPLY", "MockModelApi"]
+__all__ = [
+    "ANTHROPIC_KEY",
+    "GEMINI_KEY",
+    "OPENAI_KEY",
+    "TOKENS",
+    "TOKENS_PER_REPLY",
+    "MockModelApi",
+]
 
 ANTHROPIC_KEY = "sk-ant-made-up-0123456789"
 OPENAI_KEY = "sk-openai-made-up-0123456789"
+GEMINI_KEY = "gemini-made-up-0123456789"
 HOSTS = ("api.anthropic.com", "api.openai.com", "chatgpt.com")
-HOSTS += ("bedrock-runtime.eu-west-1.amazonaws.com",)
+HOSTS += ("bedrock-runtime.eu-west-1.amazonaws.com", "generativelanguage.googleapis.com")
+_APIS = {"messages": "anthropic", "responses": "openai", "completions": "chat"}
 
 
 @dataclass
 class Request:
     """One call of the model."""
 
-    api: str  # "anthropic" or "openai"
+    api: str  # "anthropic", "openai" (Responses), "chat" or "gemini"
     path: str
     headers: dict  # by names in lower case
     body: dict
@@ -53,7 +65,12 @@ class Request:
     def has_tool_result(self):
         blocks = list(self.body.get("input", []))
         for message in self.body.get("messages", []):
-            blocks += message["content"] if isinstance(message["content"], list) else []
+            blocks += message["content"] if isinstance(message.get("content"), list) else []
+        if any(message["role"] == "tool" for message in self.body.get("messages", [])):
+            return True
+        parts = [part for turn in self.body.get("contents", []) for part in turn["parts"]]
+        if any("functionResponse" in part or "function_response" in part for part in parts):
+            return True
         kinds = ("tool_result", "function_call_output", "custom_tool_call_output")
         return any(block.get("type") in kinds for block in blocks)
 
@@ -92,7 +109,7 @@ class MockModelApi(ThreadingHTTPServer):
     @property
     def env(self):
         keys = {"ANTHROPIC_API_KEY": ANTHROPIC_KEY, "OPENAI_API_KEY": OPENAI_KEY}
-        return {"HTTPS_PROXY": self.url, **keys}
+        return {"HTTPS_PROXY": self.url, "GEMINI_API_KEY": GEMINI_KEY, **keys}
 
     def answered(self, api=None):
         return [r for r in self.requests if not r.error and api in (None, r.api)]
@@ -102,7 +119,7 @@ class MockModelApi(ThreadingHTTPServer):
         number = next(self._ids)
         if request.body.get("generate") is False:
             return 200, model_replies.warm_up(number)
-        if not {"authorization", "x-api-key"} & request.headers.keys():
+        if not {"authorization", "x-api-key", "x-goog-api-key"} & request.headers.keys():
             request.error = "401"
         else:
             request.error = self.error(request) if callable(self.error) else self.error
@@ -159,21 +176,34 @@ class _Handler(BaseHTTPRequestHandler):
         raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         path = self.path.partition("?")[0]
         bedrock = path.startswith("/model/") and "/invoke" in path
-        if not (bedrock or path.endswith(("/messages", "/responses"))) or raw[:1] != b"{":
+        gemini = re.search(r"/models/([^/:]+):(generateContent|streamGenerateContent)$", path)
+        api = _APIS.get(path.rpartition("/")[2])
+        if path.endswith(":countTokens"):
+            return self.send(200, {"totalTokens": TOKENS["input"]})
+        if not (api or bedrock or gemini) or raw[:1] != b"{":
             return self.send(404, {"error": {"message": "not mocked"}})
         body = json.loads(raw)
         if bedrock:
             body |= {"model": unquote(path.split("/")[2]), "stream": path.endswith("-stream")}
-        api = "openai" if path.endswith("/responses") else "anthropic"
+            api = "anthropic"
+        if gemini:
+            body |= {"model": gemini[1], "stream": gemini[2].startswith("stream")}
+            api = "gemini"
         status, events = self.server.reply(self.request_for(api, body))
         if status != 200:
             return self.send(status, events)
-        if api == "anthropic" and not body.get("stream"):
-            return self.send(200, model_replies.whole_message(events))
+        if not body.get("stream"):
+            return self.send(200, model_replies.whole(api, events))
+        if gemini and "alt=sse" not in self.path:
+            return self.send(200, events)
         if bedrock:
             frames = b"".join(map(model_replies.bedrock_frame, events))
             return self.send(200, frames, "application/vnd.amazon.eventstream")
-        text = "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events)
+        if api in ("chat", "gemini"):
+            text = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+            text += "data: [DONE]\n\n" if api == "chat" else ""
+        else:
+            text = "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events)
         return self.send(200, text.encode(), "text/event-stream")
 
     def request_for(self, api, body):

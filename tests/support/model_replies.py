@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import struct
 import zlib
 from dataclasses import dataclass
@@ -24,6 +25,16 @@ ERRORS = {
         "prompt is too long: 1200000 tokens > 1000000 maximum",
     ),
 }
+# Google's status, its name for that, and a message.
+_GEMINI_ERRORS = {
+    "401": (400, "INVALID_ARGUMENT", "API key not valid. Please pass a valid API key."),
+    "404": (404, "NOT_FOUND", "models/m is not found for API version v1beta"),
+    "429": (429, "RESOURCE_EXHAUSTED", "You exceeded your current quota, please check your plan."),
+    "500": (500, "INTERNAL", "An internal error has occurred."),
+    "529": (503, "UNAVAILABLE", "The model is overloaded. Please try again later."),
+    "quota": (429, "RESOURCE_EXHAUSTED", "Your project has exceeded its monthly spending cap."),
+    "overflow": (400, "INVALID_ARGUMENT", "The input token count (2000000) exceeds the maximum"),
+}
 
 
 @dataclass
@@ -31,22 +42,42 @@ class Say:
     text: str
 
 
+REFUSE = Say("I will not.")  # as each provider's safety filter ends a reply
+
+
 def events(api, body, number, action):
-    """`action` is a shell command; Say or None, which end the turn; for Anthropic, any tool call
-    as (name, input); for OpenAI, any output item as a dict."""
-    return list(
-        (_anthropic if api == "anthropic" else _openai)(body, number, action or Say("Done."))
-    )
+    """`action` is a shell command; Say, REFUSE or None, which end the turn; any tool call as
+    (name, input); or for OpenAI's Responses, any output item as a dict."""
+    make = {"anthropic": _anthropic, "openai": _openai, "chat": _chat, "gemini": _gemini}[api]
+    return list(make(body, number, action or Say("Done.")))
 
 
 def error(api, name):
+    if api == "gemini":
+        status, kind, message = _GEMINI_ERRORS[name]
+        return status, {"error": {"code": status, "message": message, "status": kind}}
     status, kind, code, message = ERRORS[name]
     if api == "anthropic":
         return status, {"type": "error", "error": {"type": kind, "message": message}}
     body = {"error": {"type": code, "code": code, "message": message}}
-    if name == "overflow":
+    if name == "overflow" and api == "openai":
         return 200, [{"type": "response.failed", "response": body}]
     return {"quota": 429, "529": 503}.get(name, status), body
+
+
+def whole(api, events):
+    """The reply for a client that did not ask for a stream."""
+    if api == "anthropic":
+        return whole_message(events)
+    if api == "openai":
+        items = [event["item"] for event in events if "item" in event]
+        return events[-1]["response"] | {"object": "response", "output": items}
+    first, *_, last = events
+    if api == "gemini":
+        return last | {"candidates": [last["candidates"][0] | first["candidates"][0]]}
+    choice = events[1]["choices"][0] | {"message": first["choices"][0]["delta"]}
+    del choice["delta"]
+    return last | {"object": "chat.completion", "choices": [choice]}
 
 
 def warm_up(number):
@@ -75,6 +106,8 @@ def _anthropic(body, number, action):
     yield {"type": "content_block_delta", "index": 0, "delta": delta}
     yield {"type": "content_block_stop", "index": 0}
     stop = {"stop_reason": "end_turn" if isinstance(action, Say) else "tool_use"}
+    if action is REFUSE:
+        stop = {"stop_reason": "refusal", "stop_details": {"type": "refusal", "category": "cyber"}}
     yield {"type": "message_delta", "delta": stop, "usage": {"output_tokens": TOKENS["output"]}}
     yield {"type": "message_stop"}
 
@@ -103,12 +136,18 @@ def bedrock_frame(event):
 
 
 def _openai(body, number, action):
+    if action is REFUSE:
+        error = {"code": "cyber_policy", "message": "This content was flagged."}
+        yield {"type": "response.failed", "response": {"id": f"resp_{number}", "error": error}}
+        return
     item = {"id": f"item_{number}", "call_id": f"call_{number}"}
     if isinstance(action, Say):
         content = [{"type": "output_text", "text": action.text}]
         item = {"id": item["id"], "type": "message", "role": "assistant", "content": content}
     elif isinstance(action, dict):
         item |= action
+    elif isinstance(action, tuple):
+        item |= {"type": "function_call", "name": action[0], "arguments": json.dumps(action[1])}
     elif any(tool.get("name") == "exec_command" for tool in body.get("tools") or []):
         item |= {"type": "function_call", "name": "exec_command"}
         item["arguments"] = json.dumps({"cmd": action})
@@ -128,3 +167,69 @@ def _openai(body, number, action):
     yield {"type": "response.created", "response": {"id": f"resp_{number}"}}
     yield {"type": "response.output_item.done", "output_index": 0, "item": item}
     yield {"type": "response.completed", "response": {"id": f"resp_{number}", "usage": usage}}
+
+
+def _call(action, functions):
+    """A tool call as (name, input). A command goes to the offered tool that looks like a shell."""
+    if isinstance(action, tuple):
+        return action
+    for function in functions:
+        schema = function.get("parameters") or function.get("parametersJsonSchema") or {}
+        for name in schema.get("properties", {}):
+            if name.lower().replace("_", "") in ("command", "commandline", "cmd") and re.search(
+                "bash|shell|terminal|command", function["name"], re.I
+            ):
+                return function["name"], {name: action}
+    return "bash", {"command": action}
+
+
+def _chat(body, number, action):
+    delta = {"role": "assistant", "content": None}
+    if isinstance(action, Say):
+        delta["content"] = action.text
+        reason = "content_filter" if action is REFUSE else "stop"
+    else:
+        name, arguments = _call(action, [tool["function"] for tool in body.get("tools") or []])
+        function = {"name": name, "arguments": json.dumps(arguments)}
+        call = {"index": 0, "id": f"call_{number}", "type": "function", "function": function}
+        delta["tool_calls"] = [call]
+        reason = "tool_calls"
+    usage = {
+        "prompt_tokens": TOKENS_PER_REPLY - TOKENS["output"],
+        "prompt_tokens_details": {
+            "cached_tokens": TOKENS["cache_read"],
+            "cache_write_tokens": TOKENS["cache_write"],
+        },
+        "completion_tokens": TOKENS["output"],
+        "total_tokens": TOKENS_PER_REPLY,
+    }
+    chunk = {"id": f"chat_{number}", "object": "chat.completion.chunk", "created": 1}
+    chunk["model"] = body["model"]
+    yield chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
+    yield chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}
+    yield chunk | {"choices": [], "usage": usage}
+
+
+def _gemini(body, number, action):
+    if isinstance(action, Say):
+        part = {"text": action.text}
+    else:
+        offered = [
+            f for tool in body.get("tools", []) for f in tool.get("functionDeclarations", [])
+        ]
+        name, arguments = _call(action, offered)
+        part = {"functionCall": {"id": f"call_{number}", "name": name, "args": arguments}}
+    sent = TOKENS_PER_REPLY - TOKENS["output"]
+    begun = {"promptTokenCount": sent, "totalTokenCount": sent}
+    usage = begun | {
+        "cachedContentTokenCount": TOKENS["cache_read"],
+        "candidatesTokenCount": TOKENS["output"] - 20,
+        "thoughtsTokenCount": 20,
+        "totalTokenCount": TOKENS_PER_REPLY,
+    }
+    chunk = {"modelVersion": body["model"], "responseId": f"reply_{number}"}
+    first = {"index": 0, "content": {"role": "model", "parts": [part]}}
+    last = {"index": 0, "content": {"role": "model", "parts": [{"text": ""}]}}
+    last["finishReason"] = "SAFETY" if action is REFUSE else "STOP"
+    yield chunk | {"candidates": [first], "usageMetadata": begun}
+    yield chunk | {"candidates": [last], "usageMetadata": usage}

@@ -12,7 +12,7 @@ from berbench.agents.session import WEB_NOTE, conclude
 from berbench.agents.step import Step
 from berbench.errors import UserError, suggest
 from berbench.loose_json import Json
-from berbench.models.charges import anthropic_charges
+from berbench.models.gateway.anthropic import charges_of
 from berbench.models.prices import price_charges
 from berbench.records.take import Ending, Fault, FaultKind, kind_of_status, says_overloaded
 from berbench.records.usage import BUCKETS, Charge, Tokens, Usage
@@ -215,7 +215,7 @@ def _charges(message: Json) -> list[Charge]:
     model = message["model"].text
     if model in ("", "<synthetic>"):
         return []
-    return anthropic_charges(model, model, message["usage"])
+    return charges_of(model, model, message["usage"])
 
 
 def _total(model: str, usage: Json) -> Charge:

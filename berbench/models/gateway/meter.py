@@ -1,14 +1,15 @@
 """Reads a reply as it passes, for what it is billed for and for any error."""
 
 import re
+from collections.abc import Iterator
 from datetime import datetime
 
 from berbench.loose_json import Json
-from berbench.models.charges import anthropic_charges, openai_charge
-from berbench.models.gateway.policy import Dialect
+from berbench.models.charges import Bill
+from berbench.models.gateway.protocols import WireProtocol
 from berbench.records.base import now
 from berbench.records.take import FaultKind, ModelRequest, kind_of_status, says_overloaded
-from berbench.records.usage import Charge, Tokens
+from berbench.records.usage import Tokens
 
 _MAX_EVENT_BYTES = 32 * 1024**2
 _MAX_MESSAGE = 300
@@ -16,45 +17,41 @@ _PROXY_TIMEOUTS = (504, 524)  # the provider behind it may have done the work, a
 _MALFORMED = (400, 414, 431)  # any server may say these of what the client wrote
 
 _OVERFLOW = re.compile(
-    r"context[ _](length|window|size|limit)|prompt is too long|request_too_large", re.I
-)
-# How a stream ends on a server that reports no usage.
-_LAST_EVENT = re.compile(
-    rb'\[DONE\]|"message_stop"|"response\.(completed|incomplete)"|"finish_reason": ?"'
+    r"context[ _](length|window|size|limit)|prompt is too long|request_too_large"
+    r"|input token count.* exceeds",
+    re.I,
 )
 # The events that can come before the model has done anything.
 _PREAMBLE = re.compile(rb'"type": ?"(ping|keepalive|response\.(created|queued|in_progress))"')
 _FAULTS: tuple[tuple[FaultKind, str], ...] = (
     # Not "billing" alone: a rate limit's message may link to that page.
     ("quota", r"insufficient_quota|billing_|credit balance|usage limit|spend limit"),
-    ("credentials", r"authentication_error|invalid_api_key"),
-    ("rate_limit", r"rate_limit"),
+    ("quota", r"spending cap|credits are depleted|quotaId\W+\w*PerDay"),
+    ("credentials", r"authentication_error|invalid_api_key|API_KEY_INVALID|API key not valid"),
+    ("rate_limit", r"rate_limit|RESOURCE_EXHAUSTED"),
     ("unknown_model", r"model_not_found"),
 )
 
 
 class Meter:
-    def __init__(self, dialect: Dialect, model: str) -> None:
-        self.model = model
+    def __init__(self, protocol: WireProtocol, model: str) -> None:
         self.final = False  # the tokens are all that the request used
         self.error = ""
         self.fault: FaultKind | None = None
         self.overflow = False  # the model's own doing, so no fault
-        self._dialect = dialect
+        self.retry_seconds = 0.0  # the wait that an error asks for
+        self._protocol = protocol
+        self._bill = Bill(model)
         self._status = 0
         self._streamed = False
         self._buffer = bytearray()
         self._last_event = b""
         self._worked = False  # the model has begun, so there is a bill
-        self._answered_by = ""
-        self._anthropic_usage: dict[str, object] = {}
-        self._charges: list[Charge] = []
-        self._ended = False  # the provider has no more to say
         self._overloaded = False
 
     @property
     def tokens(self) -> Tokens:
-        return sum((charge.tokens for charge in self._charges), Tokens())
+        return sum((charge.tokens for charge in self._bill.charges), Tokens())
 
     def start(self, status: int, content_type: str) -> None:
         self._status = status
@@ -71,8 +68,7 @@ class Meter:
                 continue
             event = bytes(line[5:])
             self._last_event = event
-            # Most events are a few words of text, and not worth parsing.
-            if b'"usage"' in event or b'"error"' in event:
+            if self._protocol.TELLING.search(event):
                 self._read_event(Json.parse(event))
             self._worked = self._worked or not _PREAMBLE.search(event)
 
@@ -82,90 +78,85 @@ class Meter:
         self._streamed |= text.startswith(("data:", "event:"))  # whatever its content type
         if self._streamed:
             self.feed(b"\n")
-            whole = bool(_LAST_EVENT.search(self._last_event))
+            whole = bool(self._protocol.LAST_EVENT.search(self._last_event))
         else:
             reply = Json.parse(bytes(self._buffer))
-            self._read_event(reply)
+            for event in list(reply) or [reply]:  # Gemini may send a stream as one array
+                self._read_event(event)
             whole = isinstance(reply.value, dict)
         if self._status >= 300 and not self.error:
             self._read_error(Json(text))
             if not whole and self.fault == "tool" and self._status not in _MALFORMED:
                 self.fault = "outage"  # a provider answers in JSON, so a proxy sent this
-        if not (whole or self._ended):
+        if not (whole or self._bill.ended):
             raise ValueError(
                 "its stream ended early" if self._streamed else "its reply is not JSON"
             )
 
     def broke(self, reason: str) -> None:
         """Notes that the connection to the provider failed."""
-        if not self._ended:
+        if not self._bill.ended:
             self.error = reason
             self.fault = "outage"
 
     def request(self, at: datetime, route: str, sent: bool) -> ModelRequest:
+        charges = tuple(self._bill.charges)
         request = ModelRequest(
             at=at,
             seconds=round((now() - at).total_seconds(), 3),
             route=route,
-            model=self.model,
+            model=self._bill.model,
             status=self._status or None,
             tokens=self.tokens,
-            cache_write_1h=sum(charge.cache_write_1h for charge in self._charges),
+            cache_write_1h=sum(charge.cache_write_1h for charge in charges),
             complete=self.final or not sent,
             error=self.error,
             fault=self.fault,
             overflow=self.overflow,
             overloaded=self._overloaded,
+            refusal=self._bill.refusal,
         )
-        if tuple(self._charges) in ((), request.all_charges):
+        if charges in ((), request.all_charges):
             return request
-        return request.model_copy(update={"charges": tuple(self._charges)})
+        return request.model_copy(update={"charges": charges})
 
     def _read_event(self, event: Json) -> None:
-        kind = event["type"].text
-        reply = event["message"] if kind == "message_start" else event["response"] or event
-        if reply["usage"]:
-            self._read_usage(reply)
-            self._ended = self._is_last(kind, reply)
-            # No request is empty, so a server that counts no input does not count.
-            has_input = any(each.tokens.total > each.tokens.output for each in self._charges)
-            self.final = self._ended and has_input
-        if reply["error"]:
-            self._read_error(reply["error"])
-        elif kind == "error":
-            self._read_error(event)
-
-    def _is_last(self, kind: str, reply: Json) -> bool:
-        """Whether the usage in this event is final, rather than a running count."""
-        if self._dialect == "chat" and self._streamed:
-            return all(choice["finish_reason"] for choice in reply["choices"])
-        return kind not in ("message_start", "response.created", "response.in_progress")
-
-    def _read_usage(self, reply: Json) -> None:
-        self._answered_by = reply["model"].text[:200] or self._answered_by
-        self.model = self.model or self._answered_by
-        if self._dialect != "messages":
-            self._charges = [openai_charge(self.model, reply)]
-            return
-        # A later event repeats, raises or adds to what an earlier one said.
-        known = self._anthropic_usage
-        for name, value in reply["usage"].items():
-            if value.is_count:
-                known[name] = max(value.count, Json(known.get(name)).count)
-            elif value:
-                known[name] = value.value
-        self._charges = anthropic_charges(self.model, self._answered_by, Json(known))
+        bill = self._bill
+        error = self._protocol.read(event, bill)
+        # No request is empty, so a server that counts no input does not count.
+        has_input = any(each.tokens.total > each.tokens.output for each in bill.charges)
+        if not self.error:
+            self.final = bill.ended and has_input
+        if error:
+            self._read_error(error)
 
     def _read_error(self, error: Json) -> None:
         message = " ".join((error.text or error["message"].text).split())[:_MAX_MESSAGE]
-        said = f"{error['type'].text} {error['code'].text} {message}"
+        said = f"{error['type'].text or error['status'].text} {error['code'].text} {message}"
         self.error = f"HTTP {self._status}: {message}" if self._status >= 300 else said.strip()
         self.error = self.error[:_MAX_MESSAGE] or "an error in the reply"
-        self._ended = True
+        self._bill.ended = True
         # An error is free only if it comes before any work.
         self.final |= not self._worked and self._status not in _PROXY_TIMEOUTS
-        by_text = (kind for kind, pattern in _FAULTS if re.search(pattern, said, re.I))
+        if self._bill.refusal:  # the provider's answer to this work, so no fault
+            return
+        status = self._status
+        if status < 300 and 400 <= error["code"].count < 600:  # Google's, within a stream
+            status = error["code"].count
+        details = " ".join(_details(error))
+        if delay := re.search(r"retryDelay (\d{1,9}(\.\d+)?)s", details):
+            self.retry_seconds = float(delay[1])
+        by_text = (kind for kind, words in _FAULTS if re.search(words, f"{said} {details}", re.I))
         fault = next(by_text, None)
-        self.overflow = not fault and self._status != 429 and bool(_OVERFLOW.search(said))
-        self.fault = None if self.overflow else fault or kind_of_status(self._status)
-        self._overloaded = self.fault == "outage" and says_overloaded(self._status, said)
+        self.overflow = not fault and status != 429 and bool(_OVERFLOW.search(said))
+        self.fault = None if self.overflow else fault or kind_of_status(status)
+        self._overloaded = self.fault == "outage" and says_overloaded(status, said)
+
+
+def _details(error: Json) -> Iterator[str]:
+    """Yields what Google says beside the message: a reason, a wait, the quota that is used up."""
+    for detail in error["details"]:
+        for part in (detail, *detail["violations"]):
+            for name in ("reason", "retryDelay", "quotaId"):
+                if part[name].text:
+                    yield f"{name} {part[name].text[:_MAX_MESSAGE]}"

@@ -2,26 +2,19 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
-Dialect = Literal["messages", "responses", "chat"]
-
-ROUTES: dict[str, Dialect] = {
-    "/v1/messages": "messages",
-    "/v1/messages/count_tokens": "messages",
-    "/v1/responses": "responses",
-    "/v1/responses/compact": "responses",
-    "/v1/responses/input_tokens": "responses",
-    "/v1/chat/completions": "chat",
-}
-FREE_ROUTES = ("/v1/messages/count_tokens", "/v1/responses/input_tokens")
-PROBES = ("/", "/api/hello", "/v1/models")  # asked by clients as they start, and safe to deny
+# Asked by clients as they start, and safe to deny.
+PROBES = re.compile(r"/|/api/hello|/v1(alpha|beta)?/models(/[\w.-]+)?")
 
 # Tools that the client runs itself. Any other type, today's or tomorrow's, runs at the provider.
 _CLIENT_TOOL = re.compile(
     r"|custom|function|namespace|(local_)?shell|apply_patch|computer(_use_preview)?|tool_search"
-    r"|(bash|text_editor|computer|memory)_\d+|tool_search_tool_(regex|bm25)(_\d+)?"
+    r"|clock|video_read|(bash|text_editor|computer|memory|wait|(browser|computer)_toolset)_\d+"
+    r"|tool_search_tool_(regex|bm25)(_\d+)?"
 )
+# Routers pass Gemini's tools on, which have no type.
+_GOOGLE_TOOL = re.compile(r"google_?(search|maps).*|url_?context|code_?execution|.*web_?search")
 _FIELDS = {
     "mcp_servers": "remote MCP servers",
     "container": "a container at the provider",
@@ -33,26 +26,20 @@ _FIELDS = {
     "background": "a background response, which cannot be metered",
 }
 _PLAIN_FIELDS = {"type", "role", "text", "id", "name", "input", "tool_use_id"}
+_HOLD_PARTS = ("content", "output", "source", "file", "tool", "tool_changes")
 _SEARCHING_MODEL = re.compile(r"(^|[-/:])(search|deep-research|online|sonar)($|[-/:])", re.I)
 
 
-def objection(body: dict[str, Any]) -> str | None:
-    """What the request asks for that it may not have."""
-    try:
-        return next(_objections(body), None)
-    except RecursionError:  # from Python 3.12, its JSON parser goes deeper than a function can
-        return "content that is nested too deeply to check"
-
-
-def _fields(value: Any) -> Iterator[tuple[str, Any]]:
+def fields(value: Any) -> Iterator[tuple[str, Any]]:
     """Of an object, or of each object in a list. Some servers match names in any case."""
     for each in value if isinstance(value, list) else [value]:
         if isinstance(each, dict):
             yield from zip(map(str.casefold, each), each.values(), strict=True)
 
 
-def _objections(body: dict[str, Any]) -> Iterator[str]:
-    for name, value in _fields(body):
+def objections(body: Any) -> Iterator[str]:
+    """Yields what a request to Anthropic or OpenAI may not have. Routers mix the two formats."""
+    for name, value in fields(body):
         if name in _FIELDS and (value or value == {}):
             yield _FIELDS[name]
         elif name == "model" and _SEARCHING_MODEL.search(str(value)):
@@ -64,12 +51,14 @@ def _objections(body: dict[str, Any]) -> Iterator[str]:
 
 
 def _tools(tools: Any) -> Iterator[str]:
-    for name, value in _fields(tools):
+    for name, value in fields(tools):
         if name == "tools":
             yield from _tools(value)
         elif name == "type" and not _CLIENT_TOOL.fullmatch(str(value or "")):
             yield f"the provider's tool {value!a:.80}"
-        elif name == "environment" and any(k == "type" and v != "local" for k, v in _fields(value)):
+        elif _GOOGLE_TOOL.fullmatch(name):
+            yield f"the provider's tool {name!a:.80}"
+        elif name == "environment" and any(k == "type" and v != "local" for k, v in fields(value)):
             yield "a shell at the provider"
 
 
@@ -86,7 +75,7 @@ def _content(content: Any) -> Iterator[str]:
                 if type(value) is str:
                     if name.endswith("url") and value and not value.startswith("data:"):
                         yield "a URL for the provider to fetch"
-                elif name == "tools":
+                elif name in ("tools", "definition"):  # a `tool_addition` block has the second
                     yield from _tools(value)
-                elif name in ("content", "output", "source", "file") or name.endswith("url"):
+                elif name in _HOLD_PARTS or name.endswith("url"):
                     pending.append(value)

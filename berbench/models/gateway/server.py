@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from http.client import HTTPException, HTTPResponse
+from urllib.parse import parse_qs
 
 import h11
 import msgspec
@@ -23,6 +24,7 @@ from berbench.errors import BerbenchError
 from berbench.loose_json import Json
 from berbench.models.gateway import policy
 from berbench.models.gateway.meter import Meter
+from berbench.models.gateway.protocols import PROTOCOLS, WireProtocol, find_route, objection
 from berbench.models.gateway.upstream import Line, Upstream
 from berbench.records.base import now
 from berbench.records.take import EgressEvent, ModelRequest
@@ -42,7 +44,8 @@ Span = tuple[float, float]
 
 _HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
 _NOT_SENT_ON = _HOP_BY_HOP | {"host", "content-length", "content-type", "accept-encoding", "expect"}
-_NOT_SENT_ON |= {"authorization", "x-api-key", "api-key", "cookie", "proxy-authorization"}
+_KEY_HEADERS = {protocol.KEY_HEADER for protocol in PROTOCOLS.values()}
+_NOT_SENT_ON |= _KEY_HEADERS | {"api-key", "cookie", "proxy-authorization"}
 _NOT_SENT_BACK = _HOP_BY_HOP | {"content-length", "set-cookie"}
 
 
@@ -56,14 +59,11 @@ class _Call:
 
     route: str
     query: str
-    dialect: policy.Dialect
+    protocol: WireProtocol
     headers: dict[str, str]
     model: str
     body: bytes
-
-    @property
-    def billable(self) -> bool:
-        return self.route not in policy.FREE_ROUTES
+    billable: bool
 
 
 class Gateway:
@@ -180,20 +180,30 @@ class Gateway:
         headers = {name.decode(): value.decode("latin-1") for name, value in request.headers}
         if "upgrade" in headers and method == "GET":
             raise _Declined(HTTPStatus.UPGRADE_REQUIRED, "use HTTP, not a WebSocket")
-        if method in ("GET", "HEAD") and route in policy.PROBES:
+        if method in ("GET", "HEAD") and policy.PROBES.fullmatch(route):
             raise _Declined(HTTPStatus.NOT_FOUND, "only inference routes are served")
         what = f"{method[:10]} {route[:100]}"
-        if method != "POST" or route not in policy.ROUTES:
+        found = find_route(route)
+        if method != "POST" or not found:
             raise Refused(HTTPStatus.FORBIDDEN, f"{what} is not an inference route")
-        offered = (headers.get(name, "").split(" ")[-1] for name in ("x-api-key", "authorization"))
+        offered = [headers.get(name, "").split(" ")[-1] for name in _KEY_HEADERS]
+        offered += parse_qs(query).get("key", [])
         if not any(hmac.compare_digest(key.encode(), self.placeholder.encode()) for key in offered):
             raise Refused(HTTPStatus.UNAUTHORIZED, f"{what} lacks this step's key")
 
-        dialect = policy.ROUTES[route]
-        model, data = _vetted(_read_body(client, parser, headers), dialect, what)
+        protocol, named = found
+        model, data = _vetted(_read_body(client, parser, headers), protocol, route, what=what)
         kept = {k: v for k, v in headers.items() if k not in _NOT_SENT_ON and "override" not in k}
-        kept |= {"Content-Type": "application/json", **self._upstream.headers(dialect)}
-        return _Call(route, mark + query, dialect, headers=kept, model=model, body=data)
+        kept |= {"Content-Type": "application/json", **self._upstream.headers(protocol)}
+        return _Call(
+            route,
+            mark + query,
+            protocol,
+            headers=kept,
+            model=named.get("model") or model,
+            body=data,
+            billable=not named["free"],
+        )
 
     def _forward(self, call: _Call, line: Line, reply: "_Reply") -> None:
         """Sends the request until there is an answer for the client."""
@@ -229,7 +239,7 @@ class Gateway:
                 self._send(call.model)
             except BerbenchError as error:
                 raise _Declined(HTTPStatus.PAYMENT_REQUIRED, error.message) from None
-        meter = Meter(call.dialect, call.model)
+        meter = Meter(call.protocol, call.model)
         at = now()
         started = time.monotonic()
         line.silent_since = started
@@ -240,13 +250,13 @@ class Gateway:
             sent = not self._cut
             if not sent:
                 return None
-            target = self._upstream.target(call.route, call.dialect) + call.query
+            target = self._upstream.target(call.route, call.protocol, call.query)
             with line.post(target, call.body, call.headers) as response:
                 status = response.status
                 chunks = self._read(response, meter, line)
                 first = next(chunks, b"")  # a stream may open with an error, despite a 200
                 if meter.error and call.billable and meter.request(at, call.route, sent).throttled:
-                    retry_after = _retry_after(response)
+                    retry_after = _retry_after(response) or meter.retry_seconds
                     if retry_after < patience and self._may_wait():
                         line.close()
                         return retry_after
@@ -400,16 +410,16 @@ def _read_body(client: socket.socket, parser: h11.Connection, headers: dict[str,
     return body
 
 
-def _vetted(received: bytearray, dialect: policy.Dialect, what: str) -> tuple[str, bytes]:
+def _vetted(
+    received: bytearray, protocol: WireProtocol, route: str, what: str
+) -> tuple[str, bytes]:
     """The model, and the body written anew, so that the provider reads just what was checked."""
     body, encode = _decoded(received)
     if not isinstance(body.value, dict):
         raise Refused(HTTPStatus.BAD_REQUEST, f"{what} is not an uncompressed JSON object")
-    if objection := policy.objection(body.value):
-        raise Refused(HTTPStatus.FORBIDDEN, f"{what} asks for {objection}")
-    if dialect == "chat" and body["stream"]:  # or the stream would not say what it used
-        options = {name: value.value for name, value in body["stream_options"].items()}
-        body.value["stream_options"] = options | {"include_usage": True}
+    if unwanted := objection(protocol, body.value):
+        raise Refused(HTTPStatus.FORBIDDEN, f"{what} asks for {unwanted}")
+    protocol.ask_for_usage(route, body)
     return body["model"].text[:200], encode(body.value)
 
 

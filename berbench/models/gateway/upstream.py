@@ -1,7 +1,6 @@
 """The provider's side of the gateway."""
 
 import http.client
-import re
 import select
 import socket
 import ssl
@@ -11,7 +10,7 @@ from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
 from berbench.egress.dial import dial
-from berbench.models.gateway.policy import Dialect
+from berbench.models.gateway.protocols import WireProtocol
 
 IDLE_SECONDS = 15 * 60.0  # a model may think for many minutes before its first byte
 
@@ -34,18 +33,13 @@ class Upstream:
     def port(self) -> int:
         return self._parts.port or (443 if self._parts.scheme == "https" else 80)
 
-    def target(self, route: str, dialect: Dialect) -> str:
-        """By custom, an OpenAI base URL holds the API's version and an Anthropic one does not."""
-        base = self._parts.path.rstrip("/")
-        versioned = re.search(r"/v\d+$" if dialect == "messages" else r"/v\d+\w*(/|$)", base)
-        return base + (route.removeprefix("/v1") if versioned else route)
+    def target(self, route: str, protocol: WireProtocol, query: str = "") -> str:
+        return protocol.target(self._parts.path.rstrip("/"), route, query)
 
-    def headers(self, dialect: Dialect) -> dict[str, str]:
+    def headers(self, protocol: WireProtocol) -> dict[str, str]:
         headers = {"Host": self._parts.netloc}
-        if self.key and dialect == "messages":
-            headers["X-Api-Key"] = self.key
-        if self.key and self.host != "api.anthropic.com":  # compatible servers take either
-            headers["Authorization"] = f"Bearer {self.key}"
+        if self.key:
+            headers |= protocol.key_headers(self.key, self.host)
         return headers
 
     def connect(self) -> socket.socket:
