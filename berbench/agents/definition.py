@@ -1,13 +1,14 @@
 """The built-in tools, each defined by a YAML file in builtin/, and those of plug-ins."""
 
 import re
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from berbench.config import plugins
 from berbench.config.model import FileModel, Many, Model
 from berbench.config.tool import ModelSpec, OptionSpec
+from berbench.models import catalogue
 
 Architecture = Literal["x86_64", "aarch64"]
 ARCHITECTURES: tuple[Architecture, ...] = ("x86_64", "aarch64")
@@ -81,11 +82,39 @@ class Builtin(FileModel):
     """In order of preference."""
     login_hint: str
     macos_hint: str = ""
-    models: dict[str, ModelSpec]
+    provider: str
+    """It runs the catalogue's models of this maker."""
+    model_prefixes: Many[str] = ()
+    first_models: Many[str]
+    """Those of the first release. Files were written against just these, so none is added."""
+    efforts_above_max: Many[str] = ()
+    same_effort: dict[str, dict[str, str]] = {}
+    """By API id: efforts that the CLI takes, and runs as another."""
     options: dict[str, OptionSpec]
     """Each one's default does nothing, and stays out of the key."""
     counts: Many[str] = ()
     """The options that take a whole number."""
+
+    @cached_property
+    def models(self) -> dict[str, ModelSpec]:
+        listed = catalogue.listed_models((self.provider,))
+        return {
+            prefix + name: self._with_own_efforts(model)
+            for prefix in ("", *self.model_prefixes)
+            for name, model in listed.items()
+        }
+
+    def find_model(self, name: str) -> ModelSpec | None:
+        """Returns the model of a name or an API id, even of one that is newer than the release."""
+        for prefix in self.model_prefixes:
+            name = name.removeprefix(prefix)
+        model = catalogue.find_model(name, (self.provider,))
+        return model and self._with_own_efforts(model)
+
+    def _with_own_efforts(self, model: ModelSpec) -> ModelSpec:
+        if "max" not in model.effort:
+            return model
+        return model.model_copy(update={"effort": (*model.effort, *self.efforts_above_max)})
 
 
 @cache

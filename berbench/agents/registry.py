@@ -34,6 +34,14 @@ class Tool:
     options: Mapping[str, OptionSpec] = field(default_factory=dict)
     builtin_options: frozenset[str] = frozenset()  # those that no layer defines anew
     revision: int = 1
+    claimed_models: frozenset[str] = frozenset()  # a workflow's sweep of one moves a step here
+
+    @property
+    def providers(self) -> tuple[str, ...]:
+        """The makers whose models it can name without listing them."""
+        if self.builtin:
+            return (self.builtin.provider,)
+        return (self.file.gateway,) if self.file.gateway else ()
 
     @cached_property
     def file(self) -> ToolFile:
@@ -181,17 +189,21 @@ class Registry:
         for layer in layers:
             _check_layer(layer, "builtin")
         base = builtin(name)
+        first = [prefix + m for prefix in ("", *base.model_prefixes) for m in base.first_models]
         tool = Tool(
             name,
             "builtin",
             builtin=base,
             pinned=pinned_version(self.project, name),
-            models=base.models,
+            models={model: base.models[model] for model in first},
+            claimed_models=frozenset(first),
             options=base.options,
             builtin_options=frozenset(base.options),
             revision=base.revision,
         )
-        return _with_layers(tool, layers)
+        tool = _with_layers(tool, layers)
+        # A file that defined one of the later names means by it what it always did.
+        return replace(tool, models={**base.models, **tool.models})
 
 
 def _plugin_tool(name: str, overlays: list[ToolFile]) -> Tool:
@@ -217,7 +229,12 @@ def _with_layers(tool: Tool, layers: list[ToolFile]) -> Tool:
                 options[name] = option
                 builtin_options -= {name}
     return replace(
-        tool, layers=tuple(layers), models=models, options=options, builtin_options=builtin_options
+        tool,
+        layers=tuple(layers),
+        models=models,
+        claimed_models=tool.claimed_models.union(*(layer.models for layer in layers)),
+        options=options,
+        builtin_options=builtin_options,
     )
 
 

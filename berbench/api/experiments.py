@@ -9,8 +9,10 @@ from berbench.agents.credentials import model_hosts
 from berbench.api.arguments import require_positive
 from berbench.api.bench import Bench, as_names
 from berbench.config.experiment import experiment_paths, load_experiment
+from berbench.config.pricing import load_rates
 from berbench.plan.cells import attempts_of, warnings_of
 from berbench.plan.configs import Config, configs_of
+from berbench.plan.matrix import price_warnings
 from berbench.plan.scaffold import create_experiment
 
 __all__ = ["Config", "Experiment", "create", "hosts", "load", "paths", "validate"]
@@ -58,6 +60,9 @@ def validate(bench: Bench, name: str) -> Experiment:
     """Reads an experiment as `load` does, and logs the warnings that a run of it would give."""
     experiment = load(bench, name)
     for warning in warnings_of(bench.project, experiment.configs):
+        log.warning(warning)
+    steps = (step for config in experiment.configs for step in config.steps)
+    for warning in price_warnings(steps, load_rates(bench.project)):
         log.warning(warning)
     return experiment
 

@@ -1,15 +1,26 @@
 """pricing.yaml: the user's own rates, in USD per million tokens."""
 
+import re
+from contextlib import suppress
+from datetime import date
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from berbench.config.files import yaml_files
-from berbench.config.model import FileModel, Model
+from berbench.config.model import FileModel, Model, fault
 from berbench.config.project import Project, layered
 from berbench.paths import user_config_dir
 
 Rate = Annotated[float, Field(ge=0)] | None
+
+
+def _month_or_day(text: str) -> str:
+    if re.fullmatch(r"[0-9]{4}-[0-9]{2}(-[0-9]{2})?", text):
+        with suppress(ValueError):
+            date.fromisoformat(f"{text}-01"[:10])
+            return text
+    raise fault(f"'{text[:60]}' is not a month or a day", "Write it as 2026-05 or 2026-05-31.")
 
 
 class Rates(Model):
@@ -19,6 +30,8 @@ class Rates(Model):
     cache_read: Rate = None
     cache_write: Rate = None
     output: Rate = None
+    cutoff: Annotated[str, AfterValidator(_month_or_day)] | None = None
+    """The month or day on which the model's training data ends."""
 
 
 class PricingFile(FileModel):

@@ -113,10 +113,16 @@ def require_price(model_id: str, rates: Mapping[str, Rates], who: str) -> None:
         raise UserError(
             f"{who} needs the price of {model_id or 'a model that the tool does not name'}, "
             "which is unknown.",
-            f"Add it to {user_config_dir() / 'pricing.yaml'}, in USD per million tokens:\n\n"
-            f"  models:\n    {model_id or 'MODEL-ID'}: "
-            "{input: 3.00, cache_read: 0.30, cache_write: 3.75, output: 15.00}",
+            price_hint(model_id or "MODEL-ID"),
         )
+
+
+def price_hint(model_id: str) -> str:
+    return (
+        f"Add it to {user_config_dir() / 'pricing.yaml'}, in USD per million tokens:\n\n"
+        f"  models:\n    {model_id}: "
+        "{input: 3.00, cache_read: 0.30, cache_write: 3.75, output: 15.00}"
+    )
 
 
 def _all_zeros(rates: Rates) -> bool:

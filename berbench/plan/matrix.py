@@ -3,15 +3,18 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from berbench.agents.models import model_of
 from berbench.agents.registry import Registry, Tool, Workflow
 from berbench.agents.step import Choice, Step, Where, resolve_step
 from berbench.config.experiment import Block, ExperimentFile, StepSweep, Sweep
+from berbench.config.pricing import Rates
 from berbench.config.tool import WorkflowStep
 from berbench.errors import UserError, suggest
+from berbench.models.prices import has_price, price_hint
 
 MAX_CONFIGS = 5_000
 PLACEHOLDERS = ("prompt", "workdir", "handover")
@@ -52,6 +55,16 @@ def combinations(registry: Registry, experiment: ExperimentFile) -> Iterator[Com
             else:
                 step = resolve_step("agent", tool, choice, where)
                 yield Combination(tool, (step,), pre, None if tool.kind == "control" else cap)
+
+
+def price_warnings(steps: Iterable[Step], rates: Mapping[str, Rates]) -> list[str]:
+    """Names each metered model that has no price. A script outside the gateway tells its own."""
+    models = {step.recipe.model for step in steps if step.tool.providers or step.model.endpoint}
+    return [
+        f"No price is known for {model}, so its cost may be unknown. {price_hint(model)}"
+        for model in sorted(models - {""})
+        if not has_price(model, rates)
+    ]
 
 
 def _size(sweep: Sweep) -> int:
@@ -119,9 +132,8 @@ def _variants(
     axes = (sweep.tool or [""], sweep.timeout or [written.timeout], _choices(sweep))
     for name, timeout, swept in itertools.product(*axes):
         tool = _step_tool(registry, name, where("tool")) if name else own
-        if not name and swept.model and swept.model not in own.models:
-            owners = [other for other in registry.tools() if swept.model in other.models]
-            tool = owners[0] if len(owners) == 1 else own
+        if not name and swept.model:
+            tool = _tool_for_model(registry, own, swept.model)
         model = swept.model or (written.model or fallback.model if tool.models else "")
         has_efforts = any(spec.effort for spec in tool.models.values())
         inherited = {**fallback.options, **written.options}
@@ -146,6 +158,19 @@ def _variants(
             warning += f", for model {model}" if model else ""
             warning += f"; it lacks and drops the options {', '.join(dropped)}." if dropped else "."
         yield resolve_step(written.name, tool, choice, where), warning
+
+
+def _tool_for_model(registry: Registry, own: Tool, model: str) -> Tool:
+    """Returns the tool on which a step runs a swept model.
+
+    Claims come first, so that neither a new agent nor a new model of the catalogue moves a step.
+    """
+    if model in own.claimed_models:
+        return own
+    owners = [tool for tool in registry.tools() if model in tool.claimed_models]
+    if not owners and not model_of(own, model):
+        owners = [tool for tool in registry.tools() if tool.builtin and model_of(tool, model)]
+    return owners[0] if len(owners) == 1 else own
 
 
 def _known(options: Mapping[str, str], tool: Tool) -> dict[str, str]:

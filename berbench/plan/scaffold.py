@@ -7,6 +7,7 @@ from pathlib import Path
 
 import yaml
 
+from berbench.agents.models import model_of
 from berbench.agents.registry import CONTROLS, Registry, Tool
 from berbench.agents.step import Choice, resolve_step
 from berbench.config.experiment import experiment_paths
@@ -33,7 +34,10 @@ def parse_spec(registry: Registry, spec: str) -> tuple[str, str, str]:
                 "Name it alone, and sweep its `steps` in the file.",
             )
         return name, "", ""
-    model, effort = (rest, "") if rest in tool.models or "/" not in rest else rest.rsplit("/", 1)
+    model = rest
+    effort = ""
+    if "/" in rest and not model_of(tool, rest):
+        model, _, effort = rest.rpartition("/")
     resolve_step("agent", tool, Choice(model=model, effort=effort), lambda *_: spec)
     return name, model, effort
 

@@ -88,7 +88,7 @@ def test_a_version_is_written_in_full(bench, version):
 
 
 def test_the_overlay_in_an_unknown_models_error_adds_it(bench):
-    bench.add_experiment("e", {"tool": "codex", "model": "gpt-9", "effort": "xhigh"})
+    bench.add_experiment("e", {"tool": "codex", "model": "qwen-9", "effort": "xhigh"})
     error = bench.ber("experiment", "validate", "e", code=2).err
     bench.write({".ber/bench/tools/codex.yaml": error.partition("\n\n")[2]})
     bench.ber("experiment", "validate", "e")

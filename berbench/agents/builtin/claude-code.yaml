@@ -33,22 +33,10 @@ routes:
 login_hint: With a subscription, run `claude setup-token` and export CLAUDE_CODE_OAUTH_TOKEN.
 macos_hint: On macOS, Claude Code keeps its login in the Keychain, which a sandbox cannot use.
 
-models:
-  fable-5: &fable-5 {id: claude-fable-5, effort: &all [low, medium, high, xhigh, max]}
-  opus-5: &opus-5 {id: claude-opus-5, effort: *all}
-  opus-4-8: &opus-4-8 {id: claude-opus-4-8, effort: *all}
-  opus-4-7: &opus-4-7 {id: claude-opus-4-7, effort: *all}
-  sonnet-5: &sonnet-5 {id: claude-sonnet-5, effort: *all}
-  opus-4-6: &opus-4-6 {id: claude-opus-4-6, effort: &older [low, medium, high, max]}
-  sonnet-4-6: &sonnet-4-6 {id: claude-sonnet-4-6, effort: *older}
-  # A prefix is another spelling of the `provider` option. The CLI finds the region's own id.
-  bedrock/fable-5: *fable-5
-  bedrock/opus-5: *opus-5
-  bedrock/opus-4-8: *opus-4-8
-  bedrock/opus-4-7: *opus-4-7
-  bedrock/sonnet-5: *sonnet-5
-  bedrock/opus-4-6: *opus-4-6
-  bedrock/sonnet-4-6: *sonnet-4-6
+provider: anthropic
+# A prefix is another spelling of the `provider` option. The CLI finds the region's own id.
+model_prefixes: [bedrock/]
+first_models: [fable-5, opus-5, opus-4-8, opus-4-7, sonnet-5, opus-4-6, sonnet-4-6]
 
 options:
   project_doc: &switch {default: default, values: [default, none]}

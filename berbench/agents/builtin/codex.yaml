@@ -30,10 +30,12 @@ routes:
   - {file: .codex/auth.json, folder_env: CODEX_HOME, holds: OPENAI_API_KEY, api_key: true}
 login_hint: With a subscription, run `codex login`, which writes that file.
 
-models:
-  gpt-5.6-sol: {effort: &all [low, medium, high, xhigh, max, ultra]}
-  gpt-5.6-terra: {effort: *all}
-  gpt-5.6-luna: {effort: *all}
+provider: openai
+first_models: [gpt-5.6-sol, gpt-5.6-terra, gpt-5.6-luna]
+efforts_above_max: [ultra]
+same_effort:
+  gpt-5.6-luna: {ultra: max}
+  gpt-6-luna: {ultra: max}
 
 options:
   project_doc: &switch {default: default, values: [default, none]}

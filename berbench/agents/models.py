@@ -1,0 +1,85 @@
+"""Chooses a step's model and effort, from the tool's own list or from the catalogue."""
+
+from collections.abc import Callable
+
+from berbench.agents.registry import Tool
+from berbench.config.tool import ModelSpec
+from berbench.errors import UserError, suggest
+from berbench.models.catalogue import find_model, mistaken_for, provider_of
+from berbench.records.recipe import StepRecipe
+
+
+def model_of(tool: Tool, name: str) -> ModelSpec | None:
+    """Returns the model that the tool knows by this name or API id."""
+    if name in tool.models:
+        return tool.models[name]
+    # An id means the listed model, so that what a file has changed about it still holds.
+    listed = tool.models.get(name.removeprefix("claude-"))
+    if listed and listed.id == name:
+        return listed
+    if mistaken_for(name, tool.models):
+        return None
+    if tool.builtin:
+        return tool.builtin.find_model(name)
+    return find_model(name, tool.providers)
+
+
+def choose_model(
+    tool: Tool, name: str, effort: str, where: Callable[[str], str]
+) -> tuple[str, ModelSpec]:
+    """Returns the model's name and settings. Raises UserError if the tool cannot run it so."""
+    if not name and len(tool.models) == 1:
+        [name] = tool.models
+    if not name and tool.models:
+        raise UserError(f"{where('tool')}: {tool.name} needs a model.", suggest("", tool.models))
+    model = model_of(tool, name) if name else ModelSpec()
+    if model is None:
+        raise UserError(
+            f"{where('model')}: {tool.name} has no model called '{name}'.",
+            f"{_nearest(tool, name)}\n{_overlay_hint(tool, name, effort)}".strip(),
+        )
+    if effort and effort not in model.effort:
+        raise UserError(
+            f"{where('effort')}: {tool.name}{'/' if name else ''}{name} "
+            f"has no effort called '{effort}'.",
+            suggest(effort, model.effort) or "It has no efforts: leave it out.",
+        )
+    return name, model
+
+
+def effort_in_effect(tool: Tool, model_id: str, effort: str) -> str:
+    """Returns the effort that the CLI would really use, so that one config has one key."""
+    same = tool.builtin.same_effort.get(model_id, {}) if tool.builtin else {}
+    return same.get(effort, effort)
+
+
+def as_first_spelled(tool: Tool, recipe: StepRecipe) -> StepRecipe:
+    """Returns the recipe with the effort that the first release took for a different one."""
+    same = tool.builtin.same_effort.get(recipe.model, {}) if tool.builtin else {}
+    for written, effect in same.items():
+        if effect == recipe.effort:
+            return recipe.model_copy(update={"effort": written})
+    return recipe
+
+
+def _nearest(tool: Tool, name: str) -> str:
+    meant = mistaken_for(name, tool.models)
+    if meant and model_of(tool, meant):
+        return f"Did you mean '{meant}'?"
+    other = find_model(name)
+    if other and tool.providers:
+        return f"It runs models of {' and '.join(tool.providers)}, not of {provider_of(other.id)}."
+    return suggest(name, tool.models)
+
+
+def _overlay_hint(tool: Tool, name: str, effort: str) -> str:
+    if tool.kind == "control":
+        return "A control takes no model: leave it out."
+    efforts = ", ".join(dict.fromkeys(["low", "medium", "high", effort or "high"]))
+    header = f"  tool: {tool.name}\n  extends: builtin\n" if tool.builtin else ""
+    known = find_model(name)
+    model_id = known.id if known else name
+    return (
+        f"To add it, put this in .ber/bench/tools/{tool.name}.yaml, with the model's API id:\n\n"
+        f"{header}  models:\n    {name}: {{id: {model_id}, effort: [{efforts}]}}"
+    )
