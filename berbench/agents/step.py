@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from berbench.agents.definition import is_version
+from berbench.agents.models import choose_model, effort_in_effect
 from berbench.agents.registry import Tool
 from berbench.config.tool import Effects, ModelSpec, Network, OptionSpec
 from berbench.errors import UserError, suggest
@@ -41,7 +42,7 @@ class Step:
 
 
 def resolve_step(name: str, tool: Tool, choice: Choice, where: Where) -> Step:
-    model_name, model = _model(tool, choice, where)
+    model_name, model = choose_model(tool, choice.model, choice.effort, where)
     options = _options(tool, choice, where)
     if "provider" in tool.builtin_options:
         options |= _implied(tool, model_name)
@@ -57,7 +58,7 @@ def resolve_step(name: str, tool: Tool, choice: Choice, where: Where) -> Step:
         model=model.id
         or (model_name.partition("/")[2] if _implied(tool, model_name) else model_name),
         endpoint=model.endpoint.rstrip("/"),
-        effort=choice.effort,
+        effort=effort_in_effect(tool, model.id, choice.effort),
         options=_keyed_options(tool, model_name, options),
         prompt=choice.prompt,
         timeout_seconds=choice.timeout_seconds,
@@ -133,36 +134,6 @@ def _version(tool: Tool, choice: Choice, where: Where) -> str:
             "Only built-in agents have. Make an option of it instead.",
         )
     return choice.tool_version
-
-
-def _model(tool: Tool, choice: Choice, where: Where) -> tuple[str, ModelSpec]:
-    name = choice.model or (next(iter(tool.models)) if len(tool.models) == 1 else "")
-    if name and name not in tool.models:
-        raise UserError(
-            f"{where('model')}: {tool.name} has no model called '{name}'.",
-            f"{suggest(name, tool.models)}\n{_overlay_hint(tool, name, choice.effort)}".strip(),
-        )
-    if not name and tool.models:
-        raise UserError(f"{where('tool')}: {tool.name} needs a model.", suggest("", tool.models))
-    model = tool.models.get(name, ModelSpec())
-    if choice.effort and choice.effort not in model.effort:
-        raise UserError(
-            f"{where('effort')}: {tool.name}{'/' if name else ''}{name} "
-            f"has no effort called '{choice.effort}'.",
-            suggest(choice.effort, model.effort) or "It has no efforts: leave it out.",
-        )
-    return name, model
-
-
-def _overlay_hint(tool: Tool, model: str, effort: str) -> str:
-    if tool.kind == "control":
-        return "A control takes no model: leave it out."
-    efforts = ", ".join(dict.fromkeys(["low", "medium", "high", effort or "high"]))
-    header = f"  tool: {tool.name}\n  extends: builtin\n" if tool.builtin else ""
-    return (
-        f"To add it, put this in .ber/bench/tools/{tool.name}.yaml, with the model's API id:\n\n"
-        f"{header}  models:\n    {model}: {{id: {model}, effort: [{efforts}]}}"
-    )
 
 
 def _options(tool: Tool, choice: Choice, where: Where) -> dict[str, str]:

@@ -13,6 +13,7 @@ from berbench.config.project import Project
 from berbench.errors import BerbenchError, UserError
 from berbench.plan.cells import Cell, Matrix, load_matrix
 from berbench.plan.hosts import checked_hosts
+from berbench.plan.matrix import price_warnings
 from berbench.plan.plan import Plan, make_plan, regrade_plan, with_cache
 from berbench.records.run import Run
 from berbench.report import racing
@@ -264,6 +265,8 @@ class RunPlan:
 
     def warnings(self) -> Iterator[str]:
         yield from self.plan.matrix.warnings
+        configs = {cell.config for cell in self.wanted.having("run")}
+        yield from price_warnings((step for each in configs for step in each.steps), self.rates)
         by_reason = defaultdict(list)
         for skipped in self.matrix.skipped:
             by_reason[skipped.reason].append(skipped.challenge)

@@ -1,6 +1,6 @@
 """An experiment's cells: challenge × config × attempt, each with its key."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -141,9 +141,11 @@ def load_matrix(
     warnings = warnings_of(project, configs)
     if converted := {config for config in configs if config.has_converted_files}:
         usual = cells
-        cells = _with_crlf_keys(project, usual, converted)
+        cells = _with_paid_keys(project, usual, converted, Config.keyed_on_disk)
         if cells != usual:
             warnings.append(_MEASURED_WITH_CRLF)
+    if respelled := {config for config in configs if config.former_efforts}:
+        cells = _with_paid_keys(project, cells, respelled, Config.first_spelled)
     return Matrix(
         experiment=experiment,
         configs=configs,
@@ -157,8 +159,13 @@ def load_matrix(
     )
 
 
-def _with_crlf_keys(project: Project, cells: list[Cell], converted: set[Config]) -> list[Cell]:
-    """Gives a cell the key of its files with CRLF, if it has been paid for under that key alone."""
+def _with_paid_keys(
+    project: Project,
+    cells: list[Cell],
+    configs: set[Config],
+    respell: Callable[[Config, Solver], Solver],
+) -> list[Cell]:
+    """Gives a cell the key of another spelling, if it has been paid for under that key alone."""
     store = Store(project.results)
     cache = open_cache(project, store).load()
 
@@ -167,9 +174,9 @@ def _with_crlf_keys(project: Project, cells: list[Cell], converted: set[Config])
         return stored or any(map(GRADE.has, cache.names(GRADE.subject(key))))
 
     def chosen(cell: Cell) -> Cell:
-        if cell.config not in converted or is_paid_for(cell.key):
+        if cell.config not in configs or is_paid_for(cell.key):
             return cell
-        solver = cell.config.keyed_on_disk(cell.solver)
+        solver = respell(cell.config, cell.solver)
         key = digest(recipe_json(cell.exam.problem, solver, cell.attempt))
         return replace(cell, key=key, solver=solver) if is_paid_for(key) else cell
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from berbench.agents.models import as_first_spelled
 from berbench.agents.registry import Registry, Workflow
 from berbench.agents.step import Step
 from berbench.config.experiment import ExperimentFile
@@ -51,6 +52,18 @@ class Config:
     def has_converted_files(self) -> bool:
         """Whether the checkout gave CRLF to a file of its tools."""
         return any(step.tool.files != step.tool.files_on_disk for step in self.steps)
+
+    @property
+    def former_efforts(self) -> bool:
+        """Whether the first release could key it under another effort."""
+        return any(as_first_spelled(step.tool, step.recipe) != step.recipe for step in self.steps)
+
+    def first_spelled(self, solver: Solver) -> Solver:
+        """The solver with those efforts."""
+        pairs = zip(self.steps, solver.steps, strict=True)
+        steps = tuple(as_first_spelled(step.tool, recipe) for step, recipe in pairs)
+        fields = {name: getattr(solver, name) for name in Solver.model_fields}
+        return Solver(**fields | {"steps": steps})
 
     def keyed_on_disk(self, solver: Solver) -> Solver:
         """The solver with the digests of its tools' files as they lie in the checkout."""
