@@ -1,7 +1,8 @@
 """Who wrote a challenge's prompt: the pull request's author, a model, or someone since.
 
-`prompt.json`, beside the prompt, names each text that berbench itself put there. Any other text is
-a person's. The first release does not read that file, and its challenges do not have one.
+berbench notes the digest of each text that it puts there: the first in the challenge's file, under
+`harvest.raw`, and later ones in `prompt.json`. Any other text is a person's. The first release
+passes over both, and its own challenges have neither.
 """
 
 import re
@@ -20,6 +21,7 @@ ORIGINS: tuple[Origin, ...] = get_args(Origin)
 
 NOTES_FILE = "prompt.json"
 
+_FIRST_TEXT = "prompt_digest"
 _SOURCES: dict[str, Origin] = {
     "issue": "issue",
     "pr_description": "pr_description",
@@ -67,9 +69,9 @@ def text_digest(text: str) -> str:
     return digest(" ".join(text.split()).encode(errors="replace"))
 
 
-def first_notes(text: str, source: str) -> bytes:
-    """Gives the prompt.json of a new challenge."""
-    return PromptNotes().with_text(text, source).to_bytes()
+def first_note(text: str) -> dict[str, str]:
+    """Gives the `harvest.raw` of a new challenge."""
+    return {_FIRST_TEXT: text_digest(text)}
 
 
 def read_notes(folder: Path) -> PromptNotes | None:
@@ -90,7 +92,7 @@ def prompt_origin(challenge: Challenge) -> Origin:
     """Says where the prompt's present text comes from. What `lint --fix` does is no edit."""
     try:
         text = read_text(challenge.prompt_path)
-        notes = read_notes(challenge.path.parent)
+        notes = _stored_notes(challenge)
     except UserError:  # whoever needs the file says what is wrong with it
         return "edited"
     if notes:
@@ -103,7 +105,7 @@ def prompt_origin(challenge: Challenge) -> Origin:
 
 def notes_of(challenge: Challenge) -> PromptNotes:
     """Gives the challenge's notes. For one that has none, it works out what they would say."""
-    if notes := read_notes(challenge.path.parent):
+    if notes := _stored_notes(challenge):
         return notes
     return PromptNotes().with_text(read_text(challenge.prompt_path), prompt_origin(challenge))
 
@@ -116,6 +118,14 @@ def replace_prompt(challenge: Challenge, text: str, origin: Origin, **fields: st
     """Writes a new prompt. The notes go first, so that a kill cannot make it look edited."""
     write_notes(challenge, notes_of(challenge).with_text(text, origin).model_copy(update=fields))
     write_atomically(challenge.prompt_path, text)
+
+
+def _stored_notes(challenge: Challenge) -> PromptNotes | None:
+    harvest = challenge.file.harvest
+    notes = read_notes(challenge.path.parent)
+    if not notes and (first := harvest.raw.get(_FIRST_TEXT)):
+        return PromptNotes(origins={first: _SOURCES.get(harvest.prompt_source, "edited")})
+    return notes
 
 
 def _without_appendix(text: str) -> str:

@@ -1,6 +1,5 @@
-"""A challenge of the first release is one without prompt.json."""
-
 import os
+import re
 import shutil
 
 import pytest
@@ -21,18 +20,23 @@ def origin(shop):
     return prompt_origin(challenge)
 
 
+def as_the_first_release_wrote_it(shop):
+    file = shop.file(7, "challenge.yaml")
+    file.write_text(re.sub(r"  raw:\n.*\n", "", file.read_text()))
+
+
 @pytest.fixture(params=["today", "first release"])
 def made(shop, request):
     shop.harvest(change("cart"), MESSAGE)
     if request.param == "first release":
-        shop.file(7, "prompt.json").unlink(missing_ok=True)
+        as_the_first_release_wrote_it(shop)
     return shop
 
 
 @pytest.fixture
 def old_issue(shop):
     shop.harvest(change("cart"))
-    shop.file(7, "prompt.json").unlink(missing_ok=True)
+    as_the_first_release_wrote_it(shop)
     file = shop.file(7, "challenge.yaml")
     file.write_text(file.read_text().replace("commit_messages", "issue"))
     save(shop, "# Totals\n\nThey are wrong.\n")
