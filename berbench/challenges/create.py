@@ -14,6 +14,7 @@ from berbench.challenges.history import DEEPEN, CommitRange, is_shallow, read_co
 from berbench.challenges.identifiers import Identifiers
 from berbench.challenges.locate import locate
 from berbench.challenges.messages import mention
+from berbench.challenges.origin import first_note
 from berbench.challenges.prompt import Prompt, choose_prompt
 from berbench.challenges.split import make_patches
 from berbench.challenges.suitability import split_and_commands
@@ -129,7 +130,8 @@ def _create(
         "base_commit": landed.base,
     }
     source = {name: value for name, value in source.items() if value}
-    notes = {"at": f"{now():%Y-%m-%dT%H:%M:%SZ}", "title": landed.title}
+    notes: dict[str, object] = {"at": f"{now():%Y-%m-%dT%H:%M:%SZ}", "title": landed.title}
+    notes["raw"] = first_note(text)
     prompt_bytes = text.encode(errors="replace")
     challenges_folder, tasks_folder = project.challenge_folders
     if project.second_spelling:
