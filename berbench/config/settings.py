@@ -23,6 +23,7 @@ from berbench.records.recipe import SandboxKind, ServiceName
 
 MAX_ATTEMPTS = 10_000
 MAX_CHECKS = 20
+USUAL_PORTS = {"postgres": 5432, "redis": 6379}
 OWN_SANDBOXES = get_args(SandboxKind)
 
 PromptSource = Literal["auto", "issue", "pr_description", "pull_request", "commit_messages"]
