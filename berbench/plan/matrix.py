@@ -27,6 +27,7 @@ class Combination:
     pre: tuple[str, ...]
     max_cost_usd: float | None
     warnings: tuple[str, ...] = ()
+    context: str = ""  # its name, if the block has that axis
 
 
 def combinations(registry: Registry, experiment: ExperimentFile) -> Iterator[Combination]:

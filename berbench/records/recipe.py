@@ -84,6 +84,8 @@ class Solver(Keyed):
     allow_hosts: tuple[str, ...] = ()
     """Hosts named in the user's files, normalised and sorted."""
     max_cost_usd: float | None = None
+    context: dict[str, str] | None = None
+    """Digests of the context's files. None for the base commit's own, and empty for `none`."""
 
 
 class Recipe(Record):
