@@ -13,8 +13,9 @@ CAUSES = {
     # The tests could not be tried.
     "missing_commit": "Fetch the history that holds the base commit.",
     "missing_submodule": "Fetch it with: git submodule update --init --recursive",
-    "git_lfs": "Choose pull requests whose base has no files in Git LFS.",
+    "git_lfs": "Install Git LFS, and fetch the files: git lfs fetch --all",
     "build_failed": "Fix the Dockerfile; --verbose-build shows the whole log.",
+    "service_failed": "Correct environment.services; the error has the end of the server's log.",
     "setup_failed": "Correct environment.setup.",
     "patch_does_not_apply": "Check that it was made against the base commit.",
     "bad_settings": "Correct the challenge's file, or config.yaml.",

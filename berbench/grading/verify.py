@@ -71,14 +71,22 @@ class VerifyResult:
         return None
 
 
-def verify(workspace: Workspace, hidden: HiddenTests, log: Path, seed: int = 1) -> VerifyResult:
+def verify(
+    workspace: Workspace,
+    hidden: HiddenTests,
+    log: Path,
+    seed: int = 1,
+    limit_seconds: float | None = None,
+) -> VerifyResult:
     """Runs the verify commands on the workspace as it is, and reads their reports.
 
     `seed` fixes the order of Python's sets, so that one patch always gets one verdict.
+    `limit_seconds` takes the place of the challenge's timeout.
     """
     if workspace.broken_build:
         return _not_built(workspace.broken_build, hidden, log)
     sandbox = workspace.sandbox
+    timeout_seconds = limit_seconds or hidden.timeout_seconds
     runners = runners_for(hidden.paths)
     ours = f"{sandbox.fixed}/runners"
     reports = f"{sandbox.scratch}/{os.urandom(8).hex()}"
@@ -97,7 +105,7 @@ def verify(workspace: Workspace, hidden: HiddenTests, log: Path, seed: int = 1) 
         exit = sandbox.run(
             Command(
                 ["sh", "-c", _LAUNCH, "sh", f"{ours}/{_SCRIPT}", str(seed)],
-                hidden.timeout_seconds,
+                timeout_seconds,
                 stdout=output,
                 stderr=lambda data: progress.extend(data[: _TAIL_BYTES - len(progress)]),
                 env={"CI": "true", **workspace.proxy_env},
@@ -126,7 +134,7 @@ def verify(workspace: Workspace, hidden: HiddenTests, log: Path, seed: int = 1) 
     return VerifyResult(
         commands,
         timed_out=exit.timed_out,
-        timeout_seconds=hidden.timeout_seconds,
+        timeout_seconds=timeout_seconds,
         faults=faults,
         tail=bytes(tail),
         shortened=shortened,

@@ -111,9 +111,10 @@ def grade(
         laid = lay_patch(workspace, hidden, patch, pre_patch=pre_patch, setup=proof.setup_again)
         if laid.violation:
             return graded("guard_violation", laid.violation)
-        run = verify(workspace, hidden, log)
+        run = verify(workspace, hidden, log, limit_seconds=proof.limit_seconds)
 
     run_on = partial(run_tests, sandboxes, exam, proof, hidden_of=hidden_tests)
+    run_on = partial(run_on, limit_seconds=proof.limit_seconds)
     renew = partial(expected_today, sandboxes, exam, proof, hidden=hidden, folder=folder)
     expected = expected_by(proof)
     reference = None
@@ -163,12 +164,13 @@ def run_tests(
     hidden_of: Callable[[Workspace, Exam], HiddenTests],
     pre_patch: bytes = b"",
     seed: int = 1,
+    limit_seconds: float | None = None,
 ) -> VerifyResult:
     """Runs tests in a fresh sandbox, on a patch that is known to break no rule."""
     with sandboxes.workspace(exam.environment, exam.grader.allow_hosts) as workspace:
         hidden = hidden_of(workspace, exam)
         lay_patch(workspace, hidden, patch, pre_patch=pre_patch, setup=proof.setup_again)
-        return verify(workspace, hidden, log, seed=seed)
+        return verify(workspace, hidden, log, seed=seed, limit_seconds=limit_seconds)
 
 
 def no_verdict(why: str) -> InfrastructureError:

@@ -59,7 +59,7 @@ def expected_today(
         own = {id for test in own_tests(workspace, hidden) for id in test.among(today)}
         added = new_files(workspace, hidden)
         lay_patch(workspace, hidden, b"", setup=proof.setup_again)
-        base = verify(workspace, hidden, folder / "base.log")
+        base = verify(workspace, hidden, folder / "base.log", limit_seconds=proof.limit_seconds)
     at_base = base.tests(proof.reporting)
     if not at_base and proof.pass_to_pass:  # then these passed there once
         raise InfrastructureError(

@@ -23,6 +23,7 @@ _INPUT_NAMES = {
     "allow_hosts": "allowed hosts",
     "version": "tool version",
     "build_args": "build arg",
+    "skip_submodules": "skipped submodules",
     "options": "option",
     "files": "file",
     "tests_patch": "hidden tests",
@@ -87,7 +88,7 @@ def _shown(field: str, value: Any) -> str:
         return format_size(value)
     if isinstance(value, float):
         return f"{value:g}"
-    return (", ".join(value) if isinstance(value, tuple) else str(value))[:120]
+    return (", ".join(map(str, value)) if isinstance(value, tuple) else str(value))[:120]
 
 
 def _common_length(first: str, second: str) -> int:

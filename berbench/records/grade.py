@@ -40,6 +40,8 @@ class Proof(Record):
     """The setup commands that run again after a patch. None where the proof did not try them."""
     private_items: tuple[str, ...] = ()
     """Private Rust items that the hidden tests use, and that only the reference patch has."""
+    limit_seconds: float | None = None
+    """Where the base hangs: the time that a patch's tests get, less than the base was given."""
 
     @property
     def expected(self) -> tuple[str, ...]:
