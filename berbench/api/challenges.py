@@ -1,6 +1,6 @@
 """`berbench challenge`: making, listing and linting challenges. None of it starts an agent."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, Self
@@ -8,14 +8,17 @@ from typing import Literal, Self
 from berbench.api.arguments import require_choice, require_positive
 from berbench.api.bench import Bench, as_names
 from berbench.challenges import lint as linting
+from berbench.challenges.causes import LEFT_OUT
 from berbench.challenges.create import folder_of, from_commits, from_pull_request
 from berbench.challenges.harvester import Harvester
 from berbench.challenges.lint import Finding
 from berbench.challenges.scan import Candidate, scan
 from berbench.config.challenge import Challenge, challenge_id, challenge_paths, load_challenges
 from berbench.config.challenge_file import ChallengeFile
+from berbench.errors import BerbenchError, UserError
 
 __all__ = [
+    "LEFT_OUT",
     "Candidate",
     "Challenge",
     "FileKind",
@@ -52,29 +55,68 @@ class PullRequests:
         *,
         max_gold_files: int = 10,
         since: datetime | None = None,
+        until: datetime | None = None,
         limit: int | None = None,
         most: int | None = None,
     ) -> list[Candidate]:
         """Judges the pull requests, newest first. One that is no use says why in `left_out`.
 
-        A fix of more than `max_gold_files` source files is left out. `since` and `limit` bound
-        the commits that are walked, and `most` stops the scan at that many usable candidates.
+        Its `cause` is a key of `LEFT_OUT`. So is the `doubt` of a candidate that is unlikely to be
+        valid, and comes last. A fix of more than `max_gold_files` source files is left out.
+        `since` and `until` bound the time of landing, `limit` the commits that are walked, and
+        `most` stops the scan at that many candidates.
         """
         require_positive(max_gold_files=max_gold_files, limit=limit, most=most)
-        seconds = max(0, int(since.timestamp())) if since else None
-        return list(scan(self._harvester, max_gold_files, since=seconds, limit=limit, most=most))
+        first, last = _period(since, until)
+        harvester = self._harvester
+        return list(
+            scan(harvester, max_gold_files, since=first, until=last, limit=limit, most=most)
+        )
+
+    def walk(
+        self,
+        *,
+        max_gold_files: int = 10,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> Iterator[Candidate]:
+        """Yields what `scan` lists, in the same order, and works only as far as it is read.
+
+        Take candidates from it until enough of them are valid.
+        """
+        require_positive(max_gold_files=max_gold_files)
+        first, last = _period(since, until)
+        return scan(self._harvester, max_gold_files, since=first, until=last, stepwise=True)
 
     def has_challenge(self, id: str) -> bool:
         """Whether a challenge of this id exists already, so that `create` would refuse it."""
         return folder_of(self._harvester.project, id) is not None
 
     def create(self, name: str | int) -> Challenge:
-        """Writes the challenge of pull request 123, "#123", "!123" or a URL. It replaces none."""
-        return from_pull_request(self._harvester, str(name))
+        """Writes the challenge of pull request 123, "#123", "!123" or a URL. It replaces none.
+
+        The error that refuses one has a `cause`, which is a key of `LEFT_OUT`.
+        """
+        try:
+            return from_pull_request(self._harvester, str(name))
+        except BerbenchError as error:
+            error.cause = error.cause or "cannot_create"
+            raise
 
     def create_from_commits(self, revision: str, id: str = "") -> Challenge:
         """Writes the challenge of one commit, or of "BASE..FIX", from local history."""
         return from_commits(self._harvester, revision, id)
+
+
+def _period(since: datetime | None, until: datetime | None) -> tuple[int | None, int | None]:
+    first = max(0, int(since.timestamp())) if since else None
+    last = int(until.timestamp()) if until else None
+    if since and until and since.timestamp() > until.timestamp():
+        raise UserError(
+            f"The period ends on {until:%Y-%m-%d}, before it starts on {since:%Y-%m-%d}.",
+            "Swap --since and --until.",
+        )
+    return first, last
 
 
 def distinct(pull_requests: Iterable[str]) -> list[str]:

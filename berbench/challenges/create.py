@@ -16,8 +16,8 @@ from berbench.challenges.locate import locate
 from berbench.challenges.messages import mention
 from berbench.challenges.origin import first_note
 from berbench.challenges.prompt import Prompt, choose_prompt
-from berbench.challenges.split import make_patches
-from berbench.challenges.suitability import split_and_commands
+from berbench.challenges.runners import runnable
+from berbench.challenges.suitability import parts_of
 from berbench.config.challenge import Challenge, challenge_id
 from berbench.config.challenge_file import ChallengeFile
 from berbench.config.files import shown
@@ -82,6 +82,7 @@ def _refuse_existing(project: Project, id: str) -> None:
         raise UserError(
             f"Challenge {id} already exists in {shown(folder)}, and was left as it is.",
             "To make it anew, remove that folder first.",
+            cause="exists",
         )
 
 
@@ -106,16 +107,22 @@ def _create(
     harvester: Harvester, id: str, landed: CommitRange, pull: PullRequest | None
 ) -> Challenge:
     project = harvester.project
-    split, commands, suite = split_and_commands(harvester, id, landed)
-    reference_patch, tests_patch = make_patches(harvester.git, landed.base, landed.fix, split=split)
+    split, reference_patch, tests_patch, commands, suite = parts_of(harvester, id, landed)
     protected = harvester.splitter.protected(split)
+    harvester.splitter.log_moves(split)
+    if harvester.names_test_files and not runnable(split.with_tests, harvester.test_command):
+        log.warning(f"{id} changes only test helpers or data, so it runs the whole suite.")
     if landed.unsuitable:
         log.warning(f"{id} {landed.unsuitable}. It may make a poor challenge.")
 
     url = pull.url if pull else ""
     if not url and landed.number:
         url = harvester.site.pull_request_url(landed.number)
-    prompt = choose_prompt(harvester, id, landed, pull=pull)
+    try:
+        prompt = choose_prompt(harvester, id, landed, pull=pull)
+    except UserError as error:
+        error.cause = error.cause or "no_issue"
+        raise
     text = _without_identifiers(harvester, id, landed, prompt=prompt, url=url)
     if not text.strip():
         log.warning(

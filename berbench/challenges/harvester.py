@@ -35,6 +35,7 @@ class Harvester:
         self.history = History(self.git, self.site.path)
         self.splitter = Splitter(project)
         self.test_command = project.settings.harvest.test_command
+        self.names_test_files = "{tests}" in (self.test_command or "{tests}")
         self.has_api = use_api and bool(self.site.api)
         self._client: Client | None = None
         self._warned: set[str] = set()
@@ -63,6 +64,10 @@ class Harvester:
     @property
     def api_nearly_spent(self) -> bool:
         return bool(self._client and self._client.nearly_spent)
+
+    @cached_property
+    def is_partial_clone(self) -> bool:
+        return any(self.git.objects().glob("pack/*.promisor"))
 
     @cached_property
     def _forge(self) -> Forge:

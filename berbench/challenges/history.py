@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from datetime import date
+from functools import cache, cached_property
 from typing import NamedTuple
 
+from berbench.challenges.causes import LEFT_OUT
 from berbench.challenges.messages import LONG_LIVED_BRANCH, Mention, mention
 from berbench.errors import UserError
 from berbench.git import Git
 
 DEEPEN = "This is a shallow clone. Fetch the rest of its history with: git fetch --unshallow"
 _GIT_INT_MAX = 2**31 - 1
+_DAY_SECONDS = 86_400
 
 
 class Commit(NamedTuple):
@@ -28,7 +31,30 @@ class CommitRange(NamedTuple):
     title: str
     base: str
     fix: str
-    unsuitable: str = ""  # why it makes a poor challenge
+    time: int = 0  # at which it landed
+    cause: str = ""  # the code of why it makes a poor challenge
+    detail: str = ""
+
+    def left_out(self, cause: str, detail: str = "") -> "CommitRange":
+        return self._replace(cause=cause, detail=detail)
+
+    @property
+    def unsuitable(self) -> str:
+        """Its cause in words, or nothing if it has none."""
+        if self.detail:
+            return f"{LEFT_OUT[self.cause].what}: {self.detail}"
+        return self.cause and LEFT_OUT[self.cause].what
+
+
+def day_of(time: int) -> str:
+    """Writes a commit's time as its day in UTC: 2026-01-31."""
+    return _day(time // _DAY_SECONDS)
+
+
+@cache
+def _day(number: int) -> str:
+    epoch = date(1970, 1, 1).toordinal()
+    return date.fromordinal(min(epoch + number, date.max.toordinal())).isoformat()
 
 
 def is_shallow(git: Git) -> bool:
@@ -54,7 +80,6 @@ class History:
 
     git: Git
     repository: str = ""  # owner/name
-    since: int | None = None
     limit: int | None = None
 
     @cached_property
@@ -77,8 +102,6 @@ class History:
     @cached_property
     def commits(self) -> dict[str, Commit]:
         bounds = []
-        if self.since is not None:
-            bounds.append(f"--max-age={self.since}")
         if self.limit is not None:
             bounds.append(f"--max-count={min(self.limit, _GIT_INT_MAX)}")
         return read_commits(self.git, *bounds, *self.tips)
@@ -105,6 +128,7 @@ class History:
             raise UserError(
                 f"Several commits claim to be pull request {number}:{listing}",
                 f"Choose one with: {by_commit}",
+                cause="several_commits",
             )
         if not ranges:
             hint = (
@@ -114,15 +138,17 @@ class History:
             raise UserError(
                 f"No commit in the local history names pull request {number}.",
                 DEEPEN if is_shallow(self.git) else hint,
+                cause="not_found",
             )
         return ranges[0]
 
-    def oldest_unexplained(self) -> int | None:
-        """The time of the first commit that belongs to no pull request that a message names."""
+    def oldest_unexplained(self, since: int) -> int | None:
+        """The time of the first commit from `since` on that is of no pull request that is named."""
         times = [
             commit.time
             for id, commit in self.commits.items()
             if commit.parents
+            and commit.time >= since
             and id not in self._mentions
             and self._brought_by.get(id) not in self._mentions
         ]
@@ -151,20 +177,20 @@ class History:
 
     def _range(self, number: int, id: str) -> CommitRange:
         found = self._mentions[id]
+        commit = self.commits[id]
+        base = next(iter(commit.parents), "")
+        landed = CommitRange(number, found.title, base=base, fix=id, time=commit.time)
         if found.reverts:
-            unsuitable = "is a revert"
-        elif found.batch:
-            unsuitable = "landed in one commit with other pull requests"
-        elif self._is_sync(id):
-            unsuitable = "is a branch sync"
-        elif id in self._carriers:
-            unsuitable = "is a branch sync or a rollup: it brings in other pull requests"
-        elif outer := self._part_of(id):
-            unsuitable = f"is a commit inside another pull request: {outer}"
-        else:
-            unsuitable = ""
-        base = next(iter(self.commits[id].parents), "")
-        return CommitRange(number, found.title, base=base, fix=id, unsuitable=unsuitable)
+            return landed.left_out("revert")
+        if found.batch:
+            return landed.left_out("batch")
+        if self._is_sync(id):
+            return landed.left_out("branch_sync")
+        if id in self._carriers:
+            return landed.left_out("rollup")
+        if outer := self._part_of(id):
+            return landed.left_out("inside_another", str(outer))
+        return landed
 
     def _is_sync(self, id: str) -> bool:
         return self._mentions[id].syncs(self.repository.partition("/")[0])

@@ -15,7 +15,9 @@ def locate(history: History, forge: Forge, pull: PullRequest) -> CommitRange:
     git = history.git
     if not pull.merged:
         raise UserError(
-            f"Pull request {pull.number} is not merged.", "Choose one from: berbench challenge scan"
+            f"Pull request {pull.number} is not merged.",
+            "Choose one from: berbench challenge scan",
+            cause="not_merged",
         )
     if not pull.landed:
         if pull.number not in history.claims:
@@ -48,19 +50,20 @@ def locate(history: History, forge: Forge, pull: PullRequest) -> CommitRange:
             raise _unknown(pull, f"{min(changed - listed)} landed with it but is not its own")
         if len(parents) > 1 and not listed:
             raise _unknown(pull, f"{fix[:12]} merges something other than its head")
-    local = [each for each in history.ranges_of(pull.number) if each.fix == fix]
-    unsuitable = local[0].unsuitable if local else ""
+    landed = CommitRange(pull.number, pull.title, base=base, fix=fix)
     if Mention(pull.number, pull.title).reverts:
-        unsuitable = "is a revert"
-    elif Mention(pull.number, pull.title).syncs(""):
-        unsuitable = "is a branch sync"
-    return CommitRange(pull.number, pull.title, base=base, fix=fix, unsuitable=unsuitable)
+        return landed.left_out("revert")
+    if Mention(pull.number, pull.title).syncs(""):
+        return landed.left_out("branch_sync")
+    local = next((each for each in history.ranges_of(pull.number) if each.fix == fix), landed)
+    return landed.left_out(local.cause, local.detail)
 
 
 def _unknown(pull: PullRequest, reason: str) -> UserError:
     return UserError(
         f"The base of pull request {pull.number} cannot be told: {reason}.",
         f"Give it yourself: berbench challenge create --commit BASE..FIX --id {pull.number}",
+        cause="cannot_place",
     )
 
 
@@ -102,6 +105,7 @@ def _rewritten(history: History, forge: Forge, pull: PullRequest) -> str:
         f"Pull request {pull.number} landed as {pull.landed[:12]}, "
         "which is not in the local history.",
         hint,
+        cause="not_found",
     )
 
 
@@ -117,7 +121,7 @@ def _before_rebase(git: Git, commits: list[Authorship], fix: str, earlier: str) 
         if authorship not in unused or len(parents) > 1:
             break
         if not parents:
-            raise UserError(f"The history before {fix[:12]} is not here.", DEEPEN)
+            raise UserError(f"The history before {fix[:12]} is not here.", DEEPEN, cause="no_base")
         unused.remove(authorship)
         base = parents[0]
     return base

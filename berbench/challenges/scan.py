@@ -1,24 +1,26 @@
 """Which merged pull requests would make challenges, and why the others would not."""
 
+import sys
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import NamedTuple
 
+from berbench.challenges.causes import LEFT_OUT
 from berbench.challenges.forge.protocol import Forge, PullRequest
 from berbench.challenges.harvester import Harvester
-from berbench.challenges.history import DEEPEN, CommitRange, History, is_shallow
+from berbench.challenges.history import DEEPEN, CommitRange, History, day_of, is_shallow
+from berbench.challenges.judging import Judgement, judge
 from berbench.challenges.locate import locate
-from berbench.challenges.runners import runnable
-from berbench.challenges.split import Split
-from berbench.challenges.suitability import no_tests
 from berbench.challenges.tree import FileChange, changes_between
 from berbench.errors import UserError
 from berbench.git import Git
 
 _BATCH = 2000
 _BATCHES_AHEAD = 3
+_STEP = 50  # of a scan that may stop early
+_MOST_DIFFS = 1000  # that a scan of everything reads: older candidates are ranked by their names
 
 
 class Candidate(NamedTuple):
@@ -31,111 +33,138 @@ class Candidate(NamedTuple):
     test_files: list[str]
     gold_files: list[str]
     left_out: str | None  # why it would not make a challenge
+    cause: str | None = None  # the same as a stable code, from `LEFT_OUT`
+    doubt: str | None = None  # the code of why it is unlikely to be valid, and so comes last
+    date: str = ""  # the day on which it landed, in UTC: 2026-01-31
 
 
 def scan(
     harvester: Harvester,
     max_gold_files: int,
+    *,
     since: int | None = None,
+    until: int | None = None,
     limit: int | None = None,
     most: int | None = None,
+    stepwise: bool = False,
 ) -> Iterator[Candidate]:
-    """Judges every pull request, newest first, until `most` of them are not left out."""
+    """Judges the pull requests, newest first, until `most` of them are candidates.
+
+    Those with a doubt come after all others, or are left out if there are `most` without them.
+    With `most` or `stepwise`, it works little ahead of its reader.
+    """
     history = harvester.history
-    if since is not None or limit is not None:
-        history = History(harvester.git, history.repository, since=since, limit=limit)
+    if limit is not None:
+        history = History(harvester.git, history.repository, limit=limit)
     if is_shallow(harvester.git):
         harvester.warn_once(DEEPEN)
+    period = range(since or 0, sys.maxsize if until is None else until + 1)
+    step = min(most or _STEP, _STEP) if most or stepwise else None
+    judged = _judged(harvester, _ranges(harvester, history, period), max_gold_files, step=step)
+    doubted = []
     found = 0
-    for landed, changes in _with_changes(harvester.git, _ranges(harvester, history), most):
-        split = harvester.splitter.split(changes)
-        reason = landed.unsuitable or _why_not(split, harvester.test_command, max_gold_files)
-        yield Candidate(
-            id=str(landed.number),
-            title=landed.title,
-            base_commit=landed.base,
-            fix_commit=landed.fix,
-            test_files=[each.path for each in split.with_tests],
-            gold_files=[each.path for each in split.reference],
-            left_out=reason,
-        )
-        if not reason:
-            found += 1
+    for each in judged:
+        if each.doubt:
+            doubted.append(each)
+            continue
+        yield _candidate(each)
+        found += not each.cause
         if found == most:
-            return
+            break
+    causes = list(LEFT_OUT)
+    for each in sorted(doubted, key=lambda each: causes.index(each.doubt or "")):
+        if found == most and each.doubt:
+            each.leave_out(each.doubt)
+        else:
+            found += 1
+        yield _candidate(each)
 
 
-def _why_not(split: Split, test_command: str, max_gold_files: int) -> str | None:
-    if not split.with_tests:
-        return no_tests(split)
-    if not split.reference:
-        return "changes only tests and documentation"
-    if any(change.submodule for part in split for change in part):
-        return "moves a submodule"
-    if len(split.reference) > max_gold_files:
-        return f"changes more than {max_gold_files} source files (--max-gold-files)"
-    takes_files = not test_command or "{tests}" in test_command
-    if takes_files and not runnable(split.with_tests, test_command):
-        return "changes no test that a known runner collects (see harvest.test_command)"
-    return None
+def _candidate(judged: Judgement) -> Candidate:
+    landed = judged.landed
+    return Candidate(
+        str(landed.number),
+        landed.title,
+        landed.base,
+        landed.fix,
+        test_files=[each.path for each in judged.split.with_tests],
+        gold_files=[each.path for each in judged.split.reference],
+        left_out=judged.reason,
+        cause=judged.cause,
+        doubt=judged.doubt,
+        date=day_of(landed.time),
+    )
+
+
+def _judged(
+    harvester: Harvester, ranges: Iterator[CommitRange], max_gold_files: int, step: int | None
+) -> Iterator[Judgement]:
+    diffs_left = _MOST_DIFFS
+    for batch in _with_changes(harvester.git, ranges, step):
+        judged = judge(harvester, batch, max_gold_files, most_diffs=diffs_left)
+        if diffs_left and not step:
+            diffs_left = max(0, diffs_left - sum(not each.cause for each in judged))
+        yield from judged
 
 
 def _with_changes(
-    git: Git, ranges: Iterator[CommitRange], most: int | None
-) -> Iterator[tuple[CommitRange, list[FileChange]]]:
-    """Yields each range with its changed files. git works ahead, on the next batches."""
-    size = _BATCH
-    ahead = _BATCHES_AHEAD
-    if most is not None:
-        # A pull request that only the forge can place costs requests, so take small steps.
-        size = min(most, _BATCH)
-        ahead = 1
+    git: Git, ranges: Iterator[CommitRange], step: int | None
+) -> Iterator[list[tuple[CommitRange, list[FileChange]]]]:
+    """Yields batches of ranges with their changed files. git works ahead, on the next batches."""
+    # A pull request that only the forge can place costs requests, so small steps look no further.
+    ahead = 1 if step else _BATCHES_AHEAD
     pending: deque[tuple[list[CommitRange], Future[list[list[FileChange]]]]] = deque()
     with ThreadPoolExecutor(ahead) as pool:
         while True:
-            while len(pending) < ahead and (batch := list(islice(ranges, size))):
-                pairs = [(each.base, each.fix) for each in batch if not each.unsuitable]
+            while len(pending) < ahead and (batch := list(islice(ranges, step or _BATCH))):
+                pairs = [(each.base, each.fix) for each in batch if not each.cause]
                 pending.append((batch, pool.submit(changes_between, git, pairs)))
             if not pending:
                 return
             batch, future = pending.popleft()
             changes = iter(future.result())
-            yield from ((each, [] if each.unsuitable else next(changes)) for each in batch)
+            yield [(each, [] if each.cause else next(changes)) for each in batch]
 
 
-def _ranges(harvester: Harvester, history: History) -> Iterator[CommitRange]:
-    """Yields where each pull request landed, newest first."""
+def _ranges(harvester: Harvester, history: History, period: range) -> Iterator[CommitRange]:
+    """Yields where each pull request of the period landed, newest first."""
     local = history.claims
-    unplaced = _only_the_forge_places(harvester, history)
+    unplaced = _only_the_forge_places(harvester, history, period.start)
+    times = {number: history.commits[ids[0]].time for number, ids in local.items()}
     numbers = list(local)
     if unplaced:
-        times = {n: history.commits[ids[0]].time for n, ids in local.items()}
         for number, pull in unplaced.items():
             commit = history.commits.get(pull.landed)
-            times[number] = commit.time if commit else pull.opened
+            times[number] = commit.time if commit else pull.merged_at or pull.opened
         numbers = sorted(times, key=lambda number: (times[number], number), reverse=True)
     for number in numbers:
-        placed = _place(harvester, unplaced[number]) if number in unplaced else None
+        placed = None
+        if number in unplaced and times[number] in period:
+            placed = _place(harvester, unplaced[number])
         if not placed and number not in local:
-            placed = CommitRange(
-                number, unplaced[number].title, base="", fix="", unsuitable="needs the forge's API"
-            )
+            placed = _without_a_place(unplaced[number], "needs_api")
+        if placed:
+            placed = placed._replace(time=times[number])
         landed, *others = [placed] if placed else history.ranges_of(number)
+        if landed.time not in period:
+            continue
         if others:
             commits = ", ".join(each.fix[:12] for each in (landed, *others))
-            yield landed._replace(unsuitable=f"is claimed by several commits: {commits}")
-        elif not landed.base and not landed.unsuitable:
-            yield landed._replace(unsuitable="has no earlier commit in this clone")
+            yield landed.left_out("several_commits", commits)
+        elif not landed.base and not landed.cause:
+            yield landed.left_out("no_base")
         else:
             yield landed
 
 
-def _only_the_forge_places(harvester: Harvester, history: History) -> dict[int, PullRequest]:
+def _only_the_forge_places(
+    harvester: Harvester, history: History, since: int
+) -> dict[int, PullRequest]:
     """Lists the pull requests that no message names, as after a rebase or a fast-forward."""
     unplaced: dict[int, PullRequest] = {}
-    if not harvester.has_api or (oldest := history.oldest_unexplained()) is None:
+    if not harvester.has_api or (oldest := history.oldest_unexplained(since)) is None:
         return unplaced
-    bounded = history.since is not None or history.limit is not None
+    bounded = history.limit is not None
 
     def collect(forge: Forge) -> None:
         for pull in forge.merged_since(oldest):
@@ -170,5 +199,8 @@ def _place(harvester: Harvester, pull: PullRequest) -> CommitRange | None:
     try:
         return harvester.ask(place)
     except UserError as error:
-        reason = f"cannot be placed: {error.message}"
-        return CommitRange(pull.number, pull.title, base="", fix="", unsuitable=reason)
+        return _without_a_place(pull, "cannot_place", error.message)
+
+
+def _without_a_place(pull: PullRequest, cause: str, detail: str = "") -> CommitRange:
+    return CommitRange(pull.number, pull.title, base="", fix="").left_out(cause, detail)

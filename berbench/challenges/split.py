@@ -112,14 +112,17 @@ class Splitter:
         if set(to_tests) == {path for path, part in parts.items() if part == "reference"}:
             to_tests = [path for path in to_tests if usage.looks_like_a_fixture(path)]
         parts |= dict.fromkeys(to_tests, "tests")
-        if to_tests:
-            log.info(f"Hidden with the tests, since only tests use them: {listed(to_tests)}.")
-        if to_reference:
-            log.info(f"Part of the fix, since the source uses them: {listed(to_reference)}.")
         split = Split(reference=[], tests=[], noise=[], inline=[])
         for change in changes:
             getattr(split, parts[change.path]).append(change)
         return self._with_inline_tests(split)
+
+    def log_moves(self, split: Split) -> None:
+        """Says which files `split_by_use` took for something else than their names suggest."""
+        if paths := [each.path for each in split.tests if self.part_of(each.path) != "tests"]:
+            log.info(f"Hidden with the tests, since only tests use them: {listed(paths)}.")
+        if paths := [each.path for each in split.reference if self.part_of(each.path) == "tests"]:
+            log.info(f"Part of the fix, since the source uses them: {listed(paths)}.")
 
     def _with_inline_tests(self, split: Split) -> Split:
         sources = [
@@ -211,6 +214,7 @@ def make_patches(repository: Git, base: str, fix: str, split: Split) -> tuple[by
                 "other, the reference and the tests do not give the tree that landed.",
                 "This happens when a file and a folder swap places. Set harvest.test_patterns "
                 "so that both fall on one side, or choose another pull request.",
+                cause="cannot_split",
             )
         if sources := _sources_of_tests(Tree(repository, fix), split):
             reference, tests = _patches_by_item(start, split, sources)
@@ -220,6 +224,7 @@ def make_patches(repository: Git, base: str, fix: str, split: Split) -> tuple[by
                 f"The {name} patch of {fix[:12]} is {format_size(len(patch))}, "
                 f"over the limit of {format_size(MAX_PATCH_BYTES)}.",
                 "Leave its largest files out with harvest.noise_patterns.",
+                cause="patch_too_large",
             )
     return reference, tests
 
@@ -242,23 +247,36 @@ def _patches_by_item(start: Tree, split: Split, sources: Sequence[str]) -> tuple
     fixed = {}
     tested = {}
     for change, (old, new) in zip(split.inline, _versions(start.git, split.inline), strict=True):
-        source = old
-        if change in split.reference:
-            source = inline.with_tests_of(new, old, add_containers=False)
-            fixed[change.path] = inline.encode(source)
-        tests = inline.with_tests_of(old, new)
-        tested[change.path] = inline.encode(tests)
-        if not inline.same_items(inline.with_tests_of(source, tests), new):
+        both = _apart(old, new, has_fix=change in split.reference)
+        if not both:
             raise UserError(
                 f"The tests inside {change.path} cannot be split from its source: joined again, "
                 "the two do not give the items that landed.",
                 "Choose another pull request.",
+                cause="cannot_split",
             )
+        source, tests = both
+        if change in split.reference:
+            fixed[change.path] = inline.encode(source)
+        tested[change.path] = inline.encode(tests)
     solved = start.with_changes(split.reference).with_files(fixed)
     listing = inline.LIST_HEADING + "".join(f"{path}\n" for path in sources)
     tested[inline.LIST] = inline.encode(listing)
     with_tests = start.with_changes(split.tests).with_files(tested)
     return start.patch_to(solved), with_empty_list(start).patch_to(with_tests)
+
+
+def items_add_up(git: Git, split: Split) -> bool:
+    """Whether `make_patches` can part the test items of these Rust files from their source."""
+    versions = zip(split.inline, _versions(git, split.inline), strict=True)
+    return all(_apart(*texts, has_fix=change in split.reference) for change, texts in versions)
+
+
+def _apart(old: str, new: str, has_fix: bool) -> tuple[str, str] | None:
+    """A Rust file with only the fix, and with only the tests. None if the two do not add up."""
+    source = inline.with_tests_of(new, old, add_containers=False) if has_fix else old
+    tests = inline.with_tests_of(old, new)
+    return (source, tests) if inline.same_items(inline.with_tests_of(source, tests), new) else None
 
 
 def with_empty_list(base: Tree) -> Tree:

@@ -1,25 +1,30 @@
-"""Whether a pull request can be a challenge: what is refused, and what is only warned of."""
+"""A pull request's patches and commands, or the reason why it cannot be a challenge."""
 
-import logging
+from typing import NamedTuple
 
+from berbench.challenges.causes import LEFT_OUT
 from berbench.challenges.harvester import Harvester
 from berbench.challenges.history import DEEPEN, CommitRange, is_shallow
 from berbench.challenges.runners import runnable, suite_command, verify_commands
-from berbench.challenges.split import Split
-from berbench.challenges.tree import SUBMODULE_MODE, Tree, changes_between
+from berbench.challenges.split import Split, make_patches
+from berbench.challenges.tree import Tree, changes_between
 from berbench.errors import UserError
 
-log = logging.getLogger(__name__)
-
-_LFS_POINTER = "version https://git-lfs.github.com/spec/v1\n"
+LFS_POINTER = "version https://git-lfs.github.com/spec/v1\n"
 
 
-def split_and_commands(
-    harvester: Harvester, id: str, landed: CommitRange
-) -> tuple[Split, list[str], str | None]:
-    """Splits the changed files, and finds the commands for their tests and for the wider suite.
+class Parts(NamedTuple):
+    split: Split
+    reference_patch: bytes
+    tests_patch: bytes
+    commands: list[str]
+    suite: str | None
 
-    It refuses, by name, whatever would make a wrong challenge.
+
+def parts_of(harvester: Harvester, id: str, landed: CommitRange) -> Parts:
+    """Splits the change into patches, and finds the commands for its tests and the wider suite.
+
+    It refuses, with a cause, whatever would make a wrong challenge. It writes and logs nothing.
     """
     git = harvester.git
     settings = harvester.project.where("harvest")
@@ -27,60 +32,63 @@ def split_and_commands(
         raise UserError(
             f"{id}: commit {landed.fix[:12]} has no parent here, so there is no base.",
             DEEPEN if is_shallow(git) else "Choose a later commit.",
+            cause="no_base",
         )
     base = Tree(git, landed.base)
     fix = Tree(git, landed.fix)
     [changes] = changes_between(git, [(base.id, fix.id)])
     split = harvester.splitter.split_by_use(changes, base, fix)
-    _refuse_what_is_not_in_git(id, base, fix, split=split)
-    tests = runnable(split.with_tests, harvester.test_command)
-    commands = verify_commands(fix, tests, harvester.test_command)
+    _refuse_what_is_not_in_git(id, fix, split)
     if not split.with_tests:
         raise UserError(
             f"{id} {no_tests(split)}, so nothing could tell a right fix from a wrong one.",
             f"If its tests were missed, name them with harvest.test_patterns in {settings}.",
+            cause="no_tests" if split.reference else "no_code",
         )
     if not split.reference:
         raise UserError(
             f"{id} changes only tests and documentation, so there is nothing to solve.",
             f"If not, check harvest.test_patterns and harvest.noise_patterns in {settings}.",
+            cause="no_source",
         )
+    tests = runnable(split.with_tests, harvester.test_command)
+    commands = verify_commands(fix, tests, harvester.test_command)
     if not commands:
         raise UserError(
             f"{id}: no test runner is known for {split.with_tests[0].path}.",
             f"Set harvest.test_command in {settings}, as in: test_command: ./run-tests {{tests}}",
+            cause="no_runner",
         )
-    if not tests and "{tests}" in (harvester.test_command or "{tests}"):
-        log.warning(f"{id} changes only test helpers or data, so it runs the whole suite.")
     sources = [change.path for change in split.reference]
-    return split, commands, suite_command(fix, tests, harvester.test_command, sources=sources)
+    suite = suite_command(fix, tests, harvester.test_command, sources=sources)
+    reference_patch, tests_patch = make_patches(git, base.id, fix.id, split=split)
+    return Parts(split, reference_patch, tests_patch, commands=commands, suite=suite)
 
 
 def no_tests(split: Split) -> str:
     """Says what a pull request lacks, when its split has no tests."""
+    if not split.reference:
+        return LEFT_OUT["no_code"].what
     if any(change.path.endswith(".rs") for change in split.reference):
         return "changes no test file and no Rust unit test (documentation tests do not count)"
-    return "changes no test file"
+    return LEFT_OUT["no_tests"].what
 
 
-def _refuse_what_is_not_in_git(id: str, base: Tree, fix: Tree, split: Split) -> None:
-    def uses_lfs(tree: Tree) -> bool:
-        attributes = (path for path in tree.modes if path.endswith(".gitattributes"))
-        return any("filter=lfs" in tree.read(path) for path in attributes)
-
+def _refuse_what_is_not_in_git(id: str, fix: Tree, split: Split) -> None:
     if moved := [change.path for part in split for change in part if change.submodule]:
         raise UserError(
             f"{id} moves the submodule {moved[0]}: the change is in another repository.",
             "Choose a pull request that leaves its submodules where they are.",
+            cause="moves_submodule",
         )
-    if uses_lfs(fix):
-        for change in (*split.reference, *split.tests):
-            if fix.read(change.path).startswith(_LFS_POINTER):
-                raise UserError(
-                    f"{id} keeps {change.path} in Git LFS, so its patch would hold only a pointer.",
-                    "Git LFS is not supported: choose a pull request without LFS files.",
-                )
-    if uses_lfs(base) or SUBMODULE_MODE in base.modes.values():
-        from berbench.sandbox.source import Source
-
-        Source.of(base.git, base.id)  # refuses now what a sandbox would refuse later
+    attributes = fix.read_many(path for path in fix.modes if path.endswith(".gitattributes"))
+    if not any("filter=lfs" in text for text in attributes.values()):
+        return
+    paths = (change.path for change in (*split.reference, *split.tests))
+    for path, text in fix.read_many(paths).items():
+        if text.startswith(LFS_POINTER):
+            raise UserError(
+                f"{id} keeps {path} in Git LFS, so its patch would hold only a pointer.",
+                "Choose a pull request that changes no file in Git LFS.",
+                cause="git_lfs",
+            )

@@ -7,6 +7,7 @@ A name only gives a first guess. `fixtures/a.golden` is the tests' if they alone
 import posixpath
 import re
 from collections.abc import Callable, Iterator
+from functools import cache
 
 from berbench.challenges.lexer import lex
 from berbench.challenges.tree import Tree
@@ -60,18 +61,43 @@ def serves_only_tests(tree: Tree, path: str, named_as_test: Callable[[str], bool
 
 def serves_the_source(tree: Tree, path: str, named_as_test: Callable[[str], bool]) -> bool:
     """Whether a file that is named as a test holds none, and is used by the source."""
-    if _OUTERMOST_TESTS.match(path) or names.SETTINGS.search(path) or path.endswith("_test.go"):
+    if not may_serve_the_source(path):
         return False
     if path.endswith(".rs"):
         is_module = _is_test_module(tree, path) is False
         return is_module and not _HOLDS_TESTS.search(_parts_of_rust(tree.read(path))["bare"])
-    if _HOLDS_TESTS.search(tree.read(path)):
+    if holds_tests(tree.read(path)):
         return False
     return "source" in _users(tree, path, named_as_test, exactly=True)
 
 
+def holds_tests(text: str) -> bool:
+    return _HOLDS_TESTS.search(text) is not None
+
+
+# These are cached, since a long history changes the same paths again and again.
+
+
+@cache
+def may_serve_the_source(path: str) -> bool:
+    """False for a file whose name alone makes it a test."""
+    is_settings = names.SETTINGS.search(path)
+    return not (_OUTERMOST_TESTS.match(path) or is_settings or path.endswith("_test.go"))
+
+
+@cache
+def is_program(path: str) -> bool:
+    return _PROGRAM.search(path) is not None
+
+
+@cache
 def looks_like_a_fixture(path: str) -> bool:
     return _FIXTURE.search(path) is not None
+
+
+@cache
+def looks_like_test_data(path: str) -> bool:
+    return looks_like_a_fixture(path) and not is_program(path)
 
 
 def source_above_test_module(tree: Tree, path: str) -> str | None:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import json
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 import click
 import cloup
@@ -14,28 +13,21 @@ import cloup
 import berbench
 from berbench import api
 from berbench.cli import output
+from berbench.cli.params import no_api_option, since_option, until_option
 from berbench.errors import EXIT_CHECK_FAILED, EXIT_USAGE, BerbenchError
 from berbench.text import plural
 
 _COUNT = click.IntRange(min=1)
-_DAYS = {"day": 1, "week": 7, "month": 30.44, "year": 365.25}
-_MOST_DAYS = 100_000  # before any commit, and after the first year that a datetime can hold
-_CANDIDATE_FIELDS = ("id", "title", "base_commit", "fix_commit", "test_files", "gold_files")
-_no_api = click.option("--no-api", is_flag=True, help="Use local history only.")
-
-
-def _moment(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
-    if text is None:
-        return None
-    if ago := re.fullmatch(rf"(\d{{1,5}})[ .]?({'|'.join(_DAYS)})s?(?:[ .]ago)?", text.strip()):
-        days = min(int(ago[1]) * _DAYS[ago[2]], _MOST_DAYS)
-        return datetime.now(UTC) - timedelta(days=days)
-    try:
-        moment = datetime.fromisoformat(text.strip())
-        moment.timestamp()  # fails at the ends of the calendar
-    except (ValueError, OverflowError):
-        raise click.BadParameter(f"write '{text}' as 2026-01-31 or '6 months ago'.") from None
-    return moment
+_CANDIDATE_FIELDS = (
+    "id",
+    "title",
+    "date",
+    "base_commit",
+    "fix_commit",
+    "test_files",
+    "gold_files",
+    "doubt",
+)
 
 
 @cloup.command("scan")
@@ -47,16 +39,18 @@ def _moment(_: click.Context, __: click.Parameter, text: str | None) -> datetime
     metavar="N",
     help="Leave out fixes of more source files than this.",
 )
-@click.option("--since", metavar="DATE", callback=_moment, help="2026-01-31, or '6 months ago'.")
+@since_option
+@until_option
 @click.option("--limit", type=_COUNT, metavar="N", help="Walk only the newest N commits.")
 @click.option("--max", "most", type=_COUNT, metavar="N", help="Stop at N candidates.")
-@_no_api
+@no_api_option
 @click.option("--verbose", is_flag=True, help="Say why each other pull request is left out.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--create", is_flag=True, help="Make a challenge of each new candidate.")
 def scan(
     max_gold_files: int,
     since: datetime | None,
+    until: datetime | None,
     limit: int | None,
     most: int | None,
     no_api: bool,
@@ -66,12 +60,17 @@ def scan(
 ) -> None:
     """Find merged pull requests that change both source and tests.
 
+    The newest come first, and last those that are unlikely to be valid, such as version bumps.
+    With --create, it exits 1 if it had to refuse every candidate.
+
     \b
     Example:
       berbench challenge scan --since '1 year ago' --max 20 --create
     """
     with api.challenges.PullRequests(berbench.open(), use_api=not no_api) as pulls:
-        found = pulls.scan(max_gold_files=max_gold_files, since=since, limit=limit, most=most)
+        found = pulls.scan(
+            max_gold_files=max_gold_files, since=since, until=until, limit=limit, most=most
+        )
         next_step = show_scan(pulls, found, create=create, verbose=verbose, as_json=as_json)
     output.next_step(next_step)
 
@@ -91,7 +90,7 @@ def show_scan(
         _print_json(candidates, left_out, verbose)
     elif candidates:
         _print_candidates(candidates)
-    _print_left_out(len(candidates), left_out, verbose)
+    _print_counts(candidates, left_out, verbose)
 
     new = (each.id for each in candidates if not pulls.has_challenge(each.id))
     if create and candidates:
@@ -101,6 +100,8 @@ def show_scan(
             f"Created {plural(len(made), 'challenge')}; refused {len(names) - len(made)}; "
             f"{len(candidates) - len(names)} existed already."
         )
+        if not made and len(names) == len(candidates):
+            raise click.exceptions.Exit(EXIT_CHECK_FAILED)
         return "berbench challenge lint"
     if id := next(new, None):
         return f"berbench challenge create {id}"
@@ -123,27 +124,42 @@ def _print_json(
     }
     if verbose:
         result["left_out"] = [
-            {"id": each.id, "title": each.title, "reason": each.left_out} for each in left_out
+            {
+                "id": each.id,
+                "title": each.title,
+                "date": each.date,
+                "cause": each.cause,
+                "reason": each.left_out,
+            }
+            for each in left_out
         ]
     click.echo(json.dumps(result))  # indenting a long history takes longer than scanning it
 
 
 def _print_candidates(candidates: list[api.challenges.Candidate]) -> None:
     width = max(2, *(len(each.id) for each in candidates))
-    output.say(f"{'ID':{width}}  SOURCE  TESTS  TITLE", bold=True)
-    rows = (
-        f"{each.id:{width}}  {len(each.gold_files):<6}  {len(each.test_files):<5}  {each.title}"
-        for each in candidates
-    )
-    output.say("\n".join(rows))  # at once: there can be tens of thousands
+    output.say(f"{'ID':{width}}  DATE        SOURCE  TESTS  TITLE", bold=True)
+
+    def row(each: api.challenges.Candidate) -> str:
+        counts = f"{len(each.gold_files):<6}  {len(each.test_files):<5}"
+        doubt = f"  [{each.doubt}]" if each.doubt else ""
+        return f"{each.id:{width}}  {each.date}  {counts}  {each.title}{doubt}"
+
+    output.say("\n".join(map(row, candidates)))  # at once: there can be tens of thousands
 
 
-def _print_left_out(usable: int, left_out: list[api.challenges.Candidate], verbose: bool) -> None:
+def _print_counts(
+    candidates: list[api.challenges.Candidate],
+    left_out: list[api.challenges.Candidate],
+    verbose: bool,
+) -> None:
     if verbose and left_out:
         lines = (f"left out {each.id} ({each.title[:60]}): {each.left_out}" for each in left_out)
         output.note("\n".join(lines))
-    total = usable + len(left_out)
-    output.note(f"{plural(usable, 'candidate')} among {plural(total, 'pull request')}.")
+    total = len(candidates) + len(left_out)
+    output.note(f"{plural(len(candidates), 'candidate')} among {plural(total, 'pull request')}.")
+    for doubt, count in Counter(each.doubt for each in candidates if each.doubt).items():
+        output.note(f"{count:>7} ranked last: {api.challenges.LEFT_OUT[doubt].what} [{doubt}]")
     reasons = Counter(each.left_out.partition(":")[0] for each in left_out if each.left_out)
     for reason, count in reasons.most_common():
         output.note(f"{count:>7} left out: {reason}")
@@ -155,7 +171,7 @@ def _print_left_out(usable: int, left_out: list[api.challenges.Candidate], verbo
 @click.argument("names", nargs=-1, metavar="NUMBER|URL...")
 @click.option("--commit", metavar="REV", help="Use a commit, or BASE..FIX, from local history.")
 @click.option("--id", metavar="ID", help="With --commit: the challenge's name.")
-@_no_api
+@no_api_option
 def create(names: tuple[str, ...], commit: str | None, id: str | None, no_api: bool) -> None:
     """Make a challenge of each merged pull request. It replaces none.
 

@@ -164,11 +164,12 @@ def test_lfs_is_refused_by_name(shop):
         "Fix (#1)", change("one") | {".gitattributes": "*.bin filter=lfs", "a.bin": POINTER}
     )
     shop.commit("Fix (#2)", change("two"))
-    for number in (1, 2):
-        assert "a.bin in Git LFS" in shop.create(number, code=2).err
+    assert "a.bin in Git LFS" in shop.create(1, code=2).err
+    assert shop.scan("--no-api")[1] == {"1": "changes a file in Git LFS"}
+    shop.create(2)
 
 
-def test_a_submodule_must_be_checked_out_and_stay_where_it_is(shop, tmp_path):
+def test_a_submodule_must_stay_where_it_is(shop, tmp_path):
     library = Shop(shop.path / "library")
     library.commit("Start", {"a.py": ""})
     shop.commit("Add the library (#1)", change("one"))
@@ -176,9 +177,7 @@ def test_a_submodule_must_be_checked_out_and_stay_where_it_is(shop, tmp_path):
     assert "moves the submodule library" in shop.create(1, code=2).err
     assert shop.scan("--no-api")[1] == {"1": "moves a submodule"}
     library.path.rename(tmp_path / "away")
-    assert "git submodule update" in shop.create(2, code=2).err
-    (tmp_path / "away").rename(library.path)
-    shop.create(2)
+    shop.create(2)  # whether the tests need it is for validation to find out
 
 
 def test_list_and_edit(shop):

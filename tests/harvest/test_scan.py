@@ -42,6 +42,8 @@ def test_knows_every_merge_style(shop):
         assert candidates[id] == {
             "id": id,
             "title": "A title",
+            "date": "2020-09-13",
+            "doubt": None,
             "base_commit": base,
             "fix_commit": fix,
             "test_files": [f"tests/test_n{id}.py"],

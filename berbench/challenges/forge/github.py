@@ -137,6 +137,7 @@ def _pull_request(item: Any) -> PullRequest:
         landed=item.get("merge_commit_sha") or "",
         heads=(head.get("sha") or "",),
         earlier=base.get("sha") or "",
+        merged_at=seconds(item.get("merged_at")),
     )
 
 

@@ -97,4 +97,5 @@ def _pull_request(item: Any) -> PullRequest:
         heads=(head, squash),
         branch_point="" if merge or squash else refs.get("base_sha") or "",
         squashed=bool(squash and not merge),
+        merged_at=seconds(item.get("merged_at")),
     )

@@ -43,6 +43,7 @@ class PullRequest:
     earlier: str = ""  # a commit that the target had before the merge; not the base
     branch_point: str = ""  # only where it is the base, as after a fast-forward
     squashed: bool = False  # only where the forge says so
+    merged_at: int = 0
 
 
 class Authorship(NamedTuple):

@@ -1,0 +1,216 @@
+"""What a scan makes of a batch of pull requests: left out, doubted, or a plain candidate.
+
+File names settle nearly all of them. Where names may mislead, it asks what `create` asks.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from berbench.challenges import usage
+from berbench.challenges.blobs import Edit, edits_between, sizes_of
+from berbench.challenges.causes import LEFT_OUT
+from berbench.challenges.doubts import doubt_by_diff, doubt_by_names
+from berbench.challenges.harvester import Harvester
+from berbench.challenges.history import CommitRange
+from berbench.challenges.runners import LANGUAGES, runnable
+from berbench.challenges.split import Split, items_add_up
+from berbench.challenges.suitability import LFS_POINTER, no_tests, parts_of
+from berbench.challenges.tree import FileChange, read_blobs
+from berbench.config.files import MAX_PATCH_BYTES
+from berbench.errors import UserError
+from berbench.git import Git
+
+_LARGE_BYTES = MAX_PATCH_BYTES // 4  # of all versions of the files: a patch can be larger
+_LARGEST_POINTER_BYTES = 1024
+_MOST_FIXTURES = 20  # finding what uses one takes a search of the whole tree
+_MANIFESTS = [name for language in LANGUAGES for name in language.manifests]
+_SUFFIXES = tuple(suffix for language in LANGUAGES for suffix in language.suffixes)
+_DATA_FOLDER = re.compile(r"(?:^|/)(?:testdata|_*(?:fixtures?|snapshots?|data)_*)/")
+_NO_DATA = re.compile(r"(?:^|/)(?:README|requirements|Makefile|CMakeLists|\.)[^/]*$")
+
+
+@dataclass(slots=True)
+class Judgement:
+    landed: CommitRange
+    split: Split
+    tests: Sequence[str] = ()  # the files that a runner collects
+    cause: str | None = None  # of being left out
+    reason: str | None = None
+    doubt: str | None = None
+
+    def leave_out(self, cause: str, reason: str = "") -> None:
+        self.cause = cause
+        self.reason = reason or LEFT_OUT[cause].what
+        self.doubt = None
+
+
+def judge(
+    harvester: Harvester,
+    batch: Iterable[tuple[CommitRange, list[FileChange]]],
+    max_gold_files: int,
+    most_diffs: int,
+) -> list[Judgement]:
+    """Judges each pull request, and reads the diffs of the first `most_diffs` that are usable."""
+    git = harvester.git
+    judged = [Judgement(landed, harvester.splitter.split(changes)) for landed, changes in batch]
+    for each in judged:
+        _by_names(harvester, each, max_gold_files)
+    if not harvester.is_partial_clone:  # where each file that is read would be a download
+        _leave_out_without_runner(harvester, [each for each in judged if each.doubt])
+        usable = [each for each in judged if not each.cause]
+        sizes = _sizes(git, usable[:most_diffs], usable[most_diffs:])
+        uncertain = [each for each in judged if _may_have_test_data(each, max_gold_files)]
+        for each in (*uncertain, *_may_be_refused(git, usable, sizes)):
+            _as_create_would(harvester, each, max_gold_files)
+        readable = (each for each in usable[:most_diffs] if not each.cause)
+        _doubt_by_diffs(git, [each for each in readable if _size(each.split, sizes) < _LARGE_BYTES])
+    return judged
+
+
+def _by_names(harvester: Harvester, each: Judgement, max_gold_files: int) -> None:
+    split = each.split
+    if each.landed.cause:
+        each.leave_out(each.landed.cause, each.landed.unsuitable)
+    elif not (split.tests or split.inline):
+        each.leave_out("no_tests" if split.reference else "no_code", no_tests(split))
+    elif not split.reference:
+        each.leave_out("no_source")
+    elif any(change.submodule for part in split for change in part):
+        each.leave_out("moves_submodule")
+    elif len(split.reference) > max_gold_files:
+        reason = f"changes more than {max_gold_files} source files (--max-gold-files)"
+        each.leave_out("too_many_files", reason)
+    else:
+        each.tests = runnable(split.with_tests, harvester.test_command)
+        each.doubt = doubt_by_names(each.landed.title, split, each.tests)
+        if not each.tests and harvester.names_test_files:
+            _without_a_test_to_name(each)
+
+
+def _without_a_test_to_name(each: Judgement) -> None:
+    kept = [change.path for change in each.split.with_tests if not change.deleted]
+    programs = [path for path in kept if usage.is_program(path) and not _DATA_FOLDER.search(path)]
+    if not kept:
+        each.leave_out("only_deletes_tests")
+    elif not all(path.endswith(_SUFFIXES) for path in programs):
+        each.leave_out("no_runner")
+    elif all(path in programs or _NO_DATA.search(path) for path in kept):
+        each.leave_out("only_helpers")
+    else:
+        each.doubt = each.doubt or "only_test_data"
+
+
+def _leave_out_without_runner(harvester: Harvester, doubted: Sequence[Judgement]) -> None:
+    """With no test file to name, only a manifest at the root says which runner to use."""
+    if harvester.test_command:
+        return
+    unnamed = [each for each in doubted if not each.tests]
+    names = [f"{each.landed.fix}:{name}" for each in unnamed for name in _MANIFESTS]
+    declared = {name.partition(":")[0] for name in sizes_of(harvester.git, names)}
+    for each in unnamed:
+        if each.landed.fix not in declared:
+            each.leave_out("no_runner")
+
+
+# Where names may mislead
+
+
+def _as_create_would(harvester: Harvester, each: Judgement, max_gold_files: int) -> None:
+    try:
+        each.split = parts_of(harvester, str(each.landed.number), each.landed).split
+    except UserError as error:
+        each.leave_out(error.cause or "cannot_create")
+    else:
+        each.cause = None
+        each.reason = None
+        _by_names(harvester, each, max_gold_files)
+
+
+def _may_have_test_data(each: Judgement, max_gold_files: int) -> bool:
+    """Whether it is left out only because fixtures of the tests were taken for source."""
+    if each.cause not in ("no_tests", "too_many_files"):
+        return False
+    reference = each.split.reference
+    fixtures = sum(usage.looks_like_test_data(change.path) for change in reference)
+    return 0 < fixtures <= _MOST_FIXTURES and 0 < len(reference) - fixtures <= max_gold_files
+
+
+def _may_be_refused(
+    git: Git, usable: Sequence[Judgement], sizes: Mapping[str, int]
+) -> Iterator[Judgement]:
+    pointers = _lfs_pointers(git, usable, sizes)
+    testless = _without_a_sure_test(git, usable)
+    for each in usable:
+        split = each.split
+        if (
+            each.landed.fix in testless
+            or all(usage.looks_like_a_fixture(change.path) for change in split.reference)
+            or (split.inline and not items_add_up(git, split))
+            or (pointers and any(change.blobs[1] in pointers for change in _data(split)))
+            or (sizes and _size(split, sizes) >= _LARGE_BYTES)
+            or _swaps_file_and_folder(split)
+        ):
+            yield each
+
+
+def _data(split: Split) -> list[FileChange]:
+    return [each for each in (*split.reference, *split.tests) if not usage.is_program(each.path)]
+
+
+def _sizes(git: Git, to_read: Sequence[Judgement], others: Sequence[Judgement]) -> dict[str, int]:
+    """Sizes all the files of the diffs that will be read, and the data files of the others."""
+    changes = [change for each in to_read for part in each.split for change in part]
+    changes += [change for each in others for change in _data(each.split)]
+    return sizes_of(git, (id for change in changes for id in change.blobs))
+
+
+def _size(split: Split, sizes: Mapping[str, int]) -> int:
+    return sum(sizes.get(id, 0) for part in split for change in part for id in change.blobs)
+
+
+def _lfs_pointers(git: Git, usable: Sequence[Judgement], sizes: Mapping[str, int]) -> set[str]:
+    ids = {change.blobs[1] for each in usable for change in _data(each.split)}
+    small = [id for id in ids if 0 < sizes.get(id, 0) <= _LARGEST_POINTER_BYTES]
+    contents = zip(small, read_blobs(git, small), strict=True)
+    return {id for id, content in contents if content.startswith(LFS_POINTER.encode())}
+
+
+def _without_a_sure_test(git: Git, usable: Sequence[Judgement]) -> set[str]:
+    """The fix commits of those whose every test file may turn out to be source."""
+    unsure = [
+        each
+        for each in usable
+        if not each.split.inline
+        and all(usage.may_serve_the_source(change.path) for change in each.split.tests)
+    ]
+    ids = list({change.blobs[1] for each in unsure for change in _programs(each.split.tests)})
+    contents = zip(ids, read_blobs(git, ids), strict=True)
+    sure = {id for id, content in contents if usage.holds_tests(content.decode(errors="replace"))}
+    return {
+        each.landed.fix
+        for each in unsure
+        if sure.isdisjoint(change.blobs[1] for change in each.split.tests)
+    }
+
+
+def _programs(changes: Iterable[FileChange]) -> list[FileChange]:
+    return [change for change in changes if usage.is_program(change.path)]
+
+
+def _swaps_file_and_folder(split: Split) -> bool:
+    changes = [change for part in split for change in part]
+    if not any(change.deleted for change in changes):
+        return False
+    paths = {change.path for change in changes}
+    folders = {path[: slash.start()] for path in paths for slash in re.finditer("/", path)}
+    return not paths.isdisjoint(folders)
+
+
+def _doubt_by_diffs(git: Git, readable: Sequence[Judgement]) -> None:
+    found = edits_between(git, [(each.landed.base, each.landed.fix) for each in readable])
+    for each in readable:
+        changes = (*each.split.reference, *each.split.with_tests)
+        edits = {change: found.get("..".join(change.blobs), Edit([], [])) for change in changes}
+        doubt = doubt_by_diff(git, each.landed.title, each.split, each.tests, edits=edits)
+        each.doubt = doubt or ("only_test_data" if each.doubt == "only_test_data" else None)
