@@ -7,12 +7,11 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from berbench.challenges.lexer import lex
 from berbench.challenges.tree import Tree
 from berbench.grading import inline, rust
-
-NOTE_HEADING = "## Interface"
 
 _LARGEST_FILE = 2**20
 _NAME = r"([A-Za-z_$][\w$]*)"
@@ -34,27 +33,66 @@ _MEMBER = re.compile(
 _PARAMETERS = re.compile(r"\bdef\s+\w+\(([^)]*)")
 _MEMBER_USE = re.compile(rf"(?:\.|::){_NAME}|(?:[(,{{]|^)\s*{_NAME}(?:=(?!=)|:\s)", re.M)
 _PLACEHOLDER = re.compile(r"\$?\{[^{}]*\}|%(?:\(\w+\))?[-+#\d.]*[a-z]|\\[nrt]|\n")
+_LONG_OUTPUT = 160  # characters
+_BEFORE_EXPECTED = re.compile(
+    r"""(?: == | (?:expect|want)\w*[ ]*:?=? | \.to(?:Be|Equal|StrictEqual|MatchInlineSnapshot)
+          | (?:equals?|_eq!)\([^;"']*, )
+        (?<!expect) (?: [\s(\\"'`@] | \b[rbf]\#? | (?:textwrap\.)?dedent )* \Z""",
+    re.X | re.I,
+)
+_RECORDED_OUTPUT = re.compile(
+    r"\.(?:snap|ambr|golden|expected|out|stdout|stderr|approved\.\w+)$"
+    r"|(?:^|/)(?:_*snapshots_*|golden|expected)/"
+)
+_RAISED = re.compile(
+    r"\b(?:raises|warns|assertRaises\w*|assertWarns\w*|toThrow\w*|assertThrows)\(\s*(?:\w+\.)*([A-Z]\w+)"
+)
 
 
 @dataclass(frozen=True)
-class _Source:
+class Source:
+    """A changed file in a language that the lexer knows."""
+
     path: str
     before: str  # its text at the base
+    program: str  # without comments
     code: str  # without comments and strings
     strings: set[str]  # those that the file did not have before
 
 
-def unstated_needs(
-    base: Tree, solved: Tree, tested: Tree, prompt: str
-) -> tuple[list[str], list[str]]:
+@dataclass(frozen=True)
+class Change:
+    """A challenge's base, alone, with the reference patch, and with the hidden tests."""
+
+    base: Tree
+    solved: Tree
+    tested: Tree
+
+    @cached_property
+    def shared(self) -> list[str]:
+        """The source files of which only the test items are hidden."""
+        return inline.listed_in(self.tested.read(inline.LIST).encode())
+
+    @cached_property
+    def reference(self) -> list[Source]:
+        return list(_sources(self.base, self.solved))
+
+    @cached_property
+    def tests(self) -> list[Source]:
+        fixed = {source.path for source in self.reference}.difference(self.shared)
+        sources = _sources(self.base, self.tested, self.shared)
+        return [source for source in sources if source.path not in fixed]
+
+
+def unstated_needs(change: Change, prompt: str) -> tuple[list[str], list[str]]:
     """Finds the names, and then the texts, that the tests need and the agent cannot know."""
-    shared = _shared_files(tested)
-    reference = list(_sources(base, solved))
-    fixed = {source.path for source in reference}.difference(shared)
-    tests = [source for source in _sources(base, tested, shared) if source.path not in fixed]
+    base = change.base
+    reference = change.reference
+    tests = change.tests
     # What the changed files had before spares most searches of the whole base.
     known = set(re.findall(_NAME, "\n".join((prompt, *(s.before for s in reference + tests)))))
-    names = [name for name in _shared_names(reference, tests) if name not in known]
+    needed = sorted({*_shared_names(reference, tests), *_raised_types(reference, tests)})
+    names = [name for name in needed if name not in known]
     names = [name for name in names if not base.mentions(name, whole_word=True)]
     prompt = " ".join(prompt.split())
     texts = [t for t in _shared_texts(reference, tests) if " ".join(t.split()) not in prompt]
@@ -63,11 +101,14 @@ def unstated_needs(
     return names, longest
 
 
-def private_needs(base: Tree, solved: Tree, tested: Tree, prompt: str) -> list[str]:
+def private_needs(change: Change, prompt: str) -> list[str]:
     """Finds the reference's private Rust items that inline tests use and the prompt omits."""
-    shared = _shared_files(tested)
+    shared = change.shared
     if not shared:
         return []
+    base = change.base
+    solved = change.solved
+    tested = change.tested
     fixed = [path for path in base.paths_changed_in(solved) if path.endswith(".rs")]
     whole = [path for path in base.paths_changed_in(tested) if path.endswith(".rs")]
     after = tested.read_many(whole) | solved.read_many(fixed)
@@ -79,9 +120,39 @@ def private_needs(base: Tree, solved: Tree, tested: Tree, prompt: str) -> list[s
     return [name for name in names if name not in stated]
 
 
-def _shared_files(tested: Tree) -> list[str]:
-    """The source files of which only the test items are hidden."""
-    return inline.listed_in(tested.read(inline.LIST).encode())
+def pinned_outputs(change: Change, prompt: str) -> dict[str, int]:
+    """Finds long output that the tests compare exactly, and that the prompt does not show.
+
+    It gives the length of the longest in each file.
+    """
+    told = "".join(prompt.split())
+    outputs = [
+        (source.path, re.sub(r"\\n", "\n", text))
+        for source in change.tests
+        for text in source.strings
+        if len(text) >= _LONG_OUTPUT and _is_compared(text, source.program)
+    ]
+    for path in filter(_RECORDED_OUTPUT.search, change.base.paths_changed_in(change.tested)):
+        old = set(change.base.read(path).splitlines())
+        new = (line for line in change.tested.read(path).splitlines() if line not in old)
+        outputs.append((path, "\n".join(new)))
+    known = "".join("".join(source.before.split()) for source in change.tests)
+    longest: dict[str, int] = {}
+    for path, text in outputs:
+        lines = ("".join(line.split()) for line in text.splitlines())
+        is_new = any(line not in told and line not in known for line in lines)
+        if is_new and len(text) >= _LONG_OUTPUT:
+            longest[path] = max(len(text), longest.get(path, 0))
+    return longest
+
+
+def _is_compared(text: str, program: str) -> bool:
+    """Whether a literal is what a test expects, as its input is not."""
+    start = program.find(text)
+    if start < 0:  # it is written in several pieces
+        start = program.find(text.partition("\\")[0][:20])
+    before = program[max(0, start - 200) : max(0, start)]
+    return bool(_BEFORE_EXPECTED.search(before))
 
 
 def _test_items(text: str) -> str:
@@ -90,17 +161,7 @@ def _test_items(text: str) -> str:
     return text
 
 
-def with_needs(prompt: str, names: list[str], texts: list[str]) -> str:
-    """Appends a section to the prompt that states the names and the texts."""
-    parts = [prompt.rstrip(), NOTE_HEADING]
-    if names:
-        parts += ["Use these new names:", "\n".join(f"- `{name}`" for name in names)]
-    if texts:
-        parts += ["Use these exact texts:", "\n".join(f'- "{text}"' for text in texts)]
-    return "\n\n".join(parts) + "\n"
-
-
-def _sources(base: Tree, changed: Tree, shared: Collection[str] = ()) -> Iterator[_Source]:
+def _sources(base: Tree, changed: Tree, shared: Collection[str] = ()) -> Iterator[Source]:
     """Reads the changed files. Of the `shared` ones, it reads only the test items."""
     for path in base.paths_changed_in(changed):
         text = changed.read(path)
@@ -109,15 +170,16 @@ def _sources(base: Tree, changed: Tree, shared: Collection[str] = ()) -> Iterato
         if 0 < len(text) < _LARGEST_FILE and (after := lex(path, text)):
             old = base.read(path)
             before = lex(path, old) or after
-            yield _Source(path, before=old, code=after.code, strings=after.strings - before.strings)
+            new = after.strings - before.strings
+            yield Source(path, before=old, program=after.program, code=after.code, strings=new)
 
 
-def _found(pattern: re.Pattern[str], sources: list[_Source]) -> set[str]:
+def _found(pattern: re.Pattern[str], sources: list[Source]) -> set[str]:
     matches = (match for source in sources for match in pattern.finditer(source.code))
     return {match[match.lastindex or 0] for match in matches}
 
 
-def _shared_names(reference: list[_Source], tests: list[_Source]) -> list[str]:
+def _shared_names(reference: list[Source], tests: list[Source]) -> list[str]:
     words = {word for source in tests for word in re.findall(_NAME, source.code)}
     # As in monkeypatch.setattr(module, "name") and patch("package.name").
     dotted = (s for source in tests for s in source.strings if re.fullmatch(r"[\w./-]+", s))
@@ -136,11 +198,18 @@ def _shared_names(reference: list[_Source], tests: list[_Source]) -> list[str]:
     return sorted(name for name in names if len(name) > 1 and not name.endswith("__"))
 
 
-def _shared_texts(reference: list[_Source], tests: list[_Source]) -> list[str]:
-    def unescaped(text: str) -> str:
-        return re.sub(r"\\+([^\w\s])", r"\1", text)
+def _raised_types(reference: list[Source], tests: list[Source]) -> set[str]:
+    """The errors that the tests expect and the reference raises, wherever they are defined."""
+    code = "".join(source.code for source in reference)
+    return {name for name in _found(_RAISED, tests) if name in code}
 
-    def pieces(sources: list[_Source], gaps: re.Pattern[str]) -> set[str]:
+
+def unescaped(text: str) -> str:
+    return re.sub(r"\\+([^\w\s])", r"\1", text)
+
+
+def _shared_texts(reference: list[Source], tests: list[Source]) -> list[str]:
+    def pieces(sources: list[Source], gaps: re.Pattern[str]) -> set[str]:
         parts = (part for s in sources for text in s.strings for part in gaps.split(text))
         return {unescaped(part).strip(" ^$'\"") for part in parts}
 

@@ -3,7 +3,7 @@
 import keyword
 import re
 
-from berbench.challenges.fairness import NOTE_HEADING
+from berbench.challenges.interface import without_items
 from berbench.challenges.lexer import lex
 from berbench.challenges.tree import Tree
 
@@ -39,9 +39,7 @@ def leaks(
             added.append(_code(line[1:]))
         elif line.startswith(("-", " ")):
             old.add(_squeezed(line[1:]))
-    told, heading, note = prompt.partition(NOTE_HEADING)
-    prompt = told + heading + re.sub(r'^- ".*"$', "", note, flags=re.MULTILINE)
-    whole = "\n".join(_squeezed(line) for line in prompt.split("\n"))
+    whole = "\n".join(_squeezed(line) for line in without_items(prompt).split("\n"))
     found = []
     for code in dict.fromkeys(added):
         squeezed = _squeezed(code)

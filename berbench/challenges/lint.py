@@ -1,15 +1,17 @@
 """Checks on a challenge that cost nothing: does its prompt give too much away, or too little?"""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from berbench.challenges.fairness import private_needs, unstated_needs, with_needs
+from berbench.challenges import wording
+from berbench.challenges.fairness import Change, pinned_outputs, private_needs, unstated_needs
 from berbench.challenges.forge.site import Site
 from berbench.challenges.identifiers import Identifiers
+from berbench.challenges.interface import stated_messages, with_needs
 from berbench.challenges.leaks import leaks, may_be_a_requirement
-from berbench.challenges.origin import prompt_origin, replace_prompt
+from berbench.challenges.origin import NOTES_FILE, prompt_origin, read_notes, replace_prompt
 from berbench.challenges.split import matcher, with_empty_list
 from berbench.challenges.tree import Tree, scratch_tree
 from berbench.config.challenge import Challenge, challenge_id
@@ -34,72 +36,104 @@ class Finding:
 
 
 def lint(project: Project, challenge: Challenge, fix: bool = False) -> list[Finding]:
-    """Checks a challenge. With `fix`, it rewrites the prompt, and lists those changes first."""
-    prompt = original = read_text(challenge.prompt_path)
+    """Checks a challenge. With `fix`, it first rewrites the prompt, and lists those changes."""
+    prompt = read_text(challenge.prompt_path)
     where = shown(challenge.prompt_path)
-    reference = challenge.reference_patch
-    tests = challenge.tests_patch
-    identifiers = _identifiers(project, challenge)
-    fixed = []
-    if fix and (found := identifiers.find(prompt)):
-        prompt = identifiers.remove(prompt)
-        fixed.append(f"removed {plural(len(found), 'identifier')} from the prompt")
-
+    identifiers = identifiers_of(project, challenge)
     findings = []
+    with ExitStack() as stack:
+        change = None
+        if problem := _absent_base(project, challenge):
+            findings.append(problem)
+        else:
+            try:
+                change = stack.enter_context(opened(project, challenge))
+            except _DoesNotApply as error:
+                findings.append(Finding("error", error.message, error.hint))
+        if change:
+            findings += _protected_reference(challenge, change)
+        fixed = []
+        if fix:
+            prompt, notes = _fixed(prompt, identifiers, change)
+            if notes:
+                replace_prompt(challenge, prompt, prompt_origin(challenge))
+            fixed = [Finding("fixed", where, note) for note in notes]
+        # The new text is checked like any other, so what a fix leaves is still reported.
+        findings += findings_in(prompt, challenge, identifiers, change)
+    if not challenge.reference_patch:
+        empty = "the reference patch is empty"
+        findings.append(Finding("error", shown(challenge.reference_path), empty))
+    noted = read_notes(challenge.path.parent)
+    if noted and noted.unfair and noted.origin_of(prompt) != "edited":
+        path = shown(challenge.path.parent / NOTES_FILE)
+        findings.append(Finding("warning", path, f"may be unfair, says {noted.unfair}"))
+    return fixed + findings
+
+
+def findings_in(
+    prompt: str, challenge: Challenge, identifiers: Identifiers, change: Change | None
+) -> Iterator[Finding]:
+    """Checks a text as the challenge's prompt. Without the trees, it checks what it can."""
+    where = shown(challenge.prompt_path)
+    if not prompt.strip():
+        yield Finding("error", where, "the prompt is empty")
+        return
     for line, kind, text in identifiers.find(prompt):
         message = f"{kind} leads to the published fix: {text}"
-        findings.append(Finding("error", f"{where}:{line}", message, fixable=True))
-    if not prompt.strip():
-        findings.append(Finding("error", where, "the prompt is empty"))
-    if not reference:
-        findings.append(
-            Finding("error", shown(challenge.reference_path), "the reference patch is empty")
-        )
-
-    names: list[str] = []
-    texts: list[str] = []
-    private: list[str] = []
-    with ExitStack() as stack:
-        base = solved = None
-        commit = challenge.file.source.base_commit
-        if (project.root / ".git").exists() and (full := project.git.commit_id(commit)):
-            base = stack.enter_context(scratch_tree(project.git, full))
-            try:
-                solved = _applied(base, reference, shown(challenge.reference_path))
-                start = with_empty_list(base) if inline.has_list(tests) else base
-                tested = _applied(start, tests, shown(challenge.tests_path))
-            except UserError as error:
-                findings.append(Finding("error", error.message, error.hint))
-            else:
-                findings += _protected_reference(challenge, base, solved)
-                private = private_needs(base, solved, tested, prompt=prompt)
-                names, texts = unstated_needs(base, solved, tested, prompt=prompt)
-                names = [name for name in names if name not in private]
-        else:
-            absent = f"{commit[:12]} is not here, so fairness was not checked; run git fetch"
-            findings.append(
-                Finding("warning", challenge.file.where("source", "base_commit"), absent)
-            )
-        findings += _leaked(where, leaks(prompt, reference, base=base, solved=solved))
-
-    if fix and (names or texts or private) and prompt.strip():
-        # A name that is also an identifier would be an error at the next lint.
-        prompt = identifiers.remove(with_needs(prompt, [*names, *private], texts))
-        fixed.append("appended the names and texts that the tests need to the prompt")
-    else:
-        findings += _unfair(where, names, texts)
-        if private:
-            message = (
-                "is unfair: the hidden tests reach private items that only the reference has: "
-                f"{listed(private, _SHOWN)}"
-            )
-            findings.append(Finding("warning", where, message, fixable=True))
-    if prompt != original:
-        replace_prompt(challenge, prompt, prompt_origin(challenge))
-    return [Finding("fixed", where, message) for message in fixed] + findings
+        yield Finding("error", f"{where}:{line}", message, fixable=True)
+    base = change.base if change else None
+    solved = change.solved if change else None
+    yield from _leaked(where, leaks(prompt, challenge.reference_patch, base=base, solved=solved))
+    yield from _poor_wording(where, prompt, challenge.reference_patch)
+    if change:
+        yield from _unfair(where, prompt, change)
 
 
-def _identifiers(project: Project, challenge: Challenge) -> Identifiers:
+class _DoesNotApply(UserError):
+    """Its message is the patch's path, and its hint the reason."""
+
+    def __str__(self) -> str:
+        return f"{self.message}: {self.hint}"
+
+
+@contextmanager
+def opened(project: Project, challenge: Challenge) -> Iterator[Change]:
+    """Applies the challenge's patches to its base, in a throwaway repository."""
+    with scratch_tree(project.git, challenge.base_commit) as base:
+        tests = challenge.tests_patch
+        solved = _applied(base, challenge.reference_patch, shown(challenge.reference_path))
+        start = with_empty_list(base) if inline.has_list(tests) else base
+        yield Change(base, solved, _applied(start, tests, shown(challenge.tests_path)))
+
+
+def _absent_base(project: Project, challenge: Challenge) -> Finding | None:
+    commit = challenge.file.source.base_commit
+    if (project.root / ".git").exists() and project.git.commit_id(commit):
+        return None
+    absent = f"{commit[:12]} is not here, so fairness was not checked; run git fetch"
+    return Finding("warning", challenge.file.where("source", "base_commit"), absent)
+
+
+def _fixed(prompt: str, identifiers: Identifiers, change: Change | None) -> tuple[str, list[str]]:
+    """Gives the prompt with all that can be mended without judgement, and says what that was."""
+    notes = []
+    if found := identifiers.find(prompt):
+        prompt = identifiers.remove(prompt)
+        notes.append(f"removed {plural(len(found), 'identifier')} from the prompt")
+    if lines := wording.noise(prompt):
+        prompt = wording.without_noise(prompt)
+        notes.append(f"removed {plural(len(lines), 'line')} of merge noise from the prompt")
+    if change and prompt.strip():
+        names, texts = unstated_needs(change, prompt)
+        names = list(dict.fromkeys([*names, *private_needs(change, prompt)]))
+        if names or texts:
+            # A name that is also an identifier would be an error at the next lint.
+            prompt = identifiers.remove(with_needs(prompt, change, names, texts))
+            notes.append("appended the names and texts that the tests need to the prompt")
+    return prompt, notes
+
+
+def identifiers_of(project: Project, challenge: Challenge) -> Identifiers:
     source = challenge.file.source
     numbers = (challenge_id(source.pull_request), challenge.id)
     urls = (source.remote, source.pull_request, *challenge.file.issues)
@@ -116,13 +150,13 @@ def _applied(base: Tree, patch: bytes, where: str) -> Tree:
         return base.with_patch(patch)
     except GitError as error:
         reason = error.message.splitlines()[-1].rpartition("error: ")[2]
-        raise UserError(where, f"does not apply to the base commit: {reason}") from None
+        raise _DoesNotApply(where, f"does not apply to the base commit: {reason}") from None
 
 
-def _protected_reference(challenge: Challenge, base: Tree, solved: Tree) -> Iterator[Finding]:
+def _protected_reference(challenge: Challenge, change: Change) -> Iterator[Finding]:
     where = challenge.file.where("verify")
     is_protected = matcher(challenge.file.verify.protected, where)
-    for path in filter(is_protected, base.paths_changed_in(solved)):
+    for path in filter(is_protected, change.base.paths_changed_in(change.solved)):
         message = f"the reference changes {path}, but an agent may not: it is protected"
         yield Finding("error", where, message)
 
@@ -136,7 +170,24 @@ def _leaked(where: str, lines: list[tuple[int, str]]) -> Iterator[Finding]:
         )
 
 
-def _unfair(where: str, names: list[str], texts: list[str]) -> Iterator[Finding]:
+def _poor_wording(where: str, prompt: str, reference: bytes) -> Iterator[Finding]:
+    if reason := wording.thinness(prompt, reference):
+        yield Finding("warning", where, f"is too thin: {reason}")
+    elif stated_messages(prompt) and wording.is_only_subjects(prompt):
+        message = "may be unfair: the prompt lists messages, but does not say when each appears"
+        yield Finding("warning", where, message)
+    if lines := wording.noise(prompt):
+        texts = listed([repr(text) for _, text in lines], _SHOWN)
+        yield Finding("warning", f"{where}:{lines[0][0]}", f"has merge noise: {texts}", True)
+    for line, kind, address in wording.needed_links(prompt):
+        message = f"depends on {kind} that no agent can open, so put it in words: {address}"
+        yield Finding("warning", f"{where}:{line}", message)
+
+
+def _unfair(where: str, prompt: str, change: Change) -> Iterator[Finding]:
+    private = private_needs(change, prompt)
+    names, texts = unstated_needs(change, prompt)
+    names = [name for name in names if name not in private]
     for kind, items in (("names", names), ("texts", list(map(repr, texts)))):
         if items:
             message = (
@@ -144,3 +195,15 @@ def _unfair(where: str, names: list[str], texts: list[str]) -> Iterator[Finding]
                 f"base has: {listed(items, _SHOWN)}"
             )
             yield Finding("warning", where, message, fixable=True)
+    if private:
+        message = (
+            "is unfair: the hidden tests reach private items that only the reference has: "
+            f"{listed(private, _SHOWN)}"
+        )
+        yield Finding("warning", where, message, fixable=True)
+    if outputs := pinned_outputs(change, prompt):
+        message = (
+            "may be unfair: the hidden tests pin long exact output that the prompt does not show, "
+            f"up to {max(outputs.values()):,} characters, in {listed(sorted(outputs))}"
+        )
+        yield Finding("warning", where, message)

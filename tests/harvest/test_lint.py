@@ -118,13 +118,54 @@ def test_what_only_the_reference_knows_is_a_warning_and_fix_tells_it(cart):
     cart.ber("challenge", "lint", "--fix")
     told = cart.prompt(7)
     assert told.startswith("Support reductions.\n\n## Interface\n")
-    assert "`NegativeRebate`" in told and '"is below zero"' in told and "sum(" not in told
-    assert "checked: ok" in cart.ber("challenge", "lint", "--fix").out
+    assert (
+        "- `NegativeRebate`, as `class NegativeRebate(Exception)`, imported from `shop.cart`"
+        in told
+    )
+    assert "- `rebate`, a parameter of `def total(prices, *, rebate=0)`\n" in told
+    assert '- "a rebate of {rebate} is below zero"\n  - as in "-1 is below zero"\n' in told
+    assert "sum(" not in told
+    assert "has: " not in cart.ber("challenge", "lint", "--fix").out
     assert cart.prompt(7) == told
 
 
+def test_fix_does_not_say_ok_while_the_prompt_still_says_too_little(cart):
+    assert "does not say when each appears" in lint(cart, "Support cart discounts\n", "--fix").out
+    assert "is too thin" in lint(cart, "Fix error message\n\ntypo\n", "--fix").out
+    assert "typo" not in cart.prompt(7)
+    described = "Let total take a discount, as a share, and refuse one that is less than nothing.\n"
+    assert "checked: ok" in lint(cart, described, "--fix").out
+
+
+def test_an_error_that_the_reference_does_not_define_is_needed_too(shop):
+    test = "def test_it():\n    with pytest.raises(OverflowError): total()\n"
+    shop.harvest({"shop/a.py": "def total(): raise OverflowError", "tests/test_a.py": test})
+    assert "has: OverflowError, total\n" in shop.ber("challenge", "lint").out
+
+
+def test_long_exact_output_is_a_warning_until_the_prompt_shows_it(shop):
+    table = "".join(f"| row {number} | {'-' * 30} |\\n" for number in range(5))
+    fed = table.replace("row", "input")
+    files = {
+        "shop/__init__.py": "x = 1",
+        "tests/test_a.py": f'expected = "{table}"',
+        "tests/test_fed.py": f'assert len(parse("{fed}")) == 5',
+        "tests/__snapshots__/a.snap": fed.replace("\\n", "\n"),
+    }
+    shop.harvest(files)
+    found = lint(shop, FAIR, "--fix").out
+    assert "pin long exact output" in found
+    assert "in tests/__snapshots__/a.snap, tests/test_a.py\n" in found
+    assert "checked: ok" in lint(shop, FAIR + (table + fed).replace("\\n", "\n")).out
+
+
+def test_a_needed_image_is_a_warning_that_fix_leaves(cart):
+    found = lint(cart, FAIR + "\n![the cart](https://img.invalid/a.png)\n", "--fix").out
+    assert "issue.md:3: warning: depends on an image" in found
+
+
 @pytest.mark.parametrize(
-    ("files", "names"),
+    ("files", "names", "signature"),
     [
         (
             {
@@ -132,6 +173,7 @@ def test_what_only_the_reference_knows_is_a_warning_and_fix_tells_it(cart):
                 "a_test.go": "func TestIt() { c.Refund(Options{Strict: true}) }",
             },
             "Options, Refund, Strict",
+            "`func (c *Cart) Refund()`",
         ),
         (
             {
@@ -139,13 +181,15 @@ def test_what_only_the_reference_knows_is_a_warning_and_fix_tells_it(cart):
                 "a.test.ts": "import { refund } from './a'\nconst local = refund()",
             },
             "refund",
+            "`export const refund = ()`, imported from `./a`",
         ),
         (
             {
-                "src/lib.rs": "fn f<'a>() {} pub fn refund(x: &'a str) {}",
+                "src/lib.rs": "fn f<'a>() {}\npub fn refund(\n  x: &'a str,\n) -> u8 {}",
                 "tests/it.rs": "fn it() { shop::refund() }",
             },
             "refund",
+            "`pub fn refund(x: &'a str) -> u8`",
         ),
         (
             {
@@ -153,18 +197,25 @@ def test_what_only_the_reference_knows_is_a_warning_and_fix_tells_it(cart):
                 "src/test/ATest.java": "class ATest { void it() { a.refund(1); } }",
             },
             "refund",
+            "`public int refund(int x)` in `A`",
         ),
-        ({"shop/refunds.py": "pass", "tests/test_a.py": "import shop.refunds"}, "refunds"),
+        (
+            {"shop/refunds.py": "pass", "tests/test_a.py": "import shop.refunds"},
+            "refunds",
+            "`refunds`",
+        ),
     ],
 )
-def test_needed_names_in_each_language(shop, files, names):
+def test_needed_names_in_each_language(shop, files, names, signature):
     shop.harvest(files)
     assert f"has: {names}\n" in shop.ber("challenge", "lint").out
+    assert "has: " not in shop.ber("challenge", "lint", "--fix").out
+    assert f"{signature}\n" in shop.prompt(7)
 
 
 def test_a_name_that_the_base_has_anywhere_is_fair(shop):
     shop.commit("Plan", {"docs/plan.md": "VALUE will live in the module cart."})
-    shop.harvest(change("cart"))
+    shop.harvest(change("cart"), "Add a price to the cart (#7)")
     assert "checked: ok" in shop.ber("challenge", "lint").out
 
 
