@@ -13,6 +13,7 @@ from berbench.challenges.export import swebench as swebench_format
 from berbench.challenges.export.folder import replacing
 from berbench.challenges.export.tasks import Omissions, Task, tasks_of
 from berbench.config.challenge import load_challenges
+from berbench.config.exclusion import is_excluded
 from berbench.config.files import read_text
 from berbench.config.project import Project
 from berbench.errors import BerbenchError, UserError
@@ -129,6 +130,9 @@ def _tasks(
             "  FROM python:3.12\n  WORKDIR /workspace\n  COPY . .\n"
             "and name it with --dockerfile FILE.",
         )
+    if not ids and (others := [each.id for each in challenges if is_excluded(each)]):
+        log.warning(f"Excluded, and so left out: {', '.join(others)}.")
+        challenges = [each for each in challenges if each.id not in others]
     if not ids and (others := [each.id for each in challenges if not each.file.opted_in]):
         log.warning(f"Not validated, and so left out: {', '.join(others)}.")
         challenges = [each for each in challenges if each.file.opted_in]

@@ -9,6 +9,7 @@ from typing import Any
 
 from berbench.api.plans import RunPlan, check_budget
 from berbench.config.challenge import challenge_paths, load_challenges
+from berbench.config.exclusion import is_excluded
 from berbench.config.experiment import experiment_paths
 from berbench.config.project import Project
 from berbench.engine import runner
@@ -71,6 +72,10 @@ def validate(
     challenges = load_challenges(project, ids)
     if not challenges:
         raise UserError("There are no challenges yet.", "Find some with: berbench challenge scan")
+    if not ids:
+        challenges = [each for each in challenges if not is_excluded(each)]
+    if not challenges:
+        raise UserError("Every challenge is excluded.", "See why with: berbench challenge list")
     exams = [exam_of(project, challenge) for challenge in challenges]
     options = Options(
         concurrency=1,

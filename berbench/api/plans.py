@@ -196,6 +196,8 @@ class RunPlan:
         hint = "Find some with: berbench challenge scan"
         if self.matrix.skipped:
             hint = "Validate some with `berbench challenge validate`, or add --include-unvalidated."
+            if all(each.challenge in self.matrix.exclusions for each in self.matrix.skipped):
+                hint = "All are excluded. To take one back: berbench challenge include ID"
         raise BerbenchError("No validated challenge is selected, so there is nothing to run.", hint)
 
     def check_budget(self, usd: float) -> None:

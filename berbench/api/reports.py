@@ -7,6 +7,7 @@ from pathlib import Path
 
 from berbench.api.arguments import require_choice
 from berbench.api.bench import Bench, as_names
+from berbench.config.exclusion import exclusions_in
 from berbench.config.experiment import experiment_paths
 from berbench.config.pricing import load_rates
 from berbench.config.project import Project
@@ -17,6 +18,7 @@ from berbench.records.run import Run
 from berbench.report import artifacts, head_to_head, terminal
 from berbench.report.artifacts import Format
 from berbench.report.build import report_of_plan, report_of_run
+from berbench.report.exclusions import with_late_exclusions, without_excluded
 from berbench.report.head_to_head import HeadToHead
 from berbench.report.model import Report
 from berbench.store import Store
@@ -61,7 +63,10 @@ def build(
                 f"Run {run.id} is reported as it was run, as a race or not.",
                 f"To choose, name its experiment: {run.experiment}",
             )
-        return report_of_run(run, store, rates, only, tolerance=tolerance)
+        exclusions = exclusions_in(project)
+        run = without_excluded(run, exclusions)
+        report = report_of_run(run, store, rates, only, tolerance=tolerance)
+        return with_late_exclusions(report, exclusions, store)
     matrix = replace(load_matrix(project, name, only), race=race, seed=seed or 0)
     plan = pulled_plan(matrix, store, open_cache(project, store))
     return report_of_plan(plan, store, rates, only, tolerance=tolerance)

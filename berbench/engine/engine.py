@@ -21,6 +21,7 @@ from berbench.engine.outcome import Outcome, stored_result
 from berbench.engine.quotes import Quotes, require_prices
 from berbench.engine.scheduler import Halts, Scheduler, service_of
 from berbench.errors import BerbenchError, Interrupted
+from berbench.jobs.refusals import remember
 from berbench.jobs.solve import Job
 from berbench.jobs.validate import Validation
 from berbench.models.ledger import Account, Ledger
@@ -182,6 +183,7 @@ class Engine:
             if self.stop.is_set() and result != "valid":
                 self.progress.skip("")
                 return
+            remember(self.store, exam.grader.key, self.validations[exam.id])
             seconds = time.monotonic() - started
             self.progress.finish(exam.id, result, f"{exam.id}: {result}", group="", seconds=seconds)
 

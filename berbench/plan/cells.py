@@ -1,10 +1,11 @@
 """An experiment's cells: challenge × config × attempt, each with its key."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from berbench.config.challenge import Challenge, load_challenges
+from berbench.config.exclusion import Exclusion, exclusions_in
 from berbench.config.experiment import ExperimentFile, load_experiment
 from berbench.config.files import shown
 from berbench.config.project import Project
@@ -75,6 +76,7 @@ class Matrix:
     race: bool | None = None  # None where no run is planned, as for a report
     tolerance: float = DEFAULT_TOLERANCE  # in points
     seed: int = 0  # of the order in which challenges are run
+    exclusions: Mapping[str, Exclusion] = field(default_factory=dict)  # all the project's
 
     @property
     def name(self) -> str:
@@ -117,7 +119,11 @@ def load_matrix(
     exams = []
     skipped = []
     seen: dict[str, str] = {}
+    exclusions = exclusions_in(project)
     for challenge in load_challenges(project, only):
+        if exclusion := exclusions.get(challenge.id):
+            skipped.append(Skipped(challenge=challenge.id, reason=exclusion.as_skip_reason))
+            continue
         if not (challenge.file.opted_in or include_unvalidated):
             skipped.append(Skipped(challenge=challenge.id, reason="not validated"))
             continue
@@ -156,6 +162,7 @@ def load_matrix(
         warnings=warnings,
         earlier_stores=project.earlier_results,
         tolerance=experiment.tolerance,
+        exclusions=exclusions,
     )
 
 

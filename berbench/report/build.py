@@ -20,6 +20,7 @@ from berbench.report import after_race, ranking
 from berbench.report.advice import recommend
 from berbench.report.broken import broken_in_results
 from berbench.report.effects import effects_of
+from berbench.report.exclusions import with_late_exclusions
 from berbench.report.model import (
     CellResult,
     Kind,
@@ -112,6 +113,7 @@ def report_of_plan(
     )
     if unfinished:
         report = replace(report, notes=(*report.notes, unfinished_note(len(unfinished))))
+    report = with_late_exclusions(report, matrix.exclusions, store)
     references = {exam.id: exam.reference_patch for exam in matrix.exams}
     ids = (*references, *(skipped.challenge for skipped in matrix.skipped))
     return replace(report, only=ids if only else (), references=references)
