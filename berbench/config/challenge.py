@@ -107,6 +107,13 @@ class Challenge:
             )
         return path
 
+    def record_environment(self, environment: dict[str, object]) -> "Challenge":
+        """Rewrites the `environment:` block alone, and gives the challenge as it is then."""
+        rest = {k: v for k, v in read_yaml(self.path).data.items() if k != "environment"}
+        entry = yaml.safe_dump({"environment": environment}, sort_keys=False)
+        write_atomically(self.path, _with_entry(read_text(self.path), "environment", entry, rest))
+        return Challenge(self.id, ChallengeFile.read(self.path), self.root)
+
     def record_validation(self, base_fail: bool, gold_pass: bool, grader: str) -> None:
         """Rewrites the `validated:` block, and keeps the rest of the file as it was typed."""
         at = f"{now():%Y-%m-%dT%H:%M:%SZ}"
@@ -136,8 +143,9 @@ def _with_entry(text: str, name: str, entry: str, rest: dict[str, object]) -> st
     start = end = mapping.end_mark.index
     for key, value in mapping.value:
         if key.value == name:
-            while isinstance(value, yaml.MappingNode) and not value.flow_style:
-                value = value.value[-1][1]  # a block's own end lies after the comments below it
+            while isinstance(value, yaml.CollectionNode) and not value.flow_style:
+                last = value.value[-1]  # a block's own end lies after the comments below it
+                value = last[1] if isinstance(value, yaml.MappingNode) else last
             start = key.start_mark.index
             end = (text + "\n").index("\n", value.end_mark.index) + 1
     before = text[:start]
