@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from berbench.config.pricing import load_rates
 from berbench.config.project import Project
@@ -29,6 +29,7 @@ from berbench.jobs.validate import Validation
 from berbench.models.ledger import Account
 from berbench.plan.cells import Cell
 from berbench.plan.exam import Exam
+from berbench.quality.trial import Trial
 from berbench.records.base import canonical, new_id
 from berbench.records.take import Take
 from berbench.sandbox.source import Source
@@ -38,6 +39,8 @@ from berbench.store.kinds import PROOF
 from cache_backends import public_url
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _MAX_LOST_WORKERS = 3  # on one cell
 _POLL_SECONDS = 0.1
@@ -128,6 +131,10 @@ class ClusterExecutor:
         answer = self._ask_one(request, [PROOF.subject(exam.grader.key)], watch=lambda: True)
         assert isinstance(answer, Validation)
         return answer
+
+    def in_sandbox(self, exam: Exam, work: Callable[[Trial], T]) -> T:
+        request = replace(self._blank, exam=exam, work=work)
+        return cast(T, self._ask_one(request, [PROOF.subject(exam.grader.key)], watch=lambda: True))
 
     def measure(self, job: Job, quote: AskPrice) -> Outcome:
         cell = job.cell

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,6 +18,7 @@ from berbench.engine.ensure import Results
 from berbench.engine.events import OnEvent, Progress
 from berbench.engine.executor import Executor, LocalExecutor, failure, wanted_take
 from berbench.engine.outcome import Outcome, stored_result
+from berbench.engine.quality import Assessments
 from berbench.engine.quotes import Quotes, require_prices
 from berbench.engine.scheduler import Halts, Scheduler, service_of
 from berbench.errors import BerbenchError, Interrupted
@@ -92,6 +93,7 @@ class Engine:
         self._validating = threading.Semaphore(self.validations_at_a_time)
         self._options = options
         self._executor = self._make_executor()
+        self.assessments = Assessments(project, self.results, self._executor, self.progress)
         self._halts = Halts()
         self._quotes = Quotes(history or store, store, self.ledger.rates)
         self._backoff_seconds = seconds_from("BERBENCH_BACKOFF", 15)
@@ -122,6 +124,7 @@ class Engine:
     def close(self) -> None:
         self._executor.close()
         self.progress.flush()
+        self.assessments.warn()
 
     @property
     def is_working(self) -> bool:
@@ -186,6 +189,11 @@ class Engine:
             remember(self.store, exam.grader.key, self.validations[exam.id])
             seconds = time.monotonic() - started
             self.progress.finish(exam.id, result, f"{exam.id}: {result}", group="", seconds=seconds)
+
+    def assess(self, exam: Exam, takes: Sequence[Take]) -> None:
+        """Works out the quality of these takes. Like validation, it is free and runs tests."""
+        with self._validating:
+            self.assessments.assess(exam, takes)
 
     def why_not_valid(self, exam: Exam) -> BerbenchError | None:
         """Validates the challenge, unless this run has, and gives the reason if that failed."""

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from berbench.agents import protocol as agents
 from berbench.config.project import Project
@@ -30,6 +30,7 @@ from berbench.models.ledger import Account
 from berbench.paths import cache_dir
 from berbench.plan.cells import Cell
 from berbench.plan.exam import Exam
+from berbench.quality.trial import Trial
 from berbench.records.grade import Grade, Proof
 from berbench.records.run import Status
 from berbench.records.suite import Suite
@@ -41,6 +42,8 @@ from berbench.store.kinds import GRADE, PROOF, REGRADE, SUITE, TAKE, grade_id_af
 from berbench.store.store import Claimed, counting_take
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 DEFAULT_REPEATS = 3
 
@@ -59,6 +62,9 @@ class Executor(Protocol):
 
     def measure(self, job: Job, quote: AskPrice) -> Outcome:
         """Finds the take that counts or makes one, and grades it. May raise Claimed."""
+
+    def in_sandbox(self, exam: Exam, work: Callable[[Trial], T]) -> T:
+        """Does free work on an image that has a proof. The work and its result must pickle."""
 
     def close(self) -> None: ...
 
@@ -232,6 +238,9 @@ class LocalExecutor:
                 f"Challenge {exam.id} does not validate: {validation.problem}", validation.hint
             )
         return validation.proof
+
+    def in_sandbox(self, exam: Exam, work: Callable[[Trial], T]) -> T:
+        return work(Trial(self._sandboxes, exam, self._proof(exam)))
 
     # Takes and grades
 

@@ -12,10 +12,13 @@ from berbench.engine.outcome import Outcome, run_record, stored_result
 from berbench.jobs.solve import Job
 from berbench.jobs.validate import Validation
 from berbench.plan.cells import Cell
+from berbench.plan.exam import Exam
 from berbench.plan.plan import Plan, PlannedCell, make_plan, with_cache
+from berbench.quality.stored import unassessed
 from berbench.records.base import now
 from berbench.records.run import Run, Skipped
 from berbench.records.summary import Summary
+from berbench.records.take import Take
 from berbench.report import artifacts, racing
 from berbench.report.build import report_of_plan
 from berbench.report.model import Report
@@ -190,6 +193,13 @@ class ExperimentRun:
             return cell.exam.id not in dropped or was_paid_for or bool(self._result(cell))
 
         return [p for p in cells if p.cell in self._selected and is_kept(p.cell)]
+
+    def unassessed(self) -> dict[Exam, list[Take]]:
+        """The run's graded takes whose quality is not known, be they new or old."""
+        engine = self._engine
+        cells = (planned.cell for planned in self._recorded_cells())
+        results = ((cell.exam, self._result(cell)) for cell in cells)
+        return unassessed(engine.store, engine.project.settings, results)
 
     def _outcome(self, planned: PlannedCell) -> Outcome:
         if outcome := self._engine.outcomes.get(planned.cell):

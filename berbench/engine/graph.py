@@ -6,7 +6,7 @@ no fixed edges. It asks a selection for tasks, round after round, through doit's
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from berbench.engine.outcome import benchmark_error, stored_result
 from berbench.errors import BerbenchError, UserError
 from berbench.plan.exam import Exam, dockerfile_path, exam_of
 from berbench.plan.plan import PlannedCell
+from berbench.records.take import Take
 from berbench.report import artifacts
 from berbench.store.kinds import PROOF
 from berbench.text import plural
@@ -273,6 +274,14 @@ class Graph:
             if name not in self._reporting:  # it waits for the cells of this run, and no others
                 self.tasks[name].setup_tasks += measured
             yield [name]
+
+    def assessments(self, experiment: str, takes: Mapping[Exam, Sequence[Take]]) -> list[str]:
+        """Adds a hidden task for the quality of each challenge's takes. None of them can fail."""
+        self.engine.assessments.expect(sum(map(len, takes.values())))
+        names = [task_name("_quality", experiment, exam.id) for exam in takes]
+        for name, exam in zip(names, takes, strict=True):
+            self.add(name, self._guarded(partial(self.engine.assess, exam, takes[exam])))
+        return names
 
     def _conclude(self, run: ExperimentRun) -> object:
         if run.is_report_stale:  # another task had asked for it before the cells were measured

@@ -25,11 +25,11 @@ from berbench.engine.executor import LocalExecutor, wanted_take
 from berbench.engine.outcome import Outcome
 from berbench.errors import BerbenchError, UserError
 from berbench.jobs.solve import Job
-from berbench.jobs.validate import Validation
 from berbench.models.ledger import Account, Ledger
 from berbench.paths import cache_dir, data_dir
 from berbench.plan.cells import Cell
 from berbench.plan.exam import Exam
+from berbench.quality.trial import Trial
 from berbench.records.base import digest, new_id
 from berbench.records.ledger import Entry
 from berbench.sandbox.source import Source
@@ -46,7 +46,7 @@ _stops: dict[str, threading.Event] = defaultdict(threading.Event)  # by run
 
 @dataclass(frozen=True)
 class Request:
-    """With a `job` it asks for a cell, with only an `exam` for a proof, and else for a check."""
+    """It asks for a `job`'s cell, or for `work`, or for an `exam`'s proof, or else for a check."""
 
     run: str
     settings: Settings
@@ -58,6 +58,7 @@ class Request:
     token: str = ""
     job: Job | None = None
     exam: Exam | None = None
+    work: Callable[[Trial], object] | None = None
     repeats: int | None = None
     examples: Sequence[Cell] = ()  # to check: one of each config that is to run
     wants_claims: bool = False
@@ -69,7 +70,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
-    answer: Validation | Outcome | BerbenchError | None = None
+    answer: object = None  # what was asked for, or a BerbenchError
     results: folders.Packed = field(default_factory=dict)
     warnings: Sequence[str] = ()
     needs_source: bool = False
@@ -106,7 +107,6 @@ def serve(version: str, pickled: bytes) -> Reply:
         elif not Source.is_here(commit):
             return Reply(needs_source=True)
     store = Store(data_dir() / "worker")
-    answer: Validation | Outcome | BerbenchError | None
     with _collecting_warnings() as records:
         try:
             folders.unpack(store, request.results)
@@ -129,7 +129,7 @@ def _collecting_warnings() -> Iterator[list[logging.LogRecord]]:
         logging.getLogger("berbench").removeHandler(handler)
 
 
-def _answer(request: Request, store: Store) -> Validation | Outcome | None:
+def _answer(request: Request, store: Store) -> object:
     project = _project(request)
     ledger = Ledger(store.paths, load_rates(project), request.budget_usd)
     ledger.dearest_request_usd = request.dearest_request_usd
@@ -138,6 +138,8 @@ def _answer(request: Request, store: Store) -> Validation | Outcome | None:
     with closing(executor):
         if request.job:
             return _measure(request, request.job, executor, results)
+        if request.exam and request.work:
+            return executor.in_sandbox(request.exam, request.work)
         if request.exam:
             return executor.validate(request.exam, request.repeats)
         if request.wants_claims:

@@ -132,9 +132,17 @@ class Store:
     def shared_file(self, kind: Kind[R], key: str) -> Path:
         return self.paths.root / kind.subject(key) / kind.shared_file
 
+    def ids(self, kind: Kind[R], key: str) -> list[str]:
+        return disk.names_in(f"{self.paths.root}/{kind.parent(key)}")
+
     def names(self, kind: Kind[R], key: str) -> list[str]:
-        ids = disk.names_in(f"{self.paths.root}/{kind.parent(key)}")
-        return [kind.name(key, id) for id in ids]
+        return [kind.name(key, id) for id in self.ids(kind, key)]
+
+    def record(self, kind: Kind[R], key: str, id: str) -> R | None:
+        """None if it is absent, or was damaged and has been set aside."""
+        name = kind.name(key, id)
+        # Asked first, or one that arrives meanwhile would look damaged.
+        return self._record(kind, name) if os.path.exists(f"{self.paths.root}/{name}") else None
 
     def records(self, kind: Kind[R], key: str) -> list[R]:
         """The key's records of this kind, by id. A damaged one is set aside."""
@@ -142,11 +150,11 @@ class Store:
         return [record for record in records if record]
 
     def _record(self, kind: Kind[R], name: str) -> R | None:
-        folder = self.paths.root / name
+        folder = f"{self.paths.root}/{name}"
         try:
-            return kind.read(name, lambda path: (folder / path).read_bytes())
+            return kind.read(name, lambda path: disk.read(f"{folder}/{path}"))
         except (FileNotFoundError, NotADirectoryError, ValueError):
-            self._set_aside(folder, "made again")
+            self._set_aside(Path(folder), "made again")
             return None
 
     # Takes
@@ -217,6 +225,15 @@ class Store:
         self.add(TAKE, take.key, take, staged)
 
     def patches(self, take: Take) -> tuple[bytes, bytes]:
+        """As `read_patches`, for a take that is of no use without them: damage sets it aside."""
+        try:
+            return self.read_patches(take)
+        except InfrastructureError as error:
+            self._set_aside(self.paths.take(take.key, take.id), "measured again")
+            hint = "Run the command again to measure the cell anew."
+            raise InfrastructureError(error.message, hint) from None
+
+    def read_patches(self, take: Take) -> tuple[bytes, bytes]:
         """What `pre` changed, and what the agent changed, checked against the take's record."""
         folder = self.paths.take(take.key, take.id)
 
@@ -224,10 +241,7 @@ class Store:
             with suppress(FileNotFoundError):
                 if not expected or digest(patch := (folder / name).read_bytes()) == expected:
                     return patch if expected else b""
-            self._set_aside(folder, "measured again")
-            raise InfrastructureError(
-                f"{folder / name} is damaged.", "Run the command again to measure the cell anew."
-            )
+            raise InfrastructureError(f"{folder / name} is damaged.")
 
         return read(layout.PRE_PATCH, take.pre_patch_digest), read(layout.PATCH, take.patch_digest)
 
