@@ -115,7 +115,9 @@ class Bench:
         plan = api.runs.to_run(self, experiment, budget)
         api.runs.announce(plan, on_event)
         if all(planned.summary for planned in plan.wanted.cells):
-            return api.runs.reuse_all(plan, budget)
+            reused = api.runs.reuse_all(plan, budget)
+            api.quality.catch_up(plan, scheduler=scheduler, on_event=on_event, stop=stop)
+            return reused
 
         from berbench.engine.engine import Options
         from berbench.engine.runner import run_tasks

@@ -269,6 +269,8 @@ class Graph:
             measured += names
             yield names
         run.finish()
+        if not engine.stop.is_set() and (takes := run.unassessed()):
+            yield self.assessments(run.plan.matrix.name, takes)
         if not run.plan.matrix.shard:  # a ranking of part of the cells would mislead
             name = task_name("report", run.plan.matrix.name)
             if name not in self._reporting:  # it waits for the cells of this run, and no others

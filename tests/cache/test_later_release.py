@@ -45,7 +45,7 @@ def test_a_cached_take_asks_for_an_upgrade_and_stays(team, later):
     teammate = team.machine("teammate")
     for options in (["--dry-run"], []):
         assert "upgrade berbench" in teammate.ber("run", "e", *options, code=2).err
-    assert "3 of 3 folders" in teammate.ber("cache", "verify").out
+    assert "4 of 4 folders" in teammate.ber("cache", "verify").out
     assert team.bell.starts == {"1-1": 1}
 
 

@@ -95,4 +95,4 @@ def test_damaged_recipes_are_mended_and_their_results_uploaded(team, command):
     next(machine.store.glob("cells/*/cell.json")).write_text("{")
     next(machine.store.glob("validations/*/*/grader.json")).unlink()
     machine.ber(*command)
-    assert "3 of 3 folders" in machine.ber("cache", "verify").out
+    assert "4 of 4 folders" in machine.ber("cache", "verify").out

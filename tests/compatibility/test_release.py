@@ -85,9 +85,10 @@ def test_what_one_release_stored_and_cached_the_other_uses(team, api, machine, w
     assert results(teammate) == expected
     assert teammate.takes() == writer.takes()
 
-    assert "14 of 14 folders" in teammate.ber("cache", "verify").out
+    known = 14 + CELLS * (reads == "new")  # the new release adds each patch's quality
+    assert f"{known} of {known} folders" in teammate.ber("cache", "verify").out
     assert "nothing to delete" in teammate.ber("cache", "gc", "--damaged", "--yes").out
-    assert files_in(team.cache) == cached
+    assert cached.items() <= files_in(team.cache).items()
     assert not (writer.store / "damaged").exists() and not (teammate.store / "damaged").exists()
     assert (team.bell.starts, len(api.answered())) == (starts, 2)
 

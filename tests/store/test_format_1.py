@@ -28,5 +28,5 @@ def test_a_store_of_the_first_release_opens_and_nothing_is_paid_for_again(tmp_pa
     assert (cell["verdict"], cell["cost_usd"], cell["tokens"]) == ("passed", 0.75, 42)
     assert "+fixed" in shop.ber("report", "cell", cell["key"]).out
     pushed = shop.ber("cache", "push", env={"BERBENCH_CACHE": str(tmp_path / "cache")})
-    assert "3 takes, 2 grades and 1 proof" in pushed.out  # each is checked against its digests
+    assert "3 takes, 2 grades, 1 proof and" in pushed.out  # each is checked against its digests
     assert not (store / "damaged").exists()
