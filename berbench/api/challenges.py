@@ -24,6 +24,7 @@ __all__ = [
     "FileKind",
     "Finding",
     "PullRequests",
+    "check_forge",
     "distinct",
     "lint",
     "load",
@@ -117,6 +118,16 @@ def _period(since: datetime | None, until: datetime | None) -> tuple[int | None,
             "Swap --since and --until.",
         )
     return first, last
+
+
+def check_forge(bench: Bench) -> str:
+    """Makes one tiny request to the forge's API, and says in a sentence or two what it found.
+
+    Raises `BerbenchError` if that fails. Where no forge is known, it says so and asks nobody.
+    """
+    from berbench.challenges.forge.connect import check  # httpx is slow to import
+
+    return check(bench.project)
 
 
 def distinct(pull_requests: Iterable[str]) -> list[str]:

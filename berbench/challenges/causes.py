@@ -24,6 +24,7 @@ LEFT_OUT = {
         "has no earlier commit in this clone", "If it is shallow: git fetch --unshallow"
     ),
     "needs_api": Cause("needs the forge's API", "Give the forge's token, and try again."),
+    "forge_failed": Cause("got no answer from the forge's API", "Try again later."),
     "cannot_place": Cause("cannot be placed", _BY_HAND),
     # By what it changes.
     "no_code": Cause("changes no test file and no source"),

@@ -131,7 +131,7 @@ def _create(
         )
 
     source = {
-        "remote": shareable(project.remote_url),
+        "remote": shareable(project.real_url(project.remote_url)),
         "pull_request": url,
         "issues": list(prompt.issues),
         "base_commit": landed.base,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
-from berbench.challenges.forge.protocol import Forge, ForgeError, NotFound
+from berbench.challenges.forge.protocol import Forge, ForgeError, Unusable
 from berbench.challenges.forge.site import Site
 from berbench.challenges.history import History
 from berbench.challenges.split import Splitter
@@ -57,8 +57,9 @@ class Harvester:
         try:
             return question(self._forge)
         except ForgeError as error:
-            self.has_api = isinstance(error, NotFound)
-            self.warn_once(f"{error.message}. Using local history.")
+            self.has_api = not isinstance(error, Unusable)
+            scope = "for that" if self.has_api else "from here on"
+            self.warn_once(f"{error.message}. Using local history {scope}.")
             return None
 
     @property
@@ -72,11 +73,7 @@ class Harvester:
     @cached_property
     def _forge(self) -> Forge:
         # Imported here, since work on local history alone need not wait for httpx.
-        from berbench.challenges.forge import client, github, gitlab
+        from berbench.challenges.forge.connect import connect
 
-        forges: dict[str, Callable[[Client], Forge]] = {
-            "github": github.GitHub,
-            "gitlab": gitlab.GitLab,
-        }
-        self._client = client.Client(self.site, self.site.token(self.project))
-        return forges[self.site.kind](self._client)
+        self._client, forge = connect(self.project, self.site)
+        return forge

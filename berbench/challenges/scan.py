@@ -196,10 +196,14 @@ def _place(harvester: Harvester, pull: PullRequest) -> CommitRange | None:
         whole = pull if pull.landed else forge.pull_request(pull.number)
         return locate(harvester.history, forge, whole)
 
+    was_up = harvester.has_api
     try:
-        return harvester.ask(place)
+        placed = harvester.ask(place)
     except UserError as error:
         return _without_a_place(pull, "cannot_place", error.message)
+    if placed or pull.number in harvester.history.claims or not was_up:
+        return placed
+    return _without_a_place(pull, "forge_failed")
 
 
 def _without_a_place(pull: PullRequest, cause: str, detail: str = "") -> CommitRange:

@@ -116,11 +116,24 @@ class Project:
             return without_credentials(self.settings.source.remote)
         return self.remotes.get("origin") or next(iter(self.remotes.values()), "")
 
+    def real_url(self, url: str) -> str:
+        """A remote's URL with its true host, in place of an alias from git's or ssh's settings."""
+        if url not in self._real_urls:
+            from berbench.config.remotes import real_url
+
+            self._real_urls[url] = real_url(self.git, url)
+        return self._real_urls[url]
+
+    @cached_property
+    def _real_urls(self) -> dict[str, str]:
+        return {}
+
     @cached_property
     def own_hosts(self) -> frozenset[str]:
         """The hosts that serve this repository, and so its fixes."""
         source = self.settings.source
         urls = [*self.remotes.values(), source.remote, source.api_url, f"ssh://{source.host}"]
+        urls += [self.real_url(url) for url in (*self.remotes.values(), source.remote)]
         return frozenset(remote.host for url in urls if (remote := Remote.parse(url)))
 
     @cached_property

@@ -3,12 +3,14 @@
 import json
 import re
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 OPENED = "2020-06-01T00:00:00Z"
 BEFORE, AFTER = "2020-05-01T00:00:00Z", "2020-07-01T00:00:00Z"
+RESET = (0, {}, "")
 _PAGE_SIZE = 2  # small, so that every listing has pages
 
 
@@ -22,7 +24,10 @@ class Request:
 
 @dataclass
 class MockForge:
-    """`script` holds (status, headers, body) answers that come before the usual ones."""
+    """`script` holds (status, headers, body) answers that come before the usual ones.
+
+    `trouble` may give such an answer in place of any usual one. `RESET` drops the connection.
+    """
 
     provider: str = "github"
     path: str = "example/shop"
@@ -30,6 +35,7 @@ class MockForge:
     pulls: dict = field(default_factory=dict)
     issues: dict = field(default_factory=dict)
     script: list = field(default_factory=list)
+    trouble: Callable = lambda request: None
     requests: list = field(default_factory=list)
 
     def __enter__(self):
@@ -42,7 +48,10 @@ class MockForge:
                 body = json.loads(self.rfile.read(size)) if size else None
                 request = Request(url.path, dict(parse_qsl(url.query)), headers, body)
                 forge.requests.append(request)
-                status, headers, body = (forge.script or [forge.answer(request)]).pop(0)
+                usual = forge.trouble(request) or forge.answer(request)
+                status, headers, body = (forge.script or [usual]).pop(0)
+                if not status:
+                    return
                 data = body.encode() if isinstance(body, str) else json.dumps(body).encode()
                 self.send_response(status)
                 for name, value in {**headers, "Content-Length": len(data)}.items():
@@ -102,6 +111,8 @@ class MockForge:
             f"{urlsplit(self.api_url).path}/{project or 'projects/' + quote(self.path, safe='')}/"
         )
         found = None
+        if f"{request.path}/" == root and self.token in ("", sent):
+            found = {"full_name": self.path, "path_with_namespace": self.path}
         if request.path.startswith(root) and self.token in ("", sent):
             kind, number, part = [*request.path.removeprefix(root).split("/"), "", ""][:3]
             route = self._github if self.provider == "github" else self._gitlab

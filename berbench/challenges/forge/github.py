@@ -13,7 +13,9 @@ from berbench.challenges.forge.protocol import (
     Issue,
     NotFound,
     PullRequest,
+    Unusable,
     closed_by,
+    read_issues,
     seconds,
 )
 
@@ -37,6 +39,12 @@ class GitHub:
         # Later versions no longer give merge_commit_sha.
         client.headers["X-GitHub-Api-Version"] = "2022-11-28"
         client.headers["Accept"] = "application/vnd.github+json"
+        self._graphql_fault = ""  # why the last query's answer may lack something
+        self._has_graphql = bool(client.token)
+
+    def name(self) -> str:
+        with self._client.reading():
+            return str(self._client.get(self._repo)["full_name"])
 
     def pull_request(self, number: int) -> PullRequest:
         with self._client.reading():
@@ -47,8 +55,8 @@ class GitHub:
 
     def merged_since(self, time: int) -> Iterator[PullRequest]:
         with self._client.reading():
-            order = {"sort": "updated", "direction": "desc"}
-            for item in self._client.pages(f"{self._repo}/pulls", state="closed", **order):
+            path = f"{self._repo}/pulls"
+            for item in self._client.pages(path, state="closed", sort="updated", direction="desc"):
                 if 0 < seconds(item.get("updated_at")) < time:
                     return
                 if (pull := _pull_request(item)).merged:
@@ -71,22 +79,27 @@ class GitHub:
         return set()
 
     def issues(self, pull: PullRequest, texts: Sequence[str]) -> list[Issue]:
+        fields = f"closingIssuesReferences(first: 20) {{ nodes {{ {_ISSUE_FIELDS} }} }}"
+        linked = self._query("pullRequest", self._path, pull.number, fields)
+        fault = self._graphql_fault
         with self._client.reading():
-            fields = f"closingIssuesReferences(first: 20) {{ nodes {{ {_ISSUE_FIELDS} }} }}"
-            linked = self._query("pullRequest", self._path, pull.number, fields)
             if nodes := _nodes(linked, "closingIssuesReferences"):
                 return [_as_it_read(node, pull.opened) for node in nodes]
-            # Keywords make no link in a pull request to a maintenance branch.
-            named = closed_by(texts, GITHUB_KEYWORDS, self._path)
-            return list(filter(None, (self._issue(*issue, pull.opened) for issue in named)))
+            if (linked.get("closingIssuesReferences") or {}).get("nodes"):
+                fault = fault or "the token has no access to them"
+        # Keywords make no link in a pull request to a maintenance branch.
+        named = closed_by(texts, GITHUB_KEYWORDS, self._path)
+
+        def read(issue: tuple[str, int]) -> Issue | None:
+            with self._client.reading():
+                return self._issue(*issue, pull.opened)
+
+        return read_issues(pull, named, read, fault)
 
     def _issue(self, path: str, number: int, opened: int) -> Issue | None:
         if node := self._query("issue", path, number, _ISSUE_FIELDS):
             return _as_it_read(node, opened)
-        try:
-            item = self._client.get(f"/repos/{path}/issues/{number}")
-        except NotFound:
-            return None
+        item = self._client.get(f"/repos/{path}/issues/{number}")
         if item.get("pull_request") is not None:
             return None  # its text describes a fix
         title = item["title"]
@@ -112,15 +125,19 @@ class GitHub:
 
     def _query(self, kind: str, path: str, number: int, fields: str) -> Any:
         """Asks GraphQL. Without a token or an answer it gives nothing, and REST is asked."""
-        if not self._client.token:
+        if not self._has_graphql:
             return {}
         owner, _, name = path.partition("/")
         variables = {"owner": owner, "name": name, "number": number}
         try:
-            data = self._client.graphql(_QUERY % (kind, fields), variables)
-        except ForgeError:
+            with self._client.reading():
+                data, said = self._client.graphql(_QUERY % (kind, fields), variables)
+                self._graphql_fault = said and f"GraphQL answered: {said}"
+                return (data.get("repository") or {}).get(kind) or {}
+        except ForgeError as error:
+            self._graphql_fault = f"for GraphQL, {error.message}"
+            self._has_graphql = not isinstance(error, NotFound | Unusable)
             return {}
-        return (data.get("repository") or {}).get(kind) or {}
 
 
 def _pull_request(item: Any) -> PullRequest:

@@ -6,14 +6,16 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
-from berbench.challenges.forge.client import Client
+from berbench.challenges.forge.client import SMALL_PAGE, Client
 from berbench.challenges.forge.protocol import (
     GITLAB_KEYWORDS,
     Authorship,
+    ForgeError,
     Issue,
     NotFound,
     PullRequest,
     closed_by,
+    read_issues,
     seconds,
 )
 
@@ -26,6 +28,11 @@ class GitLab:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._requests = f"{_project(client.site.path)}/merge_requests"
+
+    def name(self) -> str:
+        with self._client.reading():
+            project = self._client.get(_project(self._client.site.path))
+            return str(project["path_with_namespace"])
 
     def pull_request(self, number: int) -> PullRequest:
         with self._client.reading():
@@ -50,26 +57,34 @@ class GitLab:
 
     def paths(self, pull: PullRequest) -> set[str]:
         with self._client.reading(), suppress(NotFound):
-            files = self._client.pages(f"{self._requests}/{pull.number}/diffs")
+            # Some versions answer 500 to a page of more than 30 diffs.
+            files = self._client.pages(f"{self._requests}/{pull.number}/diffs", SMALL_PAGE)
             return {file[key] for file in files for key in ("old_path", "new_path")}
         return set()
 
     def issues(self, pull: PullRequest, texts: Sequence[str]) -> list[Issue]:
-        with self._client.reading():
-            items = []
-            with suppress(NotFound):
+        items = []
+        fault = ""
+        try:
+            with self._client.reading():
                 linked = self._client.pages(f"{self._requests}/{pull.number}/closes_issues")
                 # An external tracker's entries have a title and nothing else.
                 items = [item for item in linked if "iid" in item]
-            if not items:
-                for path, number in closed_by(texts, GITLAB_KEYWORDS, self._client.site.path):
-                    with suppress(NotFound):
-                        items.append(self._client.get(f"{_project(path)}/issues/{number}"))
-            return [self._issue(item, pull.opened) for item in items]
+        except ForgeError as error:
+            fault = error.message
+        if not items:
+            named = closed_by(texts, GITLAB_KEYWORDS, self._client.site.path)
+            items = [{"project_id": path, "iid": number} for path, number in named]
+
+        def read(item: Any) -> Issue:
+            with self._client.reading():
+                return self._issue(item, pull.opened)
+
+        return read_issues(pull, items, read, fault)
 
     def _issue(self, item: Any, opened: int) -> Issue:
         if "description" not in item:
-            item = self._client.get(f"/projects/{item['project_id']}/issues/{item['iid']}")
+            item = self._client.get(f"{_project(str(item['project_id']))}/issues/{item['iid']}")
         # GitLab's API keeps no earlier descriptions.
         touched = seconds(item.get("updated_at")) > opened
         return Issue(

@@ -1,12 +1,17 @@
 """What every forge offers. It gives metadata only: trees and diffs come from git."""
 
+import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from berbench.errors import BerbenchError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _ISSUE = r"(?:https?://[^/\s]+/([\w./-]+?)(?:/-)?/(?:issues|work_items)/|([\w.-]+(?:/[\w.-]+)+)?#)(\d+)\b"
 # Templates hold sample references in comments and code.
@@ -22,11 +27,15 @@ GITLAB_KEYWORDS = re.compile(
 
 
 class ForgeError(BerbenchError):
-    """The API gave no usable answer. Callers fall back to local history."""
+    """The API gave no usable answer to one question. Callers fall back to local history."""
 
 
 class NotFound(ForgeError):
     """The API works, and does not show this one thing."""
+
+
+class Unusable(ForgeError):
+    """The API will answer no other question either."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +76,9 @@ class Issue:
 
 
 class Forge(Protocol):
+    def name(self) -> str:
+        """Gives the repository's path as the forge has it today, in one request."""
+
     def pull_request(self, number: int) -> PullRequest: ...
 
     def merged_since(self, time: int) -> Iterator[PullRequest]:
@@ -98,3 +110,27 @@ def closed_by(
     found = (issue for phrase in phrases for issue in re.findall(_ISSUE, phrase))
     issues = ((linked or named or own_path, int(number)) for linked, named, number in found)
     return list(dict.fromkeys(issue for issue in issues if ".." not in issue[0].split("/")))
+
+
+def read_issues(
+    pull: PullRequest, wanted: Iterable[T], read: Callable[[T], Issue | None], fault: str = ""
+) -> list[Issue]:
+    """Reads those of the issues that can be read, and warns if a fault leaves the prompt none.
+
+    `fault` is why `wanted` may lack some.
+    """
+    issues: list[Issue] = []
+    for each in wanted:
+        try:
+            issues += filter(None, [read(each)])
+        except ForgeError as error:
+            fault = error.message
+            if isinstance(error, Unusable):
+                break
+    if fault and not issues:
+        log.warning(
+            f"{pull.number}: the issues that it closes could not be read ({fault}). "
+            "Its description or commit messages stand in as the prompt, and may state the fix. "
+            "Read it, or remove the challenge's folder and create it again later."
+        )
+    return issues

@@ -16,7 +16,12 @@ _API_VARIABLES = {"github": "GITHUB_API_URL", "gitlab": "CI_API_V4_URL"}
 _GITHUB_TOKENS = ("GH_TOKEN", "GITHUB_TOKEN")
 _ENTERPRISE_TOKENS = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
 _GITLAB_TOKENS = ("GITLAB_TOKEN", "GITLAB_ACCESS_TOKEN")
-_SSH_HOSTS = {"ssh.github.com": "github.com", "altssh.gitlab.com": "gitlab.com"}
+_OTHER_NAMES = {
+    "ssh.github.com": "github.com",
+    "www.github.com": "github.com",
+    "altssh.gitlab.com": "gitlab.com",
+    "www.gitlab.com": "gitlab.com",
+}
 _PAGE = re.compile(r"(?:/-)?/(?:pulls?|pull-requests|merge_requests)/\d+(?:[/.].*)?$")
 
 
@@ -29,7 +34,7 @@ class Token:
 def host_of(address: str) -> str:
     """Gives the host of a URL or of HOST[:PORT]. A forge's API host counts as the forge's own."""
     remote = Remote.parse(address if "://" in address else f"https://{address}")
-    host = _SSH_HOSTS.get(remote.host, remote.host) if remote else ""
+    host = _OTHER_NAMES.get(remote.host, remote.host) if remote else ""
     return host.removeprefix("api.") if _run_by_github(host) else host
 
 
@@ -71,7 +76,11 @@ class Site:
     @classmethod
     def of(cls, project: Project, remote_url: str = "") -> "Site":
         source = project.settings.source
-        web, path = _web_and_path(remote_url or project.remote_url, source.host)
+        written = remote_url or project.remote_url
+        real = project.real_url(written)
+        alias = Remote.parse(written) if real != written else None
+        # The first release's `init` took an alias for the host, and wrote it down.
+        web, path = _web_and_path(real, "" if alias and alias.host == source.host else source.host)
         if source.owner and source.repo:
             path = f"{source.owner}/{source.repo}"
         host = host_of(web)
@@ -140,7 +149,8 @@ class Site:
         usual = host in actions if actions else host == "github.com" or host in named("GH_HOST")
         if _run_by_github(host):
             return _GITHUB_TOKENS if usual else ()
-        cloned_from = {host_of(r.host) for r in map(Remote.parse, project.remotes.values()) if r}
+        remotes = (Remote.parse(project.real_url(url)) for url in project.remotes.values())
+        cloned_from = {host_of(remote.host) for remote in remotes if remote}
         enterprise = _ENTERPRISE_TOKENS if host in (named("GH_HOST") or cloned_from) else ()
         return (*enterprise, *(_GITHUB_TOKENS if host in actions else ()))
 
@@ -160,8 +170,8 @@ def _web_and_path(remote_url: str, host_setting: str) -> tuple[str, str]:
     web = path = ""
     if remote:
         path = remote.path
-        web = f"https://{_SSH_HOSTS.get(remote.host, remote.host)}"
-        if re.match("https?://", remote_url):
+        web = f"https://{_OTHER_NAMES.get(remote.host, remote.host)}"
+        if re.match("https?://", remote_url) and remote.host not in _OTHER_NAMES:
             parts = urlsplit(remote_url)
             web = f"{parts.scheme}://{parts.netloc}"
     if host_setting and host_setting not in (host_of(web), web.partition("://")[2]):
