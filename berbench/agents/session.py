@@ -47,11 +47,11 @@ def conclude(
         usage = usage.model_copy(update={"complete": False, **counts})
 
     fault = error
-    if output.exit.stopped:
+    if output.exit.stopped and not (error and error.of_config):
         fault = Fault(kind="interrupted", message="Interrupted.")
     elif not error and retrying and not ending:
         fault = retrying.model_copy(update={"message": f"Ended while retrying: {retrying.message}"})
-    elif not error and not worked and ending != "context":
+    elif not error and not worked and ending not in ("context", "refused"):
         fault = _silence(step, output)
     if fault:
         fault = fault.model_copy(update={"message": fault.message[:1000]})

@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from berbench.agents.contexts import Context
 from berbench.agents.definition import is_version
+from berbench.agents.mcp import McpServer
 from berbench.agents.models import choose_model, effort_in_effect
 from berbench.agents.registry import Tool
 from berbench.config.tool import Effects, ModelSpec, Network, OptionSpec
@@ -39,6 +41,11 @@ class Step:
     recipe: StepRecipe
     require_env: Mapping[str, str]  # name: hint
     hosts: tuple[str, ...]  # named in the user's files
+    context: Context | None = None  # None leaves the base commit's own
+
+    def mcp_servers(self, tooldir: str) -> list[McpServer]:
+        """Returns the servers that an adapter is to give its agent, as commands in the sandbox."""
+        return [server.launched(tooldir) for server in self.context.servers] if self.context else []
 
 
 def resolve_step(name: str, tool: Tool, choice: Choice, where: Where) -> Step:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -11,7 +12,7 @@ from berbench.grading.hooks import names
 from berbench.grading.hooks.roles import parents
 from berbench.grading.redact import Redactor
 from berbench.grading.snapshot import MAX_PATCH_BYTES, Guard, Snapshot, TooLarge, take_snapshot
-from berbench.grading.trees import Patch
+from berbench.grading.trees import Blob, Patch
 from berbench.grading.workspace import Workspace
 from berbench.jobs.checkpoint import Checkpoint
 from berbench.jobs.collect import collect, read_files
@@ -62,13 +63,23 @@ class AgentChanges:
         # A fix may need a file that the repository ignores, as the reference did.
         needed = cache(lambda: workspace.trees.paths(reference_patch))
         self._guard = Guard(workspace.current, redactor, keep=lambda path: path in needed())
+        self._left_out: dict[str, Blob | None] = {}  # with what the tree had there
         self._handover = handover_folder(workspace.sandbox)
         self._handover_seen: dict[str, Stat] = {}
         self._handover_stored: dict[str, Stat] = {}
 
+    def is_part_of_the_fix(self, path: str) -> bool:
+        return self._guard.keep(path)
+
+    def leave_out(self, paths: Iterable[str]) -> None:
+        """Keeps what becomes of these files out of all patches. So a context is never graded."""
+        current = self._workspace.current
+        self._left_out = {path: current.blobs.get(path) for path in paths}
+        self._workspace.current = self._without_left_out(current)
+
     def after_pre(self) -> Patch:
         """Makes the present tree the baseline, and returns what `pre` changed."""
-        after = self._workspace.snapshot(Guard(self._guard.baseline, self._redactor, limited=False))
+        after = self._snapshot(Guard(self._guard.baseline, self._redactor, limited=False))
         self._guard = replace(self._guard, baseline=after)
         self._handover_seen = self._sandbox.scan(self._handover)
         return self._diff(self._after_setup, after.tree)
@@ -86,7 +97,7 @@ class AgentChanges:
         """Returns the step's patch and any note. A later step may clear up what is too large."""
         before = self._workspace.current
         try:
-            after = self._workspace.snapshot(self._guard)
+            after = self._snapshot(self._guard)
         except TooLarge as error:
             self.violation = str(error)
             return Patch(), []
@@ -115,9 +126,24 @@ class AgentChanges:
         _, notes = collect(self._sandbox, self._handover, new, into=into, redactor=self._redactor)
         return notes
 
-    def _peek(self) -> Snapshot:
+    def _snapshot(self, guard: Guard) -> Snapshot:
+        self._workspace.current = self._peek(guard)
+        return self._workspace.current
+
+    def _peek(self, guard: Guard | None = None) -> Snapshot:
         """Takes a snapshot without ending the step."""
-        return take_snapshot(self._sandbox, self._trees, self._workspace.current, self._guard)
+        last = self._workspace.current
+        found = take_snapshot(self._sandbox, self._trees, last, guard or self._guard)
+        if found.blobs.keys().isdisjoint(self._left_out):
+            return found
+        originals = self._trees.files({path: blob for path, blob in self._left_out.items() if blob})
+        tree = self._trees.edited(found.tree, originals, list(self._left_out))
+        return self._without_left_out(replace(found, tree=tree))
+
+    def _without_left_out(self, snapshot: Snapshot) -> Snapshot:
+        """Forgets those files, so that the next snapshot leaves them in the tree as they are."""
+        blobs = {path: blob for path, blob in snapshot.blobs.items() if path not in self._left_out}
+        return replace(snapshot, blobs=blobs)
 
     # Going on in another sandbox
 
@@ -167,5 +193,6 @@ class AgentChanges:
             return
         workspace.put(tree)
         # All of its files count as tracked, whatever the ignore rules say by now.
-        workspace.current = replace(workspace.current, tree=tree, blobs=self._trees.blobs(tree))
-        workspace.snapshot(replace(self._guard, limited=False))
+        moved = replace(workspace.current, tree=tree, blobs=self._trees.blobs(tree))
+        workspace.current = self._without_left_out(moved)
+        self._snapshot(replace(self._guard, limited=False))

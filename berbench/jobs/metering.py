@@ -126,7 +126,7 @@ class MeteredStep:
         def faulted(fault: Fault) -> AgentResult:
             return replace(result, ending="fault", fault=fault)
 
-        if result.fault and result.fault.kind == "infrastructure":
+        if result.fault and (result.fault.kind == "infrastructure" or result.fault.of_config):
             return result
         if isinstance(self._refusal, MaxCostReached):
             return replace(result, ending="max_cost", fault=None)
@@ -146,6 +146,8 @@ class MeteredStep:
         if not last:
             silence = result.fault or self._silence(step, result)
             return faulted(silence) if silence else result
+        if last.refusal and result.ending != "timeout":
+            return replace(result, ending="refused", fault=None)
         if last.overflow:
             return replace(result, ending="context", fault=None)
         if not last.fault:

@@ -18,6 +18,7 @@ from berbench.jobs.checkpoint import (
     stored_checkpoints,
 )
 from berbench.jobs.collect import try_to_write
+from berbench.jobs.context import lay
 from berbench.jobs.draft import MAX_LISTED, Draft
 from berbench.jobs.metering import MeteredStep
 from berbench.jobs.sandboxes import SandboxFactory
@@ -203,7 +204,8 @@ def _patch_redactor(steps: Sequence[ReadyStep], reference_patch: bytes) -> Redac
 def _prepare(
     runners: Sequence[StepRunner], draft: Draft, changes: AgentChanges, workspace: Workspace
 ) -> None:
-    """Writes the steps' files, and runs every `pre`: what that writes is baseline, not patch."""
+    """Writes the steps' files and the context, and runs every `pre`. All of that is baseline."""
+    config = draft.cell.config
     sandbox = workspace.sandbox
     pre = [(runners[0], draft.cell.solver.pre)]
     pre += [(runner, runner.step.recipe.pre) for runner in runners]
@@ -212,11 +214,17 @@ def _prepare(
         sandbox.write(sandbox.fixed, [file for runner in runners for file in runner.fixed_files()])
         sandbox.write(sandbox.scratch, [File("handover/.new", b"")])  # to make the folder
         sandbox.write(sandbox.scratch, (), ["handover/.new"])
-    if not has_pre:
+    if config.context:
+        laid = lay(config.context, config.steps, workspace, changes)
+        for runner in runners:
+            runner.find_skills(laid)
+    elif not has_pre:
         return
     try:
         for runner, commands in pre:
             runner.run_commands("pre", commands)
+        for runner in runners:
+            runner.try_servers()
     except SetupError as error:
         draft.fail(Fault(kind="tool", message=error.message))
         raise

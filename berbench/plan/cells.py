@@ -10,6 +10,7 @@ from berbench.config.experiment import ExperimentFile, load_experiment
 from berbench.config.files import shown
 from berbench.config.project import Project
 from berbench.errors import UserError
+from berbench.git import Git
 from berbench.paths import user_config_dir
 from berbench.plan.configs import Config, configs_of
 from berbench.plan.exam import Exam, exam_of
@@ -77,6 +78,7 @@ class Matrix:
     tolerance: float = DEFAULT_TOLERANCE  # in points
     seed: int = 0  # of the order in which challenges are run
     exclusions: Mapping[str, Exclusion] = field(default_factory=dict)  # all the project's
+    git: Git | None = None  # holds the base commits
 
     @property
     def name(self) -> str:
@@ -163,6 +165,7 @@ def load_matrix(
         earlier_stores=project.earlier_results,
         tolerance=experiment.tolerance,
         exclusions=exclusions,
+        git=project.git,
     )
 
 

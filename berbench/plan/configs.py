@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from berbench.agents.contexts import BASE, Context, load_context
+from berbench.agents.conventions import convention_of
 from berbench.agents.models import as_first_spelled
 from berbench.agents.registry import Registry, Workflow
 from berbench.agents.step import Step
 from berbench.config.experiment import ExperimentFile
 from berbench.config.files import shown
 from berbench.config.project import Project
+from berbench.errors import UserError
 from berbench.plan.exam import Exam
 from berbench.plan.hosts import checked_hosts, configured_hosts
 from berbench.plan.matrix import Combination, combinations
@@ -34,6 +37,10 @@ class Config:
     @property
     def name(self) -> str:
         return self.label.name
+
+    @property
+    def context(self) -> Context | None:
+        return self.steps[0].context
 
     @property
     def paid(self) -> bool:
@@ -89,11 +96,18 @@ def configs_of(project: Project, experiment: ExperimentFile) -> list[Config]:
     unique: dict[str, tuple[Combination, Solver]] = {}
     notes: dict[str, list[str]] = defaultdict(list)
     for combination in combinations(Registry(project), experiment):
+        if context := load_context(project, combination.context or BASE, experiment.where()):
+            combination = _with_context(combination, context, experiment)
         solver = _solver(project, combination, everywhere)
         first, _ = unique.setdefault(solver.key, (combination, solver))
         if _base_name(first) != _base_name(combination):
             same = f"{_base_name(combination)} has the same inputs as {_base_name(first)}"
             notes[solver.key].append(f"{same}, and counts once.")
+        elif (first.context or BASE) != (combination.context or BASE):
+            notes[solver.key].append(
+                f"The contexts {first.context} and {combination.context} would give the agent "
+                f"the same thing: they have the same files. Only {first.context} is run."
+            )
     names = _names([combination for combination, _ in unique.values()])
     return [
         Config(
@@ -107,6 +121,21 @@ def configs_of(project: Project, experiment: ExperimentFile) -> list[Config]:
     ]
 
 
+def _with_context(
+    combination: Combination, context: Context, experiment: ExperimentFile
+) -> Combination:
+    for step in combination.steps:
+        convention = convention_of(step)
+        if context.servers and convention and not convention.has_mcp:
+            raise UserError(
+                f"{experiment.where('tools')}: {step.tool.name} cannot use MCP servers, "
+                f"and the context {context.name} has one: {context.servers[0].name}.",
+                "Give that tool a context without servers.",
+            )
+    steps = tuple(replace(step, context=context) for step in combination.steps)
+    return replace(combination, steps=steps)
+
+
 def _solver(project: Project, combination: Combination, everywhere: Sequence[str]) -> Solver:
     hosts: set[str] = set()
     for step in combination.steps:
@@ -117,11 +146,13 @@ def _solver(project: Project, combination: Combination, everywhere: Sequence[str
             hosts.update(checked_hosts(project, step.hosts, where))
         if step.model.endpoint:
             checked_hosts(project, [urlsplit(step.model.endpoint).netloc], where)
+    context = combination.steps[0].context
     return Solver(
         steps=tuple(step.recipe for step in combination.steps),
         pre=combination.pre,
         allow_hosts=tuple(sorted(hosts)),
         max_cost_usd=combination.max_cost_usd,
+        context=context.digests if context else None,
     )
 
 
@@ -149,6 +180,7 @@ def _label(name: str, combination: Combination) -> ConfigLabel:
 def _axes(combination: Combination) -> dict[str, str]:
     axes = {"tool": combination.tool.name, "pre": " && ".join(combination.pre)}
     axes["max_cost"] = f"{combination.max_cost_usd:g}" if combination.max_cost_usd else ""
+    axes["context"] = combination.context
     for step in combination.steps:
         timeout = step.recipe.timeout_seconds
         values = {

@@ -11,6 +11,7 @@ from berbench.records.base import Record
 from berbench.records.recipe import Recipe
 from berbench.records.take import Take
 from berbench.store import Store
+from berbench.text import listed
 from berbench.units import format_duration, format_size
 
 _INPUT_NAMES = {
@@ -33,7 +34,7 @@ _INPUT_NAMES = {
     "suite": "wider suite",
 }
 _LONG_TEXTS = ("prompt", "dockerfile", "run")
-_DIGESTS = ("files", "tests_patch", "reference_patch", "base_commit")
+_DIGESTS = ("files", "context", "tests_patch", "reference_patch", "base_commit")
 
 
 @dataclass(frozen=True)
@@ -63,12 +64,20 @@ def differences(old: Record, new: Record, prefix: str = "") -> Iterator[InputCha
         elif field == "steps":
             for number, pair in enumerate(zip(before, after, strict=True), 1):
                 yield from differences(*pair, f"step {number} " if len(after) > 1 else "")
+        elif field == "context" and None in (before, after):
+            yield InputChange(name, _context_kind(before), _context_kind(after))
         elif isinstance(after, dict):
             for key in sorted(before.keys() | after.keys()):
                 if before.get(key) != after.get(key):
                     yield _change(f"{name} {key}", field, before.get(key), after.get(key))
         else:
             yield _change(name, field, before, after)
+
+
+def _context_kind(digests: dict[str, str] | None) -> str:
+    if digests is None:
+        return "base"
+    return listed(list(digests)) or "none"
 
 
 def _change(name: str, field: str, old: Any, new: Any) -> InputChange:

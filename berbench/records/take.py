@@ -3,10 +3,13 @@
 from datetime import datetime
 from typing import Literal
 
+from pydantic import Field
+
 from berbench.records.base import Record
 from berbench.records.usage import Charge, Tokens, Usage
 
-Ending = Literal["finished", "failed", "timeout", "max_turns", "context", "max_cost", "fault"]
+StoredEnding = Literal["finished", "failed", "timeout", "max_turns", "context", "max_cost", "fault"]
+Ending = Literal[StoredEnding, "refused"]
 """Why a step stopped. Every ending but `fault` is the agent's own doing, and is measured."""
 
 FaultKind = Literal[
@@ -29,6 +32,8 @@ class Fault(Record):
     message: str
     overloaded: bool = False
     """With `outage`: the provider said that it is too busy, which passes as a rate limit does."""
+    of_config: bool = False
+    """With `tool`: only this config is affected, as by an MCP server that does not start."""
 
     @property
     def throttled(self) -> bool:
@@ -108,7 +113,9 @@ class StepResult(Record):
     name: str
     tool: str
     model: str = ""
-    ending: Ending
+    ending: StoredEnding
+    refused: bool = False
+    """With the ending `failed`: the model or its provider declined the work."""
     exit_code: int | None = None
     seconds: float
     waited_seconds: float = 0
@@ -127,6 +134,15 @@ class StepResult(Record):
     """The earlier, unmeasured take that ran this step, if it was taken over from one."""
     notes: tuple[str, ...] = ()
     """What a reader of the result should know, such as a web search in the transcript."""
+    skills: dict[str, int | None] = Field(default_factory=dict)
+    """How often the agent loaded each skill that it had. None where its output does not say."""
+    mcp_tools: dict[str, int | None] = Field(default_factory=dict)
+    """How often it called each `SERVER/TOOL` of its context. None where that was not seen."""
+
+    @property
+    def how_it_ended(self) -> Ending:
+        """The ending to show. The first release would take a stored `refused` for damage."""
+        return "refused" if self.refused else self.ending
 
 
 class Take(Record):

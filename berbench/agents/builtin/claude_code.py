@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
+from berbench.agents import mcp
 from berbench.agents.credentials import aws_region
 from berbench.agents.definition import builtin
 from berbench.agents.protocol import AgentResult, Credentials, Event, Launch, Output, SandboxPaths
@@ -20,6 +21,8 @@ from berbench.records.usage import BUCKETS, Charge, Tokens, Usage
 _TRANSCRIPTS = ".claude/projects/*.jsonl"
 _WEB_TOOLS = ("WebSearch", "WebFetch", "RemoteTrigger")
 _OPTIONAL_PLUGINS = ("plugin-authoring", "flag", "flag-gate", "verbs")
+_LOST = ("failed", "needs-auth")  # of an MCP server
+_SUBJECTS = ("command", "file_path", "pattern", "skill", "description")  # of a tool call
 _SIZES = ("HAIKU", "SONNET", "OPUS")
 _SETTING_SOURCES = {"none": "", "project": "project", "all": "user,project,local"}
 _ENV = {
@@ -27,6 +30,8 @@ _ENV = {
     "DISABLE_AUTOUPDATER": "1",
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+    # Or another model would go on after a refusal, and this one would get the credit.
+    "CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK": "1",
     # Eight seconds outlast a hiccup. Its own ten retries spend three minutes on a bad key.
     "CLAUDE_CODE_MAX_RETRIES": "4",
     # Named so that neither the image nor the repository's settings change what is measured.
@@ -93,6 +98,8 @@ class ClaudeCode:
         argv += ["--model", recipe.model, "--disallowedTools", ",".join(_WEB_TOOLS)]
         argv += ["--dangerously-skip-permissions", "--strict-mcp-config"]
         argv += ["--setting-sources", _SETTING_SOURCES[options.get("user_settings", "project")]]
+        if step.mcp_servers(paths.tooldir):
+            argv += ["--mcp-config", f"{paths.tooldir}/{mcp.SETTINGS}"]
         argv += ["--settings", json.dumps(settings)]
         if recipe.effort:
             argv += ["--effort", recipe.effort]
@@ -113,10 +120,12 @@ class ClaudeCode:
         broken_streams = 0
         started: dict[str, list[Charge]] = {}  # by message
         notes = []
+        lost_servers: list[str] = []
         for event in stdout_events(output):
             kind = event["type"].text
             message = event["message"]
             by_subagent = bool(event["parent_tool_use_id"])
+            lost_servers += _lost_servers(event)
             if kind == "result":
                 result = event
             elif event["subtype"].text == "api_retry":
@@ -143,6 +152,8 @@ class ClaudeCode:
         if any(charge.cache_write_1h for charges in started.values() for charge in charges):
             notes.append(HOUR_NOTE)
         ending, error = _ending(result, api_error)
+        if lost_servers:
+            error = mcp.failure(", ".join(dict.fromkeys(lost_servers)))
         return conclude(
             step,
             output,
@@ -176,10 +187,18 @@ def _environment(step: Step, paths: SandboxPaths, credentials: Credentials) -> d
         env["CLAUDE_CODE_DISABLE_CLAUDE_MDS"] = "1"
     if options.get("plugins") == "none":
         env["CLAUDE_CODE_PLUGIN_CACHE_DIR"] = f"{paths.home}/.claude/no-plugins"
+    if step.mcp_servers(paths.tooldir):
+        env["MCP_TIMEOUT"] = str(1000 * mcp.START_SECONDS)
     if paths.ca_bundle:
         env["NODE_EXTRA_CA_CERTS"] = paths.ca_bundle
     theirs = {*step.recipe.env, *credentials.env}
     return {name: value for name, value in env.items() if name not in theirs}
+
+
+def _lost_servers(event: Json) -> list[str]:
+    """Returns the MCP servers that the CLI goes on without, which it says as it starts."""
+    servers = event["mcp_servers"] if event["subtype"].text == "init" else ()
+    return [each["name"].text for each in servers if each["status"].text in _LOST]
 
 
 def _ending(result: Json, api_error: Json) -> tuple[Ending | None, Fault | None]:
@@ -192,8 +211,10 @@ def _ending(result: Json, api_error: Json) -> tuple[Ending | None, Fault | None]
     said = api_error["message"]
     if ending := _ENDINGS.get(reason) or _ENDINGS.get(result["subtype"].text):
         return ending, None
-    if error == "max_output_tokens" or said["stop_reason"].text == "refusal":
-        return "failed", None  # these are the model's own doing
+    if "refusal" in (said["stop_reason"].text, result["stop_reason"].text):
+        return "refused", None
+    if error == "max_output_tokens":
+        return "failed", None  # the model's own doing
     if api_error or reason in ("api_error", "model_error"):
         status = api_error["api_error_status"].count or result["api_error_status"].count
         return None, _fault(error, status, _text(said["content"]) or f"API error {status}")
@@ -311,6 +332,8 @@ def _text(content: Json) -> str:
 
 
 def _events(event: Json) -> Iterator[Event]:
+    for name in _lost_servers(event):
+        yield Event("error", f"{mcp.FAILED}: {name}")
     if event["subtype"].text == "api_retry":
         delay_ms = event["retry_delay_ms"].count
         yield Event("error", f"Retrying after an API error: {event['error'].text}", delay_ms / 1000)
@@ -322,9 +345,7 @@ def _events(event: Json) -> Iterator[Event]:
             yield Event("thinking", block["thinking"].text)
         elif kind == "tool_use":
             given = block["input"]
-            subject = (
-                given[key].text for key in ("command", "file_path", "pattern", "description")
-            )
+            subject = (given[key].text for key in _SUBJECTS)
             yield Event("tool", f"{block['name'].text} {next(filter(None, subject), '')}".strip())
         elif kind == "tool_result":
             yield Event("result", _text(block["content"]))

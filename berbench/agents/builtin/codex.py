@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
+from berbench.agents import mcp
 from berbench.agents.definition import builtin
 from berbench.agents.protocol import AgentResult, Credentials, Event, Launch, Output, SandboxPaths
 from berbench.agents.reading import session_files, stdout_events
@@ -14,12 +15,14 @@ from berbench.agents.step import Step
 from berbench.errors import UserError
 from berbench.loose_json import Json
 from berbench.models.charges import terms_of
+from berbench.models.gateway.openai import REFUSALS
 from berbench.models.prices import price_charges
 from berbench.records.take import Ending, Fault, FaultKind, kind_of_status, says_overloaded
 from berbench.records.usage import Charge, Tokens, Usage
 from berbench.sandbox.protocol import File
 
 _ROLLOUTS = ".codex/sessions/*.jsonl"
+_PROXY_VARIABLES = ("HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy")
 _UNCONFINED = "danger-full-access"
 _SANDBOX_HINT = f"Leave its sandbox option at {_UNCONFINED}: berbench's own sandbox confines it."
 _FEATURES_OFF = (
@@ -35,6 +38,11 @@ _FAULTS: tuple[tuple[FaultKind, str], ...] = (
     ("outage", r"proxy|connection failed|at capacity|high demand"),
     ("unknown_model", r"model_not_found|no such model|model.* (not exist|not found|not supported)"),
 )
+# It passes on the provider's message, without the code.
+_REFUSAL = re.compile(
+    r"\bflagged\b|^Invalid prompt|limited access to this content|(cyber|bio)\w* (risk|policy)", re.I
+)
+_LOST_SERVERS = re.compile(rb"required MCP servers failed to initialize: ([\w-]+): (.*)")
 # Its words for a reply that broke off. It uses them too for a connection that never opened.
 _BROKEN_STREAM = re.compile(r"stream disconnected before completion(?!.*(URL error|Proxy conn))")
 
@@ -62,7 +70,10 @@ class Codex:
             argv.append("--strict-config")  # other versions lack some of these settings
         for name, value in _config(step, paths).items():
             argv += ["-c", f"{name}={json.dumps(value, ensure_ascii=False)}"]
-        argv += [*paths.filled(recipe.args), "-"]
+        argv += paths.filled(recipe.args)
+        for name in _servers_in_arguments(step):  # or it would go on without them, and not say so
+            argv += ["-c", f"mcp_servers.{name}.required=true"]
+        argv.append("-")
         if (mode := _sandbox_mode(step)) != _UNCONFINED:
             # Where its sandbox cannot start, every command fails and the run still ends well.
             probe = shlex.join([codex, "sandbox", "-c", f"sandbox_mode={mode}", "--", "true"])
@@ -92,6 +103,8 @@ class Codex:
                 message = event["error"]["message"].text
                 if re.match(r"Codex ran out of room|.*\bcontext_length_exceeded", message):
                     ending = "context"
+                elif REFUSALS.search(message) or _REFUSAL.search(message):
+                    ending = "refused"
                 else:
                     error = _fault(message)
             elif kind == "error":
@@ -110,6 +123,8 @@ class Codex:
                 if item == "web_search":
                     notes.append(WEB_NOTE)
 
+        if not worked and (lost := _LOST_SERVERS.search(output.stderr)):
+            error = mcp.failure(lost[1].decode(), lost[2].decode(errors="replace"))
         charges, searched = _read_rollouts(step, output)
         worked |= bool(charges)
         if searched:
@@ -171,6 +186,17 @@ def _config(step: Step, paths: SandboxPaths) -> dict[str, object]:
     if paths.gateway:
         config["openai_base_url"] = f"{paths.gateway}/v1"
         config["features.enable_request_compression"] = False  # the gateway reads each request
+    own = step.context.servers if step.context else ()
+    for server, launched in zip(own, step.mcp_servers(paths.tooldir), strict=True):
+        settings = {
+            "command": launched.command,
+            "args": launched.args,
+            "env_vars": [*server.variables, *step.recipe.env, *_PROXY_VARIABLES],
+            "required": True,
+            "startup_timeout_sec": mcp.START_SECONDS,
+            "default_tools_approval_mode": "approve",
+        }
+        config |= {f"mcp_servers.{server.name}.{name}": value for name, value in settings.items()}
     if step.recipe.effort:
         config["model_reasoning_effort"] = step.recipe.effort
     if "approval" in options:
@@ -180,6 +206,14 @@ def _config(step: Step, paths: SandboxPaths) -> dict[str, object]:
     if options.get("system_prompt") == "none":
         config["instructions"] = ""
     return config
+
+
+def _servers_in_arguments(step: Step) -> list[str]:
+    """Returns the MCP servers of an overlay's arguments, unless those say what is required."""
+    words = " ".join(step.recipe.args)
+    if re.search(r"\brequired ?=", words):
+        return []
+    return list(dict.fromkeys(re.findall(r"\bmcp_servers\.([\w-]+)(?:\.command|\.url| ?=)", words)))
 
 
 def _sandbox_mode(step: Step) -> str:
