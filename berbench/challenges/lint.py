@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from berbench.challenges import wording
+from berbench.challenges.context_leaks import context_leaks
 from berbench.challenges.fairness import Change, pinned_outputs, private_needs, unstated_needs
 from berbench.challenges.forge.site import Site
 from berbench.challenges.identifiers import Identifiers
@@ -60,6 +61,8 @@ def lint(project: Project, challenge: Challenge, fix: bool = False) -> list[Find
             fixed = [Finding("fixed", where, note) for note in notes]
         # The new text is checked like any other, so what a fix leaves is still reported.
         findings += findings_in(prompt, challenge, identifiers, change)
+        for path, lines in context_leaks(project, challenge.reference_patch, change):
+            findings += _leaked(path, lines)
     if not challenge.reference_patch:
         empty = "the reference patch is empty"
         findings.append(Finding("error", shown(challenge.reference_path), empty))

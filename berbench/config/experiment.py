@@ -36,6 +36,8 @@ class Block(Sweep):
     """Commands before the agent. What they write is baseline, not patch."""
     max_cost: Many[Annotated[float, Field(gt=0)]] = ()
     """USD for one cell. Reaching it is a measurement, like a timeout."""
+    context: Axis = ()
+    """Instructions, skills and MCP servers: base, none, current, or a folder in contexts/."""
     steps: dict[str, StepSweep] = {}
     """For a workflow. Steps that are left out do not multiply the matrix."""
 

@@ -95,8 +95,9 @@ def configs_of(project: Project, experiment: ExperimentFile) -> list[Config]:
     everywhere = configured_hosts(project)
     unique: dict[str, tuple[Combination, Solver]] = {}
     notes: dict[str, list[str]] = defaultdict(list)
+    contexts = _contexts(project, experiment)
     for combination in combinations(Registry(project), experiment):
-        if context := load_context(project, combination.context or BASE, experiment.where()):
+        if context := contexts.get(combination.context):
             combination = _with_context(combination, context, experiment)
         solver = _solver(project, combination, everywhere)
         first, _ = unique.setdefault(solver.key, (combination, solver))
@@ -119,6 +120,17 @@ def configs_of(project: Project, experiment: ExperimentFile) -> list[Config]:
         )
         for name, (each, solver) in zip(names, unique.values(), strict=True)
     ]
+
+
+def _contexts(project: Project, experiment: ExperimentFile) -> dict[str, Context | None]:
+    """Reads each context that the experiment names, once."""
+    contexts = {}
+    for index, block in enumerate(experiment.tools):
+        for name in block.context:
+            if name not in contexts:
+                where = experiment.where("tools", index, "context")
+                contexts[name] = load_context(project, name, where)
+    return contexts
 
 
 def _with_context(

@@ -43,11 +43,12 @@ def combinations(registry: Registry, experiment: ExperimentFile) -> Iterator[Com
 
         pre = tuple(command.strip() for command in block.pre)
         caps = block.max_cost or [None]
-        for name, choice, cap in itertools.product(block.tool, _choices(block), caps):
+        axes = (block.tool, _choices(block), caps, block.context or [""])
+        for name, choice, cap, context in itertools.product(*axes):
             tool = registry.get(name, where("tool"))
             if isinstance(tool, Workflow):
                 for steps, warnings in _workflow(registry, tool, block, choice, where):
-                    yield Combination(tool, steps, pre, cap, warnings)
+                    yield Combination(tool, steps, pre, cap, warnings, context)
             elif block.steps:
                 raise UserError(
                     f"{where('steps')}: {name} is not a workflow, so it has no steps.",
@@ -55,7 +56,10 @@ def combinations(registry: Registry, experiment: ExperimentFile) -> Iterator[Com
                 )
             else:
                 step = resolve_step("agent", tool, choice, where)
-                yield Combination(tool, (step,), pre, None if tool.kind == "control" else cap)
+                if tool.kind == "control":
+                    yield Combination(tool, (step,), pre, None)
+                else:
+                    yield Combination(tool, (step,), pre, cap, context=context)
 
 
 def price_warnings(steps: Iterable[Step], rates: Mapping[str, Rates]) -> list[str]:
@@ -71,7 +75,7 @@ def price_warnings(steps: Iterable[Step], rates: Mapping[str, Rates]) -> list[st
 def _size(sweep: Sweep) -> int:
     axes: list[Sequence[Any]] = [sweep.tool_version, sweep.model, sweep.effort]
     axes += sweep.options.values()
-    axes += (getattr(sweep, name, ()) for name in ("tool", "timeout", "max_cost"))
+    axes += (getattr(sweep, name, ()) for name in ("tool", "timeout", "max_cost", "context"))
     steps = sweep.steps.values() if isinstance(sweep, Block) else ()
     return math.prod(len(axis) or 1 for axis in axes) * math.prod(map(_size, steps))
 

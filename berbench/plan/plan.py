@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from shlex import quote
 from typing import get_args
 
+from berbench.plan.arms import arm_warnings
 from berbench.plan.cells import Cell, Matrix
 from berbench.plan.why import Explainer, InputChange
 from berbench.records.run import Status
@@ -93,6 +94,7 @@ def make_plan(matrix: Matrix, store: Store, generation: int = 0, cache: Cache = 
     ]
     cells = _without_flaky_grades(cells, store)
     warnings = [*matrix.warnings, *_regrade_warning(matrix, cells)]
+    warnings += arm_warnings(matrix, (each.cell for each in cells if each.status == "run"))
     if cache.emptiness_warning:
         warnings.append(cache.emptiness_warning)
     return Plan(replace(matrix, warnings=warnings), cells, generation)

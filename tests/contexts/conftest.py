@@ -1,0 +1,3 @@
+from tests.agents.conftest import api, bench
+
+__all__ = ["api", "bench"]
