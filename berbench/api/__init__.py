@@ -21,6 +21,7 @@ __all__ = [
     "quality",
     "reports",
     "repository",
+    "review",
     "runs",
     "tools",
 ]
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
         quality,
         reports,
         repository,
+        review,
         runs,
         tools,
     )
