@@ -46,6 +46,8 @@ class PromptNotes(Record):
     model: str = ""
     """The API's id of the model that wrote the prompt."""
     written_at: str = ""
+    key: str = ""
+    """Of the request that a model last answered."""
     unfair: str = ""
     """Why a model found that no prompt could make the challenge fair, and which model."""
 
@@ -143,7 +145,7 @@ def _shows_an_edit(challenge: Challenge, source: Origin, text: str) -> bool:
         git = Git(challenge.root)
         if source == "commit_messages" and challenge.file.fix_commit:
             with suppress(GitError):
-                return not any(_is_cut_from(raw, text) for raw in _commit_texts(git, challenge))
+                return not any(_is_cut_from(raw, text) for raw in commit_texts(git, challenge))
         with suppress(GitError):
             first = _first_committed(git, challenge.prompt_path)
             if first and not _is_cut_from(_without_appendix(first), text):
@@ -151,7 +153,7 @@ def _shows_an_edit(challenge: Challenge, source: Origin, text: str) -> bool:
     return _saved_later(challenge)
 
 
-def _commit_texts(git: Git, challenge: Challenge) -> list[str]:
+def commit_texts(git: Git, challenge: Challenge) -> list[str]:
     """The prompt that commit messages give, for a pull request and for a plain range."""
     from berbench.challenges.history import CommitRange
     from berbench.challenges.prompt import from_commit_messages

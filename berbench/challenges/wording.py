@@ -71,6 +71,11 @@ _POINTS = re.compile(
 )
 
 
+def without_needs(prompt: str) -> str:
+    """Gives the prompt up to the section that `lint --fix` appended."""
+    return prompt.partition(f"{NOTE_HEADING}\n\nUse these ")[0]
+
+
 def thinness(prompt: str, reference: bytes) -> str | None:
     """Says why the prompt tells too little of what is wanted, if it does.
 
@@ -97,7 +102,7 @@ def is_only_subjects(prompt: str) -> bool:
 
 def _subjects(prompt: str) -> list[str] | None:
     """Gives the prompt's lines that are no noise, or None if it has more than subject lines."""
-    told = prompt.partition(NOTE_HEADING)[0]
+    told = without_needs(prompt)
     if _FENCED.search(told):
         return None
     subjects: dict[str, None] = {}
@@ -129,7 +134,7 @@ def noise(prompt: str) -> list[tuple[int, str]]:
 
     One such line in a prompt that has much else to say does no harm, and is left out.
     """
-    lines = _prose(prompt.partition(NOTE_HEADING)[0]).split("\n")
+    lines = _prose(without_needs(prompt)).split("\n")
     padded = ["", *lines, ""]
     found = []
     for number, line in enumerate(lines, 1):

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from berbench.records.base import Record, digest, new_id, parse
 from berbench.records.grade import Grade, Proof
+from berbench.records.prompt import WrittenPrompt
 from berbench.records.quality import Assessment, Baseline
 from berbench.records.recipe import Grader, Recipe
 from berbench.records.suite import Suite
@@ -130,6 +131,11 @@ def _check_suite(key: str, suite: Suite) -> None:
         raise ValueError(f"{layout.SUITE_RECORD} is not this grader's")
 
 
+def _check_prompt(key: str, prompt: WrittenPrompt) -> None:
+    if prompt.key != key:
+        raise ValueError(f"{layout.PROMPT_RECORD} is not this prompt's")
+
+
 TAKE: Kind[Take] = Kind(
     noun="take",
     folder="cells",
@@ -194,8 +200,16 @@ BASELINE: Kind[Baseline] = Kind(
     record_file="baseline.json",
     paid=False,
 )
+PROMPT: Kind[WrittenPrompt] = Kind(
+    noun="written prompt",
+    folder="prompts",
+    record_type=WrittenPrompt,
+    record_file=layout.PROMPT_RECORD,
+    paid=True,
+    check_record=_check_prompt,
+)
 
-KINDS: list[Kind[Any]] = [TAKE, GRADE, REGRADE, PROOF, SUITE, QUALITY, BASELINE]
+KINDS: list[Kind[Any]] = [TAKE, GRADE, REGRADE, PROOF, SUITE, QUALITY, BASELINE, PROMPT]
 
 
 def grade_name(key: str, take: str, grader: str, id: str) -> str:

@@ -26,6 +26,9 @@ SUITE_RECORD = "suite.json"
 PROOF_RECORD = "proof.json"
 GRADER_RECORD = "grader.json"
 RUN_RECORD = "run.json"
+PROMPT_RECORD = "prompt.json"
+REQUEST = "request.md"
+REPLY = "reply.md"
 
 # In a step's folder.
 STDOUT = "stdout.log"
