@@ -1,4 +1,4 @@
-"""Connections to the outside, through this machine's own HTTPS_PROXY when it has one."""
+"""Connections to the outside, through this machine's own proxy when it has one."""
 
 import base64
 import ipaddress
@@ -7,11 +7,13 @@ import re
 import socket
 import ssl
 from contextlib import suppress
-from urllib.parse import unquote_to_bytes, urlsplit
+from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
+from berbench.egress import socks
 from berbench.egress.hosts import as_address, authority
 
 CONNECT_SECONDS = 30
+_PROXY_PORTS = {"http": 80, "https": 443, "socks": 1080, "socks5": 1080, "socks5h": 1080}
 _MAX_ANSWER_BYTES = 32 * 1024
 # Seconds of silence before the first probe (macOS calls it TCP_KEEPALIVE), seconds between
 # probes, and how many may go unanswered.
@@ -24,9 +26,9 @@ class LocalAddress(OSError):
 
 def dial(host: str, port: int, *, allow_local: bool = True) -> socket.socket:
     """A byte stream to the normalised `host`. Raises OSError, which never quotes a password."""
-    proxy = _setting("https_proxy")
-    if proxy and not _is_loopback(host) and not _bypasses(host, port):
-        return _tunnel(proxy, authority(host, port))
+    variable = next(filter(_setting, ("https_proxy", "all_proxy")), None)
+    if variable and not _is_loopback(host) and not _bypasses(host, port):
+        return _tunnel(variable, host, port)
     found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     if not allow_local and any(_is_local(str(address[0])) for *_, address in found):
         raise LocalAddress(f"{host} leads to a loopback or link-local address")
@@ -82,31 +84,44 @@ def _bypasses(host: str, port: int) -> bool:
     return False
 
 
-def _tunnel(proxy: str, target: str) -> socket.socket:
+def _tunnel(variable: str, host: str, port: int) -> socket.socket:
+    """Opens a stream through the proxy that the variable names."""
+    proxy = _setting(variable)
     try:
         url = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
-        host, port = url.hostname, url.port or (443 if url.scheme == "https" else 80)
-    except ValueError:
-        host = None
-    if not host or url.scheme not in ("http", "https"):
-        raise OSError("HTTPS_PROXY is not of the form http://[USER:PASSWORD@]HOST:PORT")
-    lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
-    if url.username is not None:
-        login = unquote_to_bytes(f"{url.username}:{url.password or ''}")
-        lines.append(f"Proxy-Authorization: Basic {base64.b64encode(login).decode()}")
+        usual_port = _PROXY_PORTS[url.scheme]
+        proxy_port = url.port or usual_port
+        proxy_host = url.hostname
+    except (KeyError, ValueError):
+        proxy_host = None
+    if not proxy_host:
+        form = "http://[USER:PASSWORD@]HOST:PORT, or the same with socks5://"
+        raise OSError(f"{variable.upper()} is not of the form {form}")
     connection = None
     try:
-        connection = _connect(host, port)
+        connection = _connect(proxy_host, proxy_port)
         if url.scheme == "https":
-            connection = ssl.create_default_context().wrap_socket(connection, server_hostname=host)
-        connection.sendall("\r\n".join([*lines, "", ""]).encode())
-        if (status := _status(connection)) // 100 != 2:
-            raise OSError(f"it answered {status}")
+            context = ssl.create_default_context()
+            connection = context.wrap_socket(connection, server_hostname=proxy_host)
+        if url.scheme.startswith("socks"):
+            socks.open_through(connection, url, host, port)
+        else:
+            _ask_to_connect(connection, url, authority(host, port))
     except (OSError, UnicodeError) as error:
         if connection:
             connection.close()
-        raise OSError(f"HTTPS_PROXY gave no tunnel: {error}") from None
+        raise OSError(f"{variable.upper()} gave no tunnel: {error}") from None
     return connection
+
+
+def _ask_to_connect(connection: socket.socket, proxy: SplitResult, target: str) -> None:
+    lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
+    if proxy.username is not None:
+        login = unquote_to_bytes(f"{proxy.username}:{proxy.password or ''}")
+        lines.append(f"Proxy-Authorization: Basic {base64.b64encode(login).decode()}")
+    connection.sendall("\r\n".join([*lines, "", ""]).encode())
+    if (status := _status(connection)) // 100 != 2:
+        raise OSError(f"it answered {status}")
 
 
 def _status(connection: socket.socket) -> int:
