@@ -4,8 +4,9 @@ import logging
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import product
 
 from berbench.agents.step import Step
 from berbench.engine.budget import Declined
@@ -15,27 +16,35 @@ from berbench.records.take import Fault
 log = logging.getLogger(__name__)
 
 MAX_FAULTS_IN_A_ROW = 3
+_OF_THE_ACCOUNT = ("credentials", "quota", "rate_limit", "outage")
+
+
+AccountOf = Callable[[Step], str]
+"""Names whom a step's requests are billed to. Steps with one name share a key and its limits."""
 
 
 def service_of(step: Step) -> str:
-    """Names the tool and its server. Steps with the same name share a rate limit and a key."""
+    """Names the tool and its server, which stand for its account where that is not known."""
     if server := step.recipe.endpoint or step.recipe.options.get("provider"):
         return f"{step.tool.name} at {server}"
     return step.tool.name
 
 
-def services_of(cell: Cell) -> set[str]:
-    return {service_of(step) for step in cell.config.steps}
-
-
 class Scheduler:
-    """Lets at most `limit` cells run, and fewer of a service that is throttling.
+    """Lets at most `limit` cells run, and fewer of an account that is throttled.
 
     With `one_by_one`, a cell gets its turn only once the one before is `under_way`. A budget needs
     that, or whichever thread is quickest would get the money.
     """
 
-    def __init__(self, limit: int, stop: threading.Event, one_by_one: bool = False) -> None:
+    def __init__(
+        self,
+        limit: int,
+        stop: threading.Event,
+        one_by_one: bool = False,
+        account_of: AccountOf = service_of,
+    ) -> None:
+        self._account_of = account_of
         self._one_by_one = one_by_one
         self._starting: Cell | None = None
         self.limit = limit
@@ -44,7 +53,7 @@ class Scheduler:
         # A cell has an event from when its thread waits, and is granted its turn by it.
         self._queue: dict[Cell, threading.Event | None] = {}
         self._running: set[Cell] = set()
-        self._using = Counter[str]()  # this and the rest are by service
+        self._using = Counter[str]()  # this and the rest are by account
         self._limits: dict[str, int] = {}
         self._paused_until: dict[str, float] = {}
         self._throttled_until: dict[str, float] = {}
@@ -75,7 +84,7 @@ class Scheduler:
                     self._starting = None
                 if cell in self._running:
                     self._running.remove(cell)
-                    self._using.subtract(services_of(cell))
+                    self._using.subtract(self._accounts(cell))
                 self._grant()
 
     def under_way(self, key: str) -> None:
@@ -85,47 +94,50 @@ class Scheduler:
                 self._starting = None
                 self._grant()
 
-    def pause(self, service: str, seconds: float) -> None:
-        """Starts none of the service's cells for a while, and then half as many at a time."""
-        self._hold(self._paused_until, service, seconds)
+    def pause(self, account: str, seconds: float) -> None:
+        """Starts none of the account's cells for a while, and then half as many at a time."""
+        self._hold(self._paused_until, account, seconds)
 
-    def throttled(self, service: str, seconds: float) -> None:
-        """Pauses the service, but only until it has `answered` again."""
-        self._hold(self._throttled_until, service, seconds)
+    def throttled(self, account: str, seconds: float) -> None:
+        """Pauses the account, but only until it has `answered` again."""
+        self._hold(self._throttled_until, account, seconds)
 
-    def answered(self, service: str) -> None:
+    def answered(self, account: str) -> None:
         with self._lock:
-            if self._throttled_until.pop(service, None):
+            if self._throttled_until.pop(account, None):
                 self._grant()
 
     def recover(self, cell: Cell) -> None:
         """Lets one more cell run at a time, after this one has gone well."""
         with self._lock:
-            for service in services_of(cell) & self._limits.keys():
-                self._limits[service] += 1
+            for account in self._accounts(cell) & self._limits.keys():
+                self._limits[account] += 1
 
-    def _hold(self, until: dict[str, float], service: str, seconds: float) -> None:
+    def _hold(self, until: dict[str, float], account: str, seconds: float) -> None:
         with self._lock:
-            if not self._is_held(service):  # a burst of refusals halves the limit once
-                self._limits[service] = max(1, self._using[service] // 2)
-            until[service] = max(until.get(service, 0), time.monotonic() + seconds)
+            if not self._is_held(account):  # a burst of refusals halves the limit once
+                self._limits[account] = max(1, self._using[account] // 2)
+            until[account] = max(until.get(account, 0), time.monotonic() + seconds)
         timer = threading.Timer(seconds + 0.01, self._wake)
         timer.daemon = True
         timer.start()
+
+    def _accounts(self, cell: Cell) -> set[str]:
+        return {self._account_of(step) for step in cell.config.steps}
 
     def _wake(self) -> None:
         with self._lock:
             self._grant()
 
-    def _is_held(self, service: str) -> bool:
-        until = max(self._paused_until.get(service, 0), self._throttled_until.get(service, 0))
+    def _is_held(self, account: str) -> bool:
+        until = max(self._paused_until.get(account, 0), self._throttled_until.get(account, 0))
         return time.monotonic() < until
 
     def _may_start(self, cell: Cell) -> bool:
         return all(
-            not self._is_held(service)
-            and self._using[service] < self._limits.get(service, self.limit)
-            for service in services_of(cell)
+            not self._is_held(account)
+            and self._using[account] < self._limits.get(account, self.limit)
+            for account in self._accounts(cell)
         )
 
     def _grant(self) -> None:
@@ -136,52 +148,66 @@ class Scheduler:
                 return
             del self._queue[cell]
             self._running.add(cell)
-            self._using.update(services_of(cell))
+            self._using.update(self._accounts(cell))
             if self._one_by_one:
                 self._starting = cell
             granted.set()
 
 
 class Halts:
-    """Stops a service's cells once its faults show that more would fail, and be paid for."""
+    """Stops cells once faults show that more would fail, and be paid for.
 
-    def __init__(self) -> None:
+    A provider's fault stops all tools on that account, and a tool's fault stops that tool alone.
+    """
+
+    def __init__(self, account_of: AccountOf = service_of) -> None:
+        self._account_of = account_of
         self._lock = threading.Lock()
-        self._reasons: dict[tuple[str, str], str] = {}  # by service, and what of it
-        self._in_a_row: dict[str, Counter[str]] = defaultdict(Counter)  # by service and challenge
+        self._reasons: dict[tuple[str, str], str] = {}  # by whose cells, and which of them
+        self._in_a_row: dict[str, Counter[str]] = defaultdict(Counter)  # by whose, and challenge
+
+    def _owners(self, cell: Cell, step: Step) -> tuple[str, str, str]:
+        """Names the account, the tool and the config."""
+        return self._account_of(step), service_of(step), f"the config {cell.config.name}"
 
     def check(self, cell: Cell) -> None:
         """Raises Declined for a cell that is halted."""
         for step in cell.config.steps:
-            for scope in ("", f" with {step.recipe.model}", f" on challenge {cell.exam.id}"):
-                if reason := self._reasons.get((service_of(step), scope)):
+            scopes = ("", f" with {step.recipe.model}", f" on challenge {cell.exam.id}")
+            for halted in product(self._owners(cell, step), scopes):
+                if reason := self._reasons.get(halted):
                     message = f"Not started, as an earlier cell met: {reason}"
                     raise Declined(message, verdict="adapter_error")
 
     def went_well(self, cell: Cell) -> None:
         with self._lock:
-            for service in services_of(cell):
-                self._in_a_row.pop(service, None)
+            for step in cell.config.steps:
+                for owner in self._owners(cell, step):
+                    self._in_a_row.pop(owner, None)
 
     def note(self, cell: Cell, step: Step, fault: Fault) -> None:
         """Takes account of the fault that ended a cell at this step."""
         if fault.kind in ("interrupted", "budget"):
             return
-        service = service_of(step)
+        account, owner, config = self._owners(cell, step)
+        if fault.of_config:
+            owner = config
+        elif fault.kind in _OF_THE_ACCOUNT:
+            owner = account
         with self._lock:
-            faults = self._in_a_row[service]
+            faults = self._in_a_row[owner]
             faults[cell.exam.id] += 1
             if fault.kind in ("credentials", "quota"):
-                self._halt(service, "", fault)
-            elif fault.kind == "unknown_model":
-                self._halt(service, f" with {step.recipe.model}", fault)
+                self._halt(owner, "", fault)
+            elif fault.kind == "unknown_model":  # a server may lack only this tool's protocol
+                self._halt(owner, f" with {step.recipe.model}", fault)
             elif len(faults) >= MAX_FAULTS_IN_A_ROW:
-                self._halt(service, "", fault)
+                self._halt(owner, "", fault)
             elif faults[cell.exam.id] >= MAX_FAULTS_IN_A_ROW:
                 # One challenge's image may be the cause, and must not hold up the others.
-                self._halt(service, f" on challenge {cell.exam.id}", fault)
+                self._halt(owner, f" on challenge {cell.exam.id}", fault)
 
-    def _halt(self, service: str, scope: str, fault: Fault) -> None:
-        if (service, scope) not in self._reasons:
-            log.warning("No more cells of %s%s will start: %s", service, scope, fault.message)
-        self._reasons[service, scope] = fault.message
+    def _halt(self, owner: str, scope: str, fault: Fault) -> None:
+        if (owner, scope) not in self._reasons:
+            log.warning("No more cells of %s%s will start: %s", owner, scope, fault.message)
+        self._reasons[owner, scope] = fault.message

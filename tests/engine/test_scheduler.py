@@ -19,7 +19,7 @@ class Cell:
     def __init__(self, tool, challenge="1", model="m"):
         recipe = SimpleNamespace(options={}, endpoint="", model=model)
         self.step = SimpleNamespace(tool=SimpleNamespace(name=tool), recipe=recipe)
-        self.config = SimpleNamespace(steps=[self.step])
+        self.config = SimpleNamespace(steps=[self.step], name=f"{tool}/{model}")
         self.exam = SimpleNamespace(id=challenge)
         self.key = str(id(self))
         self.end = threading.Event()
@@ -193,3 +193,29 @@ def test_a_success_ends_a_row_of_faults():
     halts.went_well(Cell("a", "3"))
     meet(halts, "tool", Cell("a", "4"), Cell("a", "5"))
     assert not is_halted(halts, Cell("a", "9"))
+
+
+def one_for_a_and_b(step):
+    return "other" if step.tool.name == "c" else "shared"
+
+
+def test_a_throttled_account_holds_every_tool_that_uses_it(rig):
+    run = rig(3, account_of=one_for_a_and_b)
+    run.scheduler.throttled("shared", FOR_EVER)
+    cells = run.add("abc")
+    assert run.running(1) == cells[2:]
+
+
+@pytest.mark.parametrize(("kind", "halted"), [("quota", "ab"), ("outage", "ab"), ("tool", "a")])
+def test_a_providers_fault_halts_the_account_and_a_tools_only_the_tool(kind, halted):
+    halts = Halts(one_for_a_and_b)
+    meet(halts, kind, *(Cell("a", challenge) for challenge in "123"))
+    assert [tool for tool in "abc" if is_halted(halts, Cell(tool, "9"))] == list(halted)
+
+
+def test_a_server_that_never_starts_halts_its_config_alone():
+    halts = Halts()
+    for cell in (Cell("a", challenge) for challenge in "123"):
+        halts.note(cell, cell.step, Fault(kind="tool", message="last words", of_config=True))
+        halts.went_well(Cell("a", model="other"))
+    assert is_halted(halts, Cell("a", "9")) and not is_halted(halts, Cell("a", "9", "other"))
