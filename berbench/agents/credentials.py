@@ -1,11 +1,13 @@
 """Finds, on the host, the secrets that one step needs and no others."""
 
+import base64
 import json
 import os
 import re
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,6 +15,7 @@ from urllib.parse import urlsplit
 
 from berbench.agents.definition import Builtin, Route
 from berbench.agents.protocol import ApiAccess, Credentials
+from berbench.agents.redirects import refuse_redirects
 from berbench.agents.step import Step
 from berbench.config.settings import Settings
 from berbench.errors import UserError
@@ -25,6 +28,8 @@ _PROVIDERS = {
     "openai": ("https://api.openai.com", "OPENAI_API_KEY"),
     "gemini": ("https://generativelanguage.googleapis.com", "GEMINI_API_KEY"),
 }
+_REGION = re.compile(r"[a-z]+(-[a-z]+)+-[0-9]+")
+_USUAL_REGION = "us-east-1"
 _BEDROCK_HINT = (
     "For a profile or SSO, first run: eval $(aws configure export-credentials --format env)"
 )
@@ -35,6 +40,7 @@ def find_credentials(step: Step, settings: Settings) -> Credentials:
     tool = step.tool
     model = step.model
     if tool.builtin and not model.endpoint:
+        _check_destination(step, tool.builtin, settings)
         found = _with_variables(step, _login(step, tool.builtin, settings))
         key = found.env.get(tool.builtin.key_variable)
         if not key or not settings.agent.gateway:
@@ -48,8 +54,25 @@ def find_credentials(step: Step, settings: Settings) -> Credentials:
     if not url:
         url, usual = _PROVIDERS[tool.file.gateway or ""]
         variable = variable or usual
+        if variable == usual:
+            refuse_redirects(urlsplit(url).netloc, tool.name)
     found = _with_variables(step, Credentials(), variable)
     return _behind_gateway(step, found, url, found.env.get(variable or "", ""))
+
+
+def _check_destination(step: Step, tool: Builtin, settings: Settings) -> None:
+    """Raises UserError where this machine's settings say that the user means another server."""
+    if step.recipe.options.get("provider"):
+        if not _REGION.fullmatch(region := _stated_region() or _USUAL_REGION):
+            raise UserError(
+                f"{region[:40]!r} is not an AWS region.", "Set AWS_REGION, as in eu-west-1."
+            )
+        return
+    choice = settings.credentials.get(step.tool.name)
+    variable = step.model.key_env or (choice and choice.env)
+    # A key that is kept under a name of its own was set aside for berbench.
+    if not variable or any(variable in route.env for route in tool.routes):
+        refuse_redirects(tool.hosts[0], step.tool.name, in_files=not (variable or choice))
 
 
 def _behind_gateway(step: Step, found: Credentials, url: str, key: str) -> Credentials:
@@ -117,8 +140,27 @@ def _variable(name: str) -> str:
 
 
 def aws_region() -> str:
-    region = _variable("AWS_REGION") or _variable("AWS_DEFAULT_REGION")
-    return region if re.fullmatch(r"[a-z]+(-[a-z]+)+-[0-9]+", region) else "us-east-1"
+    region = _stated_region()
+    return region if _REGION.fullmatch(region) else _USUAL_REGION
+
+
+def _stated_region() -> str:
+    """Returns the region that the AWS CLI would use. Empty if nothing names one."""
+    if region := _variable("AWS_REGION") or _variable("AWS_DEFAULT_REGION"):
+        return region
+    import configparser
+
+    profile = _variable("AWS_PROFILE") or _variable("AWS_DEFAULT_PROFILE") or "default"
+    files = {"AWS_SHARED_CREDENTIALS_FILE": "credentials", "AWS_CONFIG_FILE": "config"}
+    for variable, name in files.items():
+        path = Path(_variable(variable) or f"~/.aws/{name}").expanduser()
+        parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#", ";"))
+        with suppress(configparser.Error, UnicodeError):  # what came before the error is kept
+            parser.read(path, encoding="utf-8-sig")
+        for section in (f"profile {profile}", profile):
+            if region := parser.get(section, "region", fallback=""):
+                return region
+    return ""
 
 
 def _hosts(tool: Builtin, route: Route) -> tuple[str, ...]:
@@ -187,7 +229,7 @@ def _from_file(tool: Builtin, route: Route, path: Path) -> Credentials | None:
         return Credentials(env, secrets=frozenset([held.text]), description=str(path))
     if not held.items():
         return None
-    if 0 < held["expiresAt"].count / 1000 < time.time():
+    if 0 < _expiry(held) < time.time():
         raise UserError(
             f"The login in {path} has expired.",
             f"Start the CLI once on this machine, which renews it. {tool.login_hint}",
@@ -200,6 +242,17 @@ def _from_file(tool: Builtin, route: Route, path: Path) -> Credentials | None:
     content = {name: data[name].value for name in route.keep if data[name]} | {route.holds: login}
     file = File(route.file, json.dumps(content).encode())
     return Credentials(files=(file,), secrets=frozenset(_tokens(login)), description=str(path))
+
+
+def _expiry(login: Json) -> float:
+    """Returns when a login expires, or 0. Codex's says so only inside its token, a JWT."""
+    if login["expiresAt"]:
+        return login["expiresAt"].count / 1000
+    try:
+        _, claims, _ = login["access_token"].text.split(".")
+        return Json.parse(base64.urlsafe_b64decode(claims + "=="))["exp"].count
+    except ValueError:
+        return 0
 
 
 def _tokens(login: dict[str, Any]) -> Iterator[str]:

@@ -1,3 +1,4 @@
+import base64
 import json
 import sys
 
@@ -5,9 +6,12 @@ import pytest
 
 from berbench.agents.credentials import find_credentials, model_hosts
 from berbench.agents.protocol import ApiAccess
+from berbench.config.project import Project
 from berbench.config.settings import Settings
+from berbench.doctor import examine
+from berbench.engine.accounts import account_namer
 from berbench.errors import UserError
-from tests.agents.bench import step_of
+from tests.agents.bench import CODEX, step_of
 
 MODELS = {"claude-code": "opus-5", "codex": "gpt-5.6-sol"}
 CHATGPT = {"tokens": {"access_token": "access", "refresh_token": "refresh"}}
@@ -121,3 +125,86 @@ def test_an_overlay_cannot_lead_a_cli_past_the_gateway(find, bench):
     bench.overlay("claude-code", env={"ANTHROPIC_BASE_URL": "https://llm.example"})
     with pytest.raises(UserError, match="endpoint"):
         find("claude-code", ANTHROPIC_API_KEY="key")
+
+
+KEYS = {"ANTHROPIC_API_KEY": "key", "OPENAI_API_KEY": "key"}
+
+
+@pytest.mark.parametrize(
+    ("tool", "name", "value"),
+    [
+        ("claude-code", "ANTHROPIC_BASE_URL", "https://user:password@llm.example"),
+        ("claude-code", "ANTHROPIC_AUTH_TOKEN", "password"),
+        ("claude-code", "CLAUDE_CODE_USE_BEDROCK", "1"),
+        ("codex", "OPENAI_BASE_URL", "llm.example"),
+        ("mine", "OPENAI_API_BASE", "https://api.openai.com.example/v1"),
+    ],
+)
+def test_a_key_for_another_server_is_not_sent_to_the_provider(find, bench, tool, name, value):
+    bench.add_script("mine", "true", gateway="openai")
+    with pytest.raises(UserError, match=rf"(?s){name} is set.*`endpoint`") as refused:
+        find(tool, **KEYS, **{name: value})
+    assert "password" not in str(refused.value)
+
+
+def test_settings_that_mean_the_provider_itself_are_no_obstacle(find):
+    env = {"ANTHROPIC_BASE_URL": "https://api.anthropic.com/", "CLAUDE_CODE_USE_BEDROCK": "0"}
+    assert find("claude-code", **KEYS, **env, OPENAI_BASE_URL="https://llm.example").api
+
+
+@pytest.mark.parametrize(
+    ("tool", "path", "text"),
+    [
+        ("claude-code", ".claude/settings.json", '{"env": {"ANTHROPIC_BASE_URL": "http://h"}}'),
+        ("codex", ".codex/config.toml", 'model_provider = "company"'),
+    ],
+)
+def test_the_clis_own_settings_count_until_a_credential_is_chosen(find, home, tool, path, text):
+    (home / path).parent.mkdir()
+    (home / path).write_text(text)
+    with pytest.raises(UserError, match=f"{path} sets"):
+        find(tool, **KEYS)
+    assert find(tool, {"env": "OWN"}, OWN="own").api.key == "own"
+
+
+@pytest.mark.parametrize(("profile", "region"), [("", "eu-west-1"), ("work", "ap-south-1")])
+def test_bedrocks_region_may_stand_only_in_the_aws_settings(find, home, profile, region):
+    (home / ".aws").mkdir()
+    settings = "\ufeff[default]\r\nregion = eu-west-1\r\n[profile work]\r\nregion=ap-south-1\r\n"
+    (home / ".aws/config").write_text(settings)
+    env = {"AWS_BEARER_TOKEN_BEDROCK": "t", "AWS_PROFILE": profile, "CLAUDE_CODE_USE_BEDROCK": 1}
+    found = find("claude-code", model="bedrock/opus-5", **env)
+    assert found.hosts[0] == f"bedrock-runtime.{region}.amazonaws.com"
+
+
+def test_a_region_that_is_none_is_refused(find):
+    with pytest.raises(UserError, match="'Ireland' is not an AWS region"):
+        find("claude-code", model="bedrock/opus-5", AWS_REGION="Ireland")
+
+
+@pytest.mark.parametrize(("expiry", "status"), [(1_600_000_000, "failed"), (2**33, "ok")])
+def test_doctor_names_an_expired_codex_login(bench, home, expiry, status):
+    claims = base64.urlsafe_b64encode(json.dumps({"exp": expiry}).encode()).decode().rstrip("=")
+    (home / ".codex").mkdir()
+    (home / ".codex/auth.json").write_text(
+        json.dumps({"tokens": {"access_token": f"e.{claims}.s"}})
+    )
+    bench.prepare().add_experiment("e", CODEX)
+    [found] = [
+        each for each in examine(Project.load(bench.path)) if each.name == "codex credentials"
+    ]
+    assert (found.status, "has expired" in found.detail) == (status, status == "failed")
+
+
+def test_tools_share_an_account_when_they_share_a_server_and_a_key(bench, monkeypatch):
+    for name, key in {"ANTHROPIC_API_KEY": "one", "SAME": "one", "OTHER": "two"}.items():
+        monkeypatch.setenv(name, key)
+    models = {name: {"key_env": name} for name in ("SAME", "OTHER")}
+    bench.add_script("mine", "true", gateway="anthropic", models=models)
+    account_of = account_namer(Settings())
+    steps = [("claude-code", "opus-5"), ("mine", "SAME"), ("mine", "OTHER")]
+    assert [account_of(step_of(bench, tool, model=model)) for tool, model in steps] == [
+        "api.anthropic.com (ANTHROPIC_API_KEY)",
+        "api.anthropic.com (ANTHROPIC_API_KEY)",
+        "api.anthropic.com (OTHER)",
+    ]
