@@ -12,6 +12,8 @@ from urllib.parse import urlsplit
 
 from berbench.errors import BerbenchError, UserError
 
+FETCH_SECONDS = 120
+
 _FIXED_SETTINGS = (
     "color.ui=false",
     "core.quotePath=true",
@@ -72,15 +74,26 @@ class Git:
             env = {k: value for k, value in os.environ.items() if k not in _LOCATION_VARIABLES}
         return env | {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_NO_REPLACE_OBJECTS": "1"}
 
-    def run(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
-        done = subprocess.run(
-            self.command(*args),
-            input=stdin,
-            env=self.environment() | dict(env or {}),
-            capture_output=True,
-            # Out of reach of Ctrl-C: work that is paid for is still being saved after it.
-            start_new_session=self.private,
-        )
+    def run(
+        self,
+        *args: str,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        timeout_seconds: float | None = None,
+    ) -> bytes:
+        try:
+            done = subprocess.run(
+                self.command(*args),
+                input=stdin,
+                env=self.environment() | dict(env or {}),
+                capture_output=True,
+                timeout=timeout_seconds,
+                # Out of reach of Ctrl-C: work that is paid for is still being saved after it.
+                # With a limit, without a terminal: nobody may be there to answer ssh.
+                start_new_session=self.private or bool(timeout_seconds),
+            )
+        except subprocess.TimeoutExpired:
+            raise GitError(f"git {args[0]} took over {timeout_seconds:g} seconds.") from None
         if done.returncode != 0:
             reason = done.stderr.decode(errors="replace").strip() or f"exit {done.returncode}"
             raise GitError(f"git {args[0]} failed: {without_credentials(reason)}")

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from berbench.git import Git, GitError
+from berbench.sandbox import lfs
 
 SUBMODULE_MODE = "160000"
 
@@ -147,6 +148,16 @@ class Tree:
     def patch_to(self, other: "Tree") -> bytes:
         options = ("-r", "-p", "--binary", "--full-index", "--no-renames")
         return self.git.run("diff-tree", *options, self.id, other.id)
+
+    def patch_of_content(self, other: "Tree", repository: Git, commits: Sequence[str]) -> bytes:
+        """As `patch_to`, with the content of the files that the two `commits` keep in Git LFS."""
+        changed = set(self.paths_changed_in(other))
+        trees = []
+        for tree, commit in zip((self, other), commits, strict=True):
+            self.git.run("read-tree", tree.id)
+            lfs.put_content(self.git, {"": (repository, commit)}, only=changed)
+            trees.append(Tree(self.git, self.git.text("write-tree", "--missing-ok")))
+        return trees[0].patch_to(trees[1])
 
     def _after(self, *command: str, stdin: bytes) -> "Tree":
         self.git.run("read-tree", self.id)

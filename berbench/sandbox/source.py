@@ -1,11 +1,12 @@
 """A base commit as sandboxes get it: its tree less `.ber/` and its tags, with no history."""
 
 import hashlib
+import logging
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +15,10 @@ from pathlib import Path
 from berbench.errors import UserError
 from berbench.git import Git, GitError
 from berbench.paths import cache_dir
+from berbench.records.base import digest
+from berbench.sandbox import lfs, submodules
 from berbench.sandbox.tags import add_tags, list_tags
+from berbench.text import printable
 
 _AUTHOR = {
     f"GIT_{role}_{part}": value
@@ -35,7 +39,10 @@ _AGENT_GIT_CONFIG = """\
 \temail = agent@example.invalid
 """
 _TAGS = "tags"  # among the packed files
-_LFS_POINTER = "^version https://git-lfs[.]github[.]com/spec/v1$"
+_EMPTY = "empty"  # the file that lists the submodules which are left out
+_warned_of: set[tuple[Path, str]] = set()
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,10 +55,32 @@ class Source:
     commit: str  # there
 
     @classmethod
-    def of(cls, repository: Git, commit: str) -> "Source":
-        folder = made_once(_folder(commit), lambda staging: _extract(repository, commit, staging))
+    def of(cls, repository: Git, commit: str, skip: Sequence[str] = ()) -> "Source":
+        """Makes it, or finds it in the cache. `skip` are the submodules to leave out."""
+        folder = _folder(commit, skip)
+        if not folder.is_dir():
+            if _sent(commit, skip).is_dir() and not repository.commit_id(commit):
+                folder = _sent(commit, skip)
+            else:
+                folder = _make(repository, commit, skip)
         tree = (folder / "tree").read_text()
         return cls(Git(folder, private=True), tree, origin=repository, commit=commit)
+
+    @cached_property
+    def left_out(self) -> list[str]:
+        """The submodules that are skipped, or could not be had. Each is an empty folder."""
+        with suppress(FileNotFoundError):
+            return os.fsdecode((self.git.path / _EMPTY).read_bytes()).split("\0")
+        return []
+
+    def left_out_in(self, output: str) -> str:
+        """The first submodule that is left out and that `output` names, if any."""
+        for path in self.left_out:
+            as_path = rf"(?:(?<![\w/.-])|/workspace/|\./){re.escape(path)}[/'\"`]"
+            as_module = rf"['\"`]{re.escape(path.rpartition('/')[2])}['\"`.]"
+            if re.search(f"{as_path}|{as_module}", output):
+                return printable(path)
+        return ""
 
     @cached_property
     def tags(self) -> str:
@@ -78,11 +107,11 @@ class Source:
         return packed | {_TAGS: os.fsencode(self.tags)}
 
     @staticmethod
-    def is_here(commit: str) -> bool:
-        return _folder(commit).is_dir() and _tags_file(commit).is_file()
+    def is_here(commit: str, skip: Sequence[str] = ()) -> bool:
+        return _sent(commit, skip).is_dir() and _tags_file(commit).is_file()
 
     @staticmethod
-    def unpack(commit: str, files: Mapping[str, bytes]) -> None:
+    def unpack(commit: str, files: Mapping[str, bytes], skip: Sequence[str] = ()) -> None:
         def write(staging: Path) -> Path:
             made = Git.create(staging / "made").path
             for name in files.keys() - {_TAGS}:
@@ -90,28 +119,37 @@ class Source:
                 (made / name).write_bytes(files[name])
             return made
 
-        made_once(_folder(commit), write)
-        with tempfile.TemporaryDirectory(dir=_folder(commit).parent, prefix=".new-") as staging:
+        folder = made_once(_sent(commit, skip), write)
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".new-") as staging:
             Path(staging, _TAGS).write_bytes(files[_TAGS])
             Path(staging, _TAGS).replace(_tags_file(commit))
 
     def checkout(self, folder: Path) -> None:
         """Fills the empty `folder` with the tree, byte for byte, and a `.git` of its own."""
         own = folder / ".git"
-        shutil.copytree(self.git.path, own, ignore=shutil.ignore_patterns("tree"))
+        shutil.copytree(self.git.path, own, ignore=shutil.ignore_patterns("tree", _EMPTY))
         (own / "config").write_text(_AGENT_GIT_CONFIG)
         # Outranks the tree's own attributes, which could rewrite line ends or run filters.
         (own / "info").mkdir(exist_ok=True)
         (own / "info" / "attributes").write_text("* -text -filter -ident -working-tree-encoding\n")
         git = Git(own, private=True)
         git.run("read-tree", "--reset", "-u", "HEAD", env={"GIT_WORK_TREE": str(folder)})
+        for path in self.left_out:
+            (folder / path).mkdir(parents=True, exist_ok=True)
         if self.tags:
             add_tags(git, self.tags)
             shutil.rmtree(own / "logs", ignore_errors=True)  # they name this machine's user
 
 
-def _folder(commit: str) -> Path:
-    return cache_dir() / "sources" / commit
+def _folder(commit: str, skip: Sequence[str], missing: Sequence[str] = ()) -> Path:
+    """One that lacks a submodule has a name of its own, so a later fetch takes effect."""
+    variant = f"-{digest(ascii([sorted(skip), sorted(missing)]))}" if skip or missing else ""
+    return cache_dir() / "sources" / f"{commit}{variant}"
+
+
+def _sent(commit: str, skip: Sequence[str]) -> Path:
+    """Where a worker keeps what it was sent."""
+    return _folder(commit, skip).with_suffix(".sent")
 
 
 def _tags_file(commit: str) -> Path:
@@ -132,13 +170,34 @@ def made_once(folder: Path, make: Callable[[Path], Path]) -> Path:
     return folder
 
 
-def _extract(repository: Git, commit: str, staging: Path) -> Path:
+def _make(repository: Git, commit: str, skip: Sequence[str]) -> Path:
     _fetch_if_absent(repository, commit)
+    origins = {"": (repository, commit)}
+    empty = []
+    for path, found, pinned in submodules.locate(repository, commit, skip):
+        if found:
+            origins[f"{path}/"] = found, pinned
+        else:
+            empty.append(path)
+    missing = [path for path in empty if not submodules.is_skipped(path, skip)]
+    for path in missing:
+        if (repository.path, path) not in _warned_of:
+            _warned_of.add((repository.path, path))
+            log.warning(
+                f"The submodule {printable(path)} is not in this clone, so sandboxes do without. "
+                "If the tests need it: git submodule update --init --recursive. "
+                "If not, name it in environment.skip_submodules."
+            )
+    folder = _folder(commit, skip, missing)
+    return made_once(folder, lambda staging: _extract(origins, empty, staging))
+
+
+def _extract(origins: lfs.Origins, empty: Sequence[str], staging: Path) -> Path:
     bench = Git.create(staging / "bench")
-    entries = _copy_tree(repository, commit, bench, prefix=b"")
+    entries = [entry for prefix in origins for entry in _copy_tree(*origins[prefix], bench, prefix)]
     bench.run("update-index", "-z", "--index-info", stdin=b"".join(e + b"\0" for e in entries))
+    lfs.put_content(bench, origins)
     tree = bench.text("write-tree")
-    _refuse_lfs(bench, tree, commit)
     head = bench.text("commit-tree", "-m", "Base", tree, env=_AUTHOR)
 
     # Packed anew, so that nothing that the commit does not reach comes along.
@@ -148,6 +207,8 @@ def _extract(repository: Git, commit: str, staging: Path) -> Path:
     bench.run("pack-objects", "-q", "--revs", str(pack / "pack"), stdin=f"{head}\n".encode())
     (made.path / "refs" / "heads" / "main").write_text(f"{head}\n")
     (made.path / "tree").write_text(tree)
+    if empty:
+        (made.path / _EMPTY).write_bytes(os.fsencode("\0".join(empty)))
     return made.path
 
 
@@ -182,45 +243,15 @@ def _fetch(repository: Git, commit: str) -> None:
     )
 
 
-def _copy_tree(repository: Git, commit: str, bench: Git, prefix: bytes) -> list[bytes]:
-    """Copies the tree's objects and lists its files, with submodules as plain files."""
+def _copy_tree(repository: Git, commit: str, bench: Git, prefix: str) -> list[bytes]:
+    """Copies the tree's objects, and lists its files below `prefix`."""
     tree = repository.run("rev-parse", f"{commit}^{{tree}}")
     pack = repository.run("pack-objects", "-q", "--revs", "--stdout", stdin=tree)
     bench.run("index-pack", "--stdin", stdin=pack)
     entries = []
     for entry in repository.run("ls-tree", "-r", "-z", "--full-tree", commit).split(b"\0")[:-1]:
         description, _, path = entry.partition(b"\t")
-        if (prefix + path).startswith(b".ber/"):
-            continue
-        if not description.startswith(b"160000"):
-            entries.append(description + b"\t" + prefix + path)
-            continue
-        submodule = Git(repository.path / os.fsdecode(path))
-        pinned = description[-40:].decode()
-        if not (submodule.path / ".git").exists() or not submodule.commit_id(pinned):
-            raise UserError(
-                f"The submodule {os.fsdecode(prefix + path)} is not here at commit {pinned}.",
-                "Fetch it with: git submodule update --init --recursive",
-                cause="missing_submodule",
-            )
-        entries += _copy_tree(submodule, pinned, bench, prefix + path + b"/")
+        path = os.fsencode(prefix) + path
+        if not path.startswith(b".ber/") and not description.startswith(b"160000"):
+            entries.append(description + b"\t" + path)
     return entries
-
-
-def _refuse_lfs(bench: Git, tree: str, commit: str) -> None:
-    def files_with(pattern: str, *paths: str) -> list[str]:
-        try:
-            found = bench.text("grep", "-l", "-z", "-I", "-E", pattern, tree, "--", *paths)
-        except GitError:  # no match
-            return []
-        return [name.partition(":")[2] for name in found.split("\0") if name]
-
-    names = bench.text("ls-files", "-z").split("\0")
-    attributes = [name for name in names if re.search(r"(^|/)\.gitattributes$", name)]
-    if attributes and files_with("filter=lfs", *attributes) and (found := files_with(_LFS_POINTER)):
-        raise UserError(
-            f"Commit {commit[:12]} keeps {', '.join(found[:5])} in Git LFS, "
-            "so a sandbox would get pointers in place of the content.",
-            "Git LFS is not supported: choose pull requests whose base has no LFS files.",
-            cause="git_lfs",
-        )
