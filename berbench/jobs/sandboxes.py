@@ -11,8 +11,9 @@ from typing import Self
 
 from berbench.config.project import Project
 from berbench.egress.hosts import Forges, HostRule
-from berbench.errors import BerbenchError, Interrupted
+from berbench.errors import BerbenchError, Interrupted, UserError
 from berbench.git import Git
+from berbench.grading.causes import CAUSES
 from berbench.grading.snapshot import Snapshot, take_snapshot
 from berbench.grading.trees import Trees
 from berbench.grading.workspace import Workspace
@@ -35,7 +36,7 @@ class SandboxFactory:
     def __init__(
         self,
         provider: Provider,
-        source_of: Callable[[str], Source],
+        source_of: Callable[[str, Sequence[str]], Source],
         forges: Forges,
         stop: threading.Event,
         build_log: Sink = lambda _: None,
@@ -76,9 +77,21 @@ class SandboxFactory:
 
     def _build(self, environment: Environment) -> Image | BerbenchError:
         try:
-            source = self._source_of(environment.base_commit)
+            if environment.services and not getattr(self.provider, "runs_servers", False):
+                raise UserError(
+                    "environment.services: this sandbox cannot run servers.",
+                    "Use `sandbox: docker`, or `sandbox: local` with bubblewrap.",
+                )
+            source = self._source_of(environment.base_commit, environment.skip_submodules)
+        except BerbenchError as error:
+            return error
+        try:
             return self.provider.build(environment, source, self._build_log, self.stop)
         except BerbenchError as error:
+            if error.cause == "build_failed" and (needed := source.left_out_in(error.message)):
+                error.message += f"\nLikely cause: the submodule {needed} is left out."
+                error.cause = "missing_submodule"
+                error.hint = CAUSES[error.cause]
             return error
 
     @contextmanager
@@ -140,8 +153,10 @@ def provider_of(project: Project) -> Provider:
     hidden = [project.root, project.results, data_dir(), cache_dir(), user_config_dir()]
     if (cache := cache_address(project)) and "://" not in cache.url:
         hidden.append(Path(cache.url))  # it holds the patches of `gold`
+    secrets = settings.environment.secrets.values()
+    hidden += [Path(secret.file) for secret in secrets if secret.file]
     mounts = [Path(mount) for mount in settings.sandbox_mounts]
-    return provider(settings.sandbox, mounts=mounts, hidden=hidden)
+    return provider(settings.sandbox, mounts=mounts, hidden=hidden, builds=settings.environment)
 
 
 def _proxy_env(hosts: Sequence[str]) -> dict[str, str]:

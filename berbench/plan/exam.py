@@ -1,18 +1,34 @@
 """A challenge with its recipes: all that is needed to set it and to mark it, and no paths."""
 
+import logging
+import re
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 from berbench.config.challenge import Challenge
 from berbench.config.files import read_text, shown
 from berbench.config.project import Project
-from berbench.config.settings import OWN_SANDBOXES
+from berbench.config.settings import OWN_SANDBOXES, USUAL_PORTS, ServiceSettings
 from berbench.errors import UserError
 from berbench.plan.hosts import checked_hosts
 from berbench.records.base import digest
-from berbench.records.recipe import Environment, Grader, Problem, Resources
+from berbench.records.recipe import Environment, Grader, Problem, Resources, Server
+from berbench.text import printable
 
 GRADER_REVISION = 1  # raised only when verdicts would differ; it regrades, and starts no agent
+
+_SECRET_NAME = re.compile(
+    r"(?i)token(?!i)|secret|passw(?:or)?d|credential|(?:api|access|private)_?key"
+    r"|(?:^|_)(?:pat|pass|auth)(?:_|$)"
+)
+_SECRET_VALUE = re.compile(
+    r"://(?:[^/\s:]*:[^/\s]+|[^/\s]{16,})@|PRIVATE KEY-|\bAKIA[0-9A-Z]{16}"
+    r"|\b(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-|sk-|hf_)[\w-]{16}"
+)
+_warned_of: set[tuple[Path, str]] = set()  # by project and build argument
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +86,9 @@ def _environment(project: Project, challenge: Challenge) -> Environment:
     if plugin:  # it is given the Dockerfile if there is one, and may need none
         has_usual = (project.root / project.settings.dockerfile).is_file()
         uses_dockerfile = has_usual or bool(own.dockerfile)
+    _warn_of_secrets(project, challenge)
+    shared = project.settings.environment
+    services = {service.name: service for service in (*shared.services, *own.services)}
     return Environment(
         base_commit=challenge.base_commit,
         sandbox="local" if sandbox == "local" else "docker",
@@ -77,8 +96,50 @@ def _environment(project: Project, challenge: Challenge) -> Environment:
         resources=Resources(cpus=limits.cpus, memory_bytes=limits.memory, pids=limits.pids),
         dockerfile=read_text(dockerfile_path(project, challenge)) if uses_dockerfile else "",
         build_args=own.build_args if uses_dockerfile else {},
-        setup=tuple(command.strip() for command in own.setup),
+        setup=tuple(command.strip() for command in (*shared.setup, *own.setup)),
+        services=tuple(_server(services[name]) for name in sorted(services)),
+        skip_submodules=tuple(sorted(set(shared.skip_submodules))),
     )
+
+
+def _server(service: ServiceSettings) -> Server:
+    """Fills in what the settings leave out, as the server's official image would."""
+    port = service.port or USUAL_PORTS[service.name]
+    password = f":{quote(service.password, safe='')}" if service.password else ""
+    user = database = ""
+    if service.name == "postgres":
+        user = service.user or "postgres"
+        database = service.database or user
+        env = {"PGHOST": "localhost", "PGPORT": str(port), "PGUSER": user, "PGDATABASE": database}
+        env["DATABASE_URL"] = f"postgresql://{user}{password}@localhost:{port}/{database}"
+        if service.password:
+            env["PGPASSWORD"] = service.password
+    else:
+        login = f"{password}@" if password else ""
+        env = {"REDIS_URL": f"redis://{login}localhost:{port}/0"}
+    return Server(
+        name=service.name,
+        port=port,
+        user=user,
+        password=service.password,
+        database=database,
+        hosts=tuple(sorted(set(service.hosts))),
+        env=service.env or env,
+    )
+
+
+def _warn_of_secrets(project: Project, challenge: Challenge) -> None:
+    """Warns, once for each name, of a build argument that seems to be a token."""
+    for name, value in challenge.file.environment.build_args.items():
+        is_secret = (_SECRET_NAME.search(name) and len(value) > 5) or _SECRET_VALUE.search(value)
+        if is_secret and (project.root, name) not in _warned_of:
+            _warned_of.add((project.root, name))
+            log.warning(
+                "%s: %s in build_args looks like a secret. Build arguments are stored with results "
+                "and in the image's history. Name it under environment.secrets in config.yaml.",
+                challenge.file.where("environment", "build_args", name),
+                printable(name),
+            )
 
 
 def _in_order(patterns: tuple[str, ...]) -> tuple[str, ...]:

@@ -32,6 +32,22 @@ class Resources(Record):
     pids: int
 
 
+class Server(Record):
+    """A server on the sandbox's loopback."""
+
+    name: str
+    port: int
+    user: str = ""
+    password: str = ""
+    database: str = ""
+    hosts: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    """The variables that commands get."""
+
+    def __str__(self) -> str:
+        return f"{self.name} ({digest(canonical(self.model_dump()))[:6]})"
+
+
 class Environment(Keyed):
     base_commit: str
     sandbox: SandboxKind
@@ -42,6 +58,8 @@ class Environment(Keyed):
     setup: tuple[str, ...] = ()
     sandbox_plugin: str = ""
     """The plug-in that runs it. `sandbox` is then `docker`, a value that every release reads."""
+    services: tuple[Server, ...] = ()
+    skip_submodules: tuple[str, ...] = ()
 
 
 class Problem(Keyed):

@@ -133,7 +133,10 @@ class Sandbox(Protocol):
 
 
 class Provider(Protocol):
-    """One kind of sandbox. Making one costs nothing; its methods may be called from any thread."""
+    """One kind of sandbox. Making one costs nothing; its methods may be called from any thread.
+
+    One whose sandboxes start `environment.services` says so with `runs_servers = True`.
+    """
 
     @property
     def isolated(self) -> bool:

@@ -5,30 +5,25 @@ would take effect there, and its links and odd names would not survive being pas
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from berbench.errors import UserError
+from berbench.sandbox.dockerfile import QUOTED, parse, sets_escape
 
 TREE_ARCHIVE = "tree.tar.gz"
 
 _STAGE = "berbench-tree"
-_INSTRUCTION = re.compile(r"\s*(\w+)\s+((?:--\S+\s+)*)(.*)", re.DOTALL)
-_HEREDOC = re.compile(r"""(?:^|\s)\d*<<(-?)(["']?)([A-Za-z_][\w.-]*)\2""")
-_QUOTED = re.compile(r"""(?<!<<)(?<!<<-)(?<!\w)(?:"(?:[^"\\]|\\.)*"|'[^']*')""")
 _REMOTE = re.compile(r"[a-z]+://|git@")
 _MAY_UNPACK = re.compile(r"\.(?:tar|t?gz|t?bz2?|t?xz|zst)$|[$*?]")
 _NO_ADD = "Write it as COPY, and unpack it with RUN, in a copy to export with --dockerfile COPY."
 
 
 def standalone(text: str, build_args: Mapping[str, str]) -> str:
-    if re.search(r"(?im)^#\s*escape\s*=\s*`", text):
+    if sets_escape(text):
         raise UserError("its Dockerfile sets `escape`.", "Use the backslash.")
     parts = []
     staged = False
-    for written, line, bodies in _instructions(text):
-        found = _INSTRUCTION.fullmatch(line)
-        word, flags, rest = found.groups() if found else ("", "", "")
-        word = word.upper()
+    for word, flags, rest, written, bodies in parse(text):
         if word == "FROM" and not staged:
             parts.append(f"FROM scratch AS {_STAGE}\nADD {TREE_ARCHIVE} /\n\n")
             staged = True
@@ -38,30 +33,13 @@ def standalone(text: str, build_args: Mapping[str, str]) -> str:
                 written = f"{word} {changed}{rest}\n"
         parts += [written, bodies]
         if word == "ARG":
-            declared = re.findall(r"(?:^|\s)(\w+)(?==|\s|$)", _QUOTED.sub("", rest))
-            parts += [_argument(name, build_args[name]) for name in declared if name in build_args]
+            declared = re.findall(r"(?:^|\s)(\w+)(?==|\s|$)", QUOTED.sub("", rest))
+            parts += [
+                setting("ARG", name, build_args[name]) for name in declared if name in build_args
+            ]
     if not staged:
         raise UserError("its Dockerfile has no FROM.", "Write a starting one with: berbench init")
     return "".join(parts)
-
-
-def _instructions(text: str) -> Iterator[tuple[str, str, str]]:
-    """Yields each instruction as written, as one line, and the here-documents that follow it."""
-    lines = iter(f"{line}\n" for line in text.rstrip("\n").split("\n"))
-    for written in lines:
-        line = "" if written.lstrip().startswith("#") else written.rstrip()
-        while line.endswith("\\") and (more := next(lines, "")):
-            written += more
-            if more.strip() and not more.lstrip().startswith("#"):
-                line = line[:-1] + more.rstrip()
-        bodies = ""
-        if re.match(r"(?i)\s*(RUN|COPY|ADD)\s", line):
-            for dash, _, name in _HEREDOC.findall(_QUOTED.sub("", line)):
-                for more in lines:
-                    bodies += more
-                    if more.lstrip("\t" if dash else "") == f"{name}\n":
-                        break
-        yield written, line, bodies
 
 
 def _reading_the_stage(word: str, flags: str, rest: str) -> tuple[str, str]:
@@ -86,8 +64,10 @@ def _mount(flag: re.Match[str]) -> str:
     return flag[0] if from_elsewhere else f"{flag[0]},from={_STAGE}"
 
 
-def _argument(name: str, value: str) -> str:
+def setting(word: str, name: str, value: str) -> str:
+    """Writes an ARG or an ENV."""
     if "\n" in value:
-        raise UserError(f"its build argument {name} has several lines.", "Write it as one.")
+        what = "build argument" if word == "ARG" else "variable"
+        raise UserError(f"its {what} {name} has several lines.", "Write it as one.")
     escaped = re.sub(r'["$\\]', r"\\\g<0>", value)
-    return f'ARG {name}="{escaped}"\n'
+    return f'{word} {name}="{escaped}"\n'

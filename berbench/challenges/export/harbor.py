@@ -12,7 +12,7 @@ import tomlkit
 from berbench import __version__
 from berbench.challenges.export.container import CHANGE, RUN
 from berbench.challenges.export.folder import write
-from berbench.challenges.export.image import write_context
+from berbench.challenges.export.image import setup_of, write_context
 from berbench.challenges.export.tasks import Task, slug
 from berbench.grading.trees import Trees
 from berbench.grading.workspace import SETUP_TIMEOUT_SECONDS
@@ -38,7 +38,7 @@ def write_task(task: Task, parent: Path, agent_hosts: Sequence[str]) -> None:
     """Writes the task's folder into `parent`."""
     folder = parent / task.name
     exam = task.exam
-    write_context(task, folder / "environment", () if exam.environment.setup else ["prepare"])
+    write_context(task, folder / "environment", () if setup_of(task) else ["prepare"])
     write(folder / "task.toml", tomlkit.dumps(_settings(task, agent_hosts)))
     write(folder / "instruction.md", _instruction(exam.prompt))
     write(folder / "tests" / "exam.json", task.exam_json)
@@ -59,7 +59,7 @@ def _instruction(prompt: str) -> str:
 def _settings(task: Task, agent_hosts: Sequence[str]) -> dict[str, Any]:
     exam = task.exam
     environment = exam.environment
-    setup_seconds = SETUP_TIMEOUT_SECONDS * len(environment.setup)
+    setup_seconds = SETUP_TIMEOUT_SECONDS * len(setup_of(task))
     # Setup may start a server, so it runs in each container. This is Harbor's one hook for that.
     setup = {"command": f"{RUN} prepare", "timeout_sec": setup_seconds, "retries": 1}
     # In hexadecimal, since a file's name need not be text.
@@ -93,7 +93,7 @@ def _settings(task: Task, agent_hosts: Sequence[str]) -> dict[str, Any]:
             "build_timeout_sec": _BUILD_SECONDS,
             "cpus": environment.resources.cpus,
             "memory_mb": math.ceil(environment.resources.memory_bytes / 1024**2),
-            **({"healthcheck": setup} if environment.setup else {}),
+            **({"healthcheck": setup} if setup_seconds else {}),
         },
     }
 

@@ -9,10 +9,12 @@ from pathlib import Path
 
 from berbench.challenges.export.bundle import grader_zip
 from berbench.challenges.export.container import OWN
-from berbench.challenges.export.dockerfile import TREE_ARCHIVE, standalone
+from berbench.challenges.export.dockerfile import TREE_ARCHIVE, setting, standalone
 from berbench.challenges.export.folder import write
 from berbench.challenges.export.tasks import Task
 from berbench.records.base import canonical, digest
+from berbench.records.recipe import Server
+from berbench.sandbox import servers
 from berbench.sandbox.common import WORKDIR
 from berbench.sandbox.source import Source
 
@@ -33,12 +35,16 @@ def write_context(task: Task, folder: Path, last_step: Sequence[str]) -> str:
     `last_step` is the grader's command that ends the build, if any.
     """
     install = json.dumps(["/bin/sh", f"{OWN}/install.sh", *last_step])
+    services = task.exam.environment.services
     dockerfile = standalone(task.dockerfile, task.challenge.file.environment.build_args)
+    dockerfile = servers.with_servers(dockerfile, services)
     dockerfile += _FINISH.format(own=OWN, install=install, workdir=WORKDIR)
+    if services:
+        dockerfile += _serving(services)
     facts = {
         "tree": task.source.tree,
         "source": task.source.id,  # so that the digest follows the tags too
-        "environment": {"setup": task.exam.environment.setup},
+        "environment": {"setup": setup_of(task)},
     }
     contents = {
         "Dockerfile": dockerfile.encode(),
@@ -51,6 +57,22 @@ def write_context(task: Task, folder: Path, last_step: Sequence[str]) -> str:
         write(folder / name, content)
     _pack(task.source, folder / TREE_ARCHIVE)
     return digest(canonical({name: digest(content) for name, content in contents.items()}))
+
+
+def setup_of(task: Task) -> tuple[str, ...]:
+    """The commands that each container runs first, as root. Servers start as one of them."""
+    environment = task.exam.environment
+    if environment.services:
+        return (servers.start_script(environment.services), *environment.setup)
+    return environment.setup
+
+
+def _serving(services: Sequence[Server]) -> str:
+    """The instructions that install the servers, and set their variables."""
+    lines = [f"RUN {json.dumps(['/bin/sh', '-c', servers.install_script(services)])}\n"]
+    for name, value in servers.variables(services).items():
+        lines.append(setting("ENV", name, value))
+    return "".join(lines)
 
 
 def _pack(source: Source, path: Path) -> None:

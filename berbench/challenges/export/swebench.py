@@ -46,6 +46,12 @@ def write_instances(tasks: Sequence[Task], folder: Path, omissions: Omissions) -
     builds = []
     for task in tasks:
         with omissions.of(f"challenge {task.exam.id}"):
+            if services := task.exam.environment.services:
+                names = " and ".join(server.name for server in services)
+                raise UserError(
+                    f"it needs {names} (environment.services), and SWE-bench starts no server.",
+                    "Export it to Harbor.",
+                )
             patch = _text(task.exam.reference_patch, "its reference patch")
             test_patch = _text(task.exam.tests_patch, "its tests patch")
             version = write_context(task, folder / "images" / task.name, ["bake"])

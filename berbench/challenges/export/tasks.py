@@ -22,6 +22,7 @@ from berbench.jobs.validate import find_long_names, recorded_long_names
 from berbench.plan.exam import Exam, exam_of
 from berbench.records.base import digest
 from berbench.records.grade import Proof
+from berbench.sandbox.dockerfile import with_mirrors
 from berbench.sandbox.source import Source
 from berbench.store import Store, engine_items
 from berbench.store.address import open_cache
@@ -48,10 +49,12 @@ class Task:
     def exam_json(self) -> str:
         """All that the exported grader knows of the answer, as one line of JSON."""
         exam = self.exam
+        grader = exam.grader.model_dump(mode="json", exclude={"environment"})
+        grader["timeout_seconds"] = self.proof.limit_seconds or exam.grader.timeout_seconds
         return json.dumps(
             {
                 "id": exam.id,
-                "grader": exam.grader.model_dump(mode="json", exclude={"environment"}),
+                "grader": grader,
                 "proof": self.proof.model_dump(mode="json"),
                 "expected": asdict(expected_by(self.proof)),
                 "long_ids": self.long_ids,
@@ -93,6 +96,12 @@ def tasks_of(
         open_cache(project, store).load().pull(lacking)
     tasks = []
     repository = _repository(project)
+    if secrets := project.settings.environment.secrets:
+        log.warning(
+            "The export carries no build secret (%s). If its images need one, mount it in a copy "
+            "of the Dockerfile, name that with --dockerfile, and build with --secret.",
+            ", ".join(secrets),
+        )
     for challenge in challenges:
         with omissions.of(f"challenge {challenge.id}"):
             hint = f"It is free: berbench challenge validate {challenge.id}"
@@ -102,6 +111,7 @@ def tasks_of(
                 raise UserError("there is no proof for its files as they are now.", hint)
             if exam.grader.suite:
                 log.warning("Challenge %s is exported without its wider suite.", exam.id)
+            text = exam.environment.dockerfile if dockerfile is None else dockerfile
             task = Task(
                 name=f"{repository.replace('/', '__')}-{slug(challenge.id)}",
                 repository=repository,
@@ -109,8 +119,10 @@ def tasks_of(
                 exam=exam,
                 proof=counting_proof(proofs),
                 long_ids=_long_ids(project, store, exam, proofs=proofs),
-                dockerfile=exam.environment.dockerfile if dockerfile is None else dockerfile,
-                source=Source.of(project.git, challenge.base_commit),
+                dockerfile=with_mirrors(text, project.settings.environment.images),
+                source=Source.of(
+                    project.git, challenge.base_commit, exam.environment.skip_submodules
+                ),
             )
             tasks.append(task)
     return tasks

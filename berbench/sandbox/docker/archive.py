@@ -5,7 +5,7 @@ import os
 import tarfile
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -21,13 +21,24 @@ def spool() -> IO[bytes]:
 
 @contextmanager
 def packed(
-    files: Iterable[File] = (), folder: Path | None = None, name: str = "."
+    files: Iterable[File] = (),
+    folder: Path | None = None,
+    name: str = ".",
+    without: Collection[str] = (),
 ) -> Iterator[IO[bytes]]:
-    """An archive of `files`, and of `folder` as `name`. Root owns all, and all can read."""
+    """An archive of `files`, and of `folder` as `name`. Root owns all, and all can read.
+
+    `without` are paths in `folder` to leave out.
+    """
+
+    def wanted(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        return None if entry.name[len(name) + 1 :] in without_paths else _impersonal(entry)
+
+    without_paths = set(without) - {""}
     with tempfile.TemporaryFile() as archive:
         with tarfile.open(fileobj=archive, mode="w", format=tarfile.PAX_FORMAT) as tar:
             if folder:
-                tar.add(folder.resolve(), name, filter=_impersonal)
+                tar.add(folder.resolve(), name, filter=wanted)
             for file in files:
                 entry = tarfile.TarInfo(file.path)
                 entry.mtime = time.time()

@@ -3,17 +3,19 @@
 import json
 import os
 import re
+import shutil
 import socket
 import struct
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import docker
 from docker.context import ContextAPI
-from docker.errors import DockerException, NotFound
+from docker.errors import APIError, DockerException, NotFound
 from docker.utils import kwargs_from_env
 from urllib3.exceptions import HTTPError
 
@@ -30,6 +32,7 @@ STDERR = 2
 _HEADER = struct.Struct(">BxxxI")
 _DEFAULT_ENDPOINT = "unix:///var/run/docker.sock"
 _ANSWER_SECONDS = 20
+_CONFLICT = 409
 
 
 class Stream:
@@ -96,6 +99,23 @@ class Engine:
         self.cpus: int = info["NCPU"]
         self.memory_bytes: int | None = info.get("MemTotal")
         self.limits_cpus: bool = info.get("CpuCfsQuota", True)
+        self.missing_helpers = _drop_missing_helpers(api)  # a hint, if a registry refuses
+
+    @cached_property
+    def has_network(self) -> bool:
+        """Whether a container can have the network that a build's steps have."""
+        return any(network["Name"] in ("bridge", "podman") for network in self.api.networks())
+
+    @property
+    def build_proxies(self) -> dict[str, str]:
+        """The variables that a builder takes from `proxies` in ~/.docker/config.json."""
+        return dict(self.api._proxy_configs.get_environment())
+
+    def exit_code(self, execution: Mapping[str, str]) -> int:
+        """Waits until the engine knows how a process ended, whose output has."""
+        while (state := self.api.exec_inspect(execution))["Running"]:
+            time.sleep(0.01)
+        return int(state["ExitCode"])
 
     @contextmanager
     def errors(self, doing: str) -> Iterator[None]:
@@ -121,6 +141,7 @@ class Engine:
             "Cmd": [],
             "User": user,
             "WorkingDir": "/",
+            "StopSignal": "SIGKILL",  # Podman removes by this signal, and waits if it is ignored
             "Healthcheck": {"Test": ["NONE"]},
             "Labels": {LABEL: "container", OWNER: f"{_machine()}/{os.getpid()}"},
             **dict.fromkeys(("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout"), True),
@@ -145,9 +166,9 @@ class Engine:
             self.api.start(made)
             yield made, stream
         finally:
-            self._remove(made)
             if stream:
                 stream.close()
+            self._remove(made)
 
     def find_image(self, name: str) -> Mapping[str, Any] | None:
         try:
@@ -169,8 +190,31 @@ class Engine:
                         self.api.remove_image(tag, noprune=True)
 
     def _remove(self, container: str) -> None:
-        with suppress(*ENGINE_ERRORS):  # it is removing itself, or is left for a later sweep
-            self.api.remove_container(container, v=True, force=True)
+        with suppress(*ENGINE_ERRORS):  # it has gone, or is left for a later sweep
+            try:
+                self.api.remove_container(container, v=True, force=True)
+            except APIError as error:
+                if error.status_code == _CONFLICT:  # it is removing itself
+                    self.api.wait(container, timeout=_ANSWER_SECONDS, condition="removed")
+
+
+def _drop_missing_helpers(api: Any) -> str:
+    """Makes the SDK do without the credential helpers that are not installed, and names them."""
+    settings = api._auth_configs
+    helpers = settings.cred_helpers
+    missing = {}
+    if settings.creds_store and not shutil.which(f"docker-credential-{settings.creds_store}"):
+        missing[settings.pop("credsStore")] = "credsStore"
+    for registry in list(helpers):
+        if not shutil.which(f"docker-credential-{helpers[registry]}"):
+            missing[helpers.pop(registry)] = "credHelpers"
+    if missing and settings.is_empty:  # or the SDK would read the file again
+        settings.add_auth("none.invalid", {})
+    return " ".join(
+        f"`{setting}` in Docker's config.json names docker-credential-{name}, which is not on "
+        "PATH. Install it, or remove the setting."
+        for name, setting in missing.items()
+    )
 
 
 def _endpoint() -> tuple[str, str, Any]:

@@ -1,38 +1,44 @@
 """The user's Dockerfile built over the base tree, then a layer that makes it fit for an agent."""
 
 import json
-import queue
+import os
 import re
-import signal
-import subprocess
+import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
-from typing import IO, Any, Literal
+from shlex import join
+from typing import Any, Literal
 
-from docker.errors import APIError
+from docker.errors import APIError, NotFound
 from filelock import FileLock, Timeout
 
-from berbench.errors import InfrastructureError, Interrupted
+from berbench.config.settings import EnvironmentSettings
+from berbench.errors import InfrastructureError, Interrupted, UserError
 from berbench.paths import cache_dir
 from berbench.records.base import digest
 from berbench.records.recipe import Environment
-from berbench.sandbox.common import OURS, POLL_SECONDS, signal_group
+from berbench.sandbox import servers
+from berbench.sandbox.common import OURS, WORKDIR
+from berbench.sandbox.docker import build_secrets, steps
 from berbench.sandbox.docker.archive import packed
+from berbench.sandbox.docker.builders import DOCKERFILE, has_buildx, with_buildx, with_sdk
 from berbench.sandbox.docker.engine import LABEL, OWNER, Engine, own_tag
-from berbench.sandbox.docker.shell import open_shell
+from berbench.sandbox.docker.shell import Shell, open_shell
+from berbench.sandbox.dockerfile import Instruction, with_hand_over, with_mirrors
 from berbench.sandbox.protocol import File, Sink
 from berbench.sandbox.source import Source
 from berbench.store import disk
 from berbench.text import keep_tail, last_lines
 
-LAYER_REVISION = 1  # raise it when layer.sh, or a fact that it prints, changes
+LAYER_REVISION = 1  # raise it when what layer.sh leaves, or a fact that it prints, changes
 
 _FACTS = f"{LABEL}.facts"
-_DOCKERFILE = ".git/Dockerfile.berbench"  # where it collides with nothing, and does not stay
+_BUILDKIT = "install the docker CLI and its buildx plugin."
 _NEEDS_BUILDKIT = re.compile(
     r"^\s*#\s*syntax\s*=|^\s*(RUN|COPY|ADD)\s.*<<-?['\"]?\w"
     r"|^\s*(RUN|COPY|ADD)\s+(--\S+\s+)*--(mount|network|security|link|chmod|parents|exclude)\b",
@@ -56,28 +62,160 @@ class ImageFacts:
         return cls(**json.loads(image["Config"]["Labels"][_FACTS]))
 
 
-def image_tag(environment: Environment, source: Source) -> str:
-    inputs = (environment.base_commit, source.id, environment.dockerfile, environment.build_args)
-    return f"berbench:{digest(json.dumps([LAYER_REVISION, *inputs], sort_keys=True))}"
+@dataclass
+class Build:
+    """The making of one image. `shared` has the ids of what this process built for others."""
 
+    engine: Engine
+    environment: Environment
+    source: Source
+    settings: EnvironmentSettings
+    shared: dict[str, str]
+    log: Sink
+    stop: threading.Event
+    _secret_words: Sequence[bytes] = field(default=(), repr=False)
+    _log_end: bytearray = field(default_factory=bytearray)
 
-def find_or_build(
-    engine: Engine, environment: Environment, source: Source, log: Sink, stop: threading.Event
-) -> tuple[Mapping[str, Any], bool]:
-    """Returns the image, and whether this call built it."""
-    tag = image_tag(environment, source)
-    if found := engine.find_image(tag):
-        return found, False
-    with exclusively(tag, stop):
-        if found := engine.find_image(tag):
+    def find_or_make(self) -> tuple[Mapping[str, Any], bool]:
+        """Returns the image, and whether this call made it."""
+        environment = self.environment
+        dockerfile = with_mirrors(environment.dockerfile, self.settings.images)
+        dockerfile = servers.with_servers(dockerfile, environment.services)
+        inputs = (environment.base_commit, self.source.id, dockerfile, environment.build_args)
+        tag = f"berbench:{digest(json.dumps([LAYER_REVISION, *inputs], sort_keys=True))}"
+        if found := self.engine.find_image(tag):
             return found, False
+        with exclusively(tag, self.stop):
+            if found := self.engine.find_image(tag):
+                return found, False
+            self._make(dockerfile, tag)
+            return self.engine.api.inspect_image(tag), True
+
+    def _make(self, dockerfile: str, tag: str) -> None:
+        secrets = self.settings.secrets
+        self._secret_words = build_secrets.sensitive_words(secrets)
+        if secrets and not has_buildx(self.engine):
+            raise UserError("environment.secrets needs BuildKit.", f"To get it, {_BUILDKIT}")
+        dockerfile = build_secrets.with_mounts(dockerfile, secrets)
+        last_steps: Sequence[Instruction] = ()
+        if not self.environment.build_args and self.engine.has_network:
+            dockerfile, last_steps = steps.split(dockerfile)
         # A name of its own, since another user of the engine may be building the same.
         unfinished = own_tag(tag)
-        with disk.staging(cache_dir() / "work") as folder:
-            source.checkout(folder)
-            _build(engine, environment, folder, tag=unfinished, log=log, stop=stop)
-            _finish(engine, folder, unfinished, tag=tag)
-        return engine.api.inspect_image(tag), True
+        try:
+            with disk.staging(cache_dir() / "work") as tree:
+                self.source.checkout(tree)
+                self._build_or_share(with_hand_over(dockerfile), tree, unfinished)
+                self._finish(unfinished, last_steps, tree, tag=tag)
+        finally:
+            with suppress(APIError):
+                self.engine.api.remove_image(unfinished, noprune=True)
+
+    def _build_or_share(self, dockerfile: str, tree: Path, tag: str) -> None:
+        """Builds the Dockerfile, unless this process has done so from the same few files."""
+        few = steps.files_read(dockerfile, tree)
+        if few is None:
+            self._build(dockerfile, tag, few=(), tree=tree)
+            return
+        contents = [(file.path, file.kind, digest(file.content)) for file in few]
+        key = digest(json.dumps([dockerfile, self.environment.build_args, contents]))
+        with exclusively(key, self.stop):
+            with suppress(KeyError, NotFound):
+                self.engine.api.tag(self.shared[key], *tag.split(":"))
+                return
+            # With a folder first, since buildx does not know an archive by a file's long header.
+            with tempfile.TemporaryDirectory() as empty:
+                self._build(dockerfile, tag, few=few, tree=Path(empty))
+            self.shared[key] = self.engine.api.inspect_image(tag)["Id"]
+
+    def _build(self, dockerfile: str, tag: str, few: Sequence[File], tree: Path) -> None:
+        buildx = has_buildx(self.engine)
+        options = build_secrets.options(self.settings.secrets)
+        build = partial(with_buildx, options=options) if buildx else with_sdk
+        args = self.environment.build_args
+        # As an archive, the context is taken whole: only a client applies .dockerignore.
+        with packed([File(DOCKERFILE, dockerfile.encode()), *few], tree) as context:
+            if build(self.engine, context, tag, args=args, log=self._record, stop=self.stop):
+                return
+        error = self._failure()
+        if not buildx and _NEEDS_BUILDKIT.search(dockerfile):
+            error.hint = f"This Dockerfile needs BuildKit: {_BUILDKIT}"
+        elif re.search(rb"credential|pull access denied|authoriz", self._log_end):
+            error.hint = self.engine.missing_helpers or error.hint
+        raise error
+
+    def _record(self, output: bytes) -> None:
+        output = build_secrets.masked(output, self._secret_words)
+        keep_tail(self._log_end, output)
+        self.log(output)
+
+    def _failure(self) -> InfrastructureError:
+        commit = self.environment.base_commit[:12]
+        return InfrastructureError(
+            f"The image for {commit} did not build:\n{last_lines(bytes(self._log_end))}",
+            "Fix the Dockerfile; --verbose-build shows the whole log.",
+            cause="build_failed",
+        )
+
+    def _finish(self, image: str, last_steps: Sequence[Instruction], tree: Path, tag: str) -> None:
+        """Adds all that is this commit's own as one layer."""
+        engine = self.engine
+        config = engine.api.inspect_image(image)["Config"]
+        downloads = self.environment.services or any(step.word == "RUN" for step in last_steps)
+        host = {"NetworkMode": "default"} if downloads and engine.has_network else {}
+        with _unfit_image(), open_shell(engine, image, **host) as shell:
+            env = steps.run(
+                engine, shell, config, last_steps, tree=tree, log=self._record, stop=self.stop
+            )
+            if env is None:
+                raise self._failure()
+            if self.environment.services:
+                self._install_servers(shell)
+            build_secrets.refuse_copies(shell, self._secret_words, tree)
+            facts = _add_layer(engine, shell, tree)
+            labels = {LABEL: "image", OWNER: "", _FACTS: json.dumps(facts)}
+            changes = {"Labels": labels, "Entrypoint": [], "Cmd": ["/bin/sh"], "Env": env}
+            engine.api.commit(shell.container, *tag.split(":"), conf=changes)
+
+    def _install_servers(self, shell: Shell) -> None:
+        proxies = [f"{name}={value}" for name, value in self.engine.build_proxies.items()]
+        script = servers.install_script(self.environment.services)
+        try:
+            shell.run(join(["env", *proxies, "sh", "-c", script]), self._record)
+        except InfrastructureError as error:
+            raise InfrastructureError(
+                f"The servers of environment.services could not be installed. {error.message}",
+                "Use an image of a current Debian or Ubuntu, or install them in the Dockerfile.",
+                cause="service_failed",
+            ) from None
+
+
+@contextmanager
+def _unfit_image() -> Iterator[None]:
+    try:
+        yield
+    except (APIError, InfrastructureError) as error:
+        if getattr(error, "cause", ""):
+            raise
+        raise InfrastructureError(
+            f"The image could not be prepared: {getattr(error, 'explanation', error)}",
+            "It needs /bin/sh and the basic file commands, from coreutils or busybox.",
+            cause="build_failed",
+        ) from error
+
+
+def _add_layer(engine: Engine, shell: Shell, tree: Path) -> dict[str, str]:
+    """Runs layer.sh with those of the tree's files that the image lacks, and returns its facts."""
+    paths = []
+    for folder, folders, names in os.walk(tree):
+        folders[:] = [name for name in folders if name != ".git"]
+        paths += [os.path.relpath(os.path.join(folder, name), tree) for name in names]
+    look = f"""[ ! -f "{WORKDIR}/$path" ] || printf '%s\\0' "$path" """
+    present = set(os.fsdecode(shell.run(f"for path in {join(paths)}; do {look}; done")).split("\0"))
+    with packed(folder=tree, name=f"{OURS[1:]}/tree", without=present) as archive:
+        engine.api.put_archive(shell.container, "/", archive)
+    script = files(__package__).joinpath("layer.sh").read_text()
+    return dict(line.split("=", 1) for line in shell.run(script).decode().splitlines())
 
 
 @contextmanager
@@ -95,151 +233,3 @@ def exclusively(name: str, stop: threading.Event | None = None) -> Iterator[None
         yield
     finally:
         lock.release()
-
-
-def has_buildx(engine: Engine) -> bool:
-    """Whether the plugin is there, and can drive this engine."""
-    argv = ["docker", "buildx", "du", f"--builder={engine.context}", "--filter=id=none"]
-    try:
-        return not subprocess.run(argv, capture_output=True).returncode
-    except OSError:
-        return False
-
-
-def _build(
-    engine: Engine, environment: Environment, tree: Path, tag: str, log: Sink, stop: threading.Event
-) -> None:
-    end = bytearray()
-
-    def record(output: bytes) -> None:
-        keep_tail(end, output)
-        log(output)
-
-    buildx = has_buildx(engine)
-    # As an archive, the context is taken whole: only a client applies .dockerignore.
-    with packed([File(_DOCKERFILE, environment.dockerfile.encode())], tree) as context:
-        build = _with_buildx if buildx else _with_sdk
-        if build(engine, context, tag, args=environment.build_args, log=record, stop=stop):
-            return
-    hint = "Fix the Dockerfile; --verbose-build shows the whole log."
-    if not buildx and _NEEDS_BUILDKIT.search(environment.dockerfile):
-        hint = "This Dockerfile needs BuildKit: install the docker CLI and its buildx plugin."
-    commit = environment.base_commit[:12]
-    raise InfrastructureError(
-        f"The image for {commit} did not build:\n{last_lines(bytes(end))}",
-        hint,
-        cause="build_failed",
-    )
-
-
-def _with_buildx(
-    engine: Engine,
-    context: IO[bytes],
-    tag: str,
-    args: Mapping[str, str],
-    log: Sink,
-    stop: threading.Event,
-) -> bool:
-    argv = ["docker", "buildx", "build", "--load", "--progress=plain", f"--tag={tag}"]
-    argv += [f"--builder={engine.context}"]  # the engine's own, which sees its local images
-    argv += [f"--file={_DOCKERFILE}", f"--label={LABEL}=image"]
-    argv += [f"--build-arg={name}={value}" for name, value in args.items()]
-    with subprocess.Popen(
-        [*argv, "-"],
-        stdin=context,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    ) as process:
-        assert process.stdout
-        try:
-            for line in _until(stop, process.stdout.__iter__):
-                log(line)
-        except BaseException:
-            signal_group(process.pid, signal.SIGKILL)
-            raise
-    return process.returncode == 0
-
-
-def _with_sdk(
-    engine: Engine,
-    context: IO[bytes],
-    tag: str,
-    args: Mapping[str, str],
-    log: Sink,
-    stop: threading.Event,
-) -> bool:
-    def start() -> Iterator[Any]:
-        yield from engine.api.build(
-            fileobj=context,
-            custom_context=True,
-            dockerfile=_DOCKERFILE,
-            tag=tag,
-            buildargs=dict(args),
-            labels={LABEL: "image"},
-            rm=True,
-            forcerm=True,
-            decode=True,
-        )
-
-    try:
-        for event in _until(stop, start):
-            log(event.get("stream", "").encode())
-            if "error" in event:
-                log(f"{event['error']}\n".encode())
-                return False
-    except APIError as error:  # how a Dockerfile that does not parse is refused
-        log(f"{error.explanation}\n".encode())
-        return False
-    return True
-
-
-def _until(stop: threading.Event, start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
-    """Yields the items from another thread: a build may be silent for long after `stop` is set."""
-    items: queue.SimpleQueue[Any] = queue.SimpleQueue()
-
-    def fetch() -> None:
-        try:
-            for item in start():
-                items.put(item)
-                if stop.is_set():
-                    break
-        except Exception as error:
-            items.put(error)
-        items.put(None)
-
-    threading.Thread(target=fetch, daemon=True).start()
-    while True:
-        try:
-            item = items.get(timeout=POLL_SECONDS)
-        except queue.Empty:
-            item = b""
-        if stop.is_set():
-            raise Interrupted
-        if isinstance(item, Exception):
-            raise item
-        if item is None:
-            return
-        if item:
-            yield item
-
-
-def _finish(engine: Engine, tree: Path, unfinished: str, tag: str) -> None:
-    script = files(__package__).joinpath("layer.sh").read_text()
-    try:
-        with open_shell(engine, unfinished) as shell:
-            with packed(folder=tree, name=f"{OURS[1:]}/tree") as archive:
-                engine.api.put_archive(shell.container, "/", archive)
-            facts = dict(line.split("=", 1) for line in shell.run(script).decode().splitlines())
-            labels = {LABEL: "image", OWNER: "", _FACTS: json.dumps(facts)}
-            config = {"Labels": labels, "Entrypoint": [], "Cmd": ["/bin/sh"]}
-            engine.api.commit(shell.container, *tag.split(":"), conf=config)
-    except (APIError, InfrastructureError) as error:
-        raise InfrastructureError(
-            f"The image could not be prepared: {getattr(error, 'explanation', error)}",
-            "It needs /bin/sh and the basic file commands, from coreutils or busybox.",
-            cause="build_failed",
-        ) from error
-    finally:
-        with suppress(APIError):
-            engine.api.remove_image(unfinished, noprune=True)

@@ -1,4 +1,4 @@
-# Finishes the user's image, as root, with the base tree in /berbench/tree.
+# Finishes the user's image, as root, with what it may lack of the base tree in /berbench/tree.
 # Prints what it finds out about the image, as NAME=VALUE.
 
 entry() { # FILE FIELD VALUE: sets name, number, group and home from the matching line
@@ -59,7 +59,9 @@ chmod 1777 /tmp
 chmod 755 /berbench
 chmod 711 /berbench/run
 chmod a+x /root # toolchains that the Dockerfile put on PATH often live here
-chown -hR "$uid:$gid" /workspace "$home" /berbench/scratch
+# A chown stores a file again, so what is the agent's already is left alone.
+find /workspace "$home" /berbench/scratch ! -user "$uid" -exec chown -h "$uid:$gid" {} + 2>/dev/null ||
+    chown -hR "$uid:$gid" /workspace "$home" /berbench/scratch
 chmod u+rwx /workspace "$home"
 printf '\n[safe]\n\tdirectory = /workspace\n' >>/etc/gitconfig # for root's setup commands
 

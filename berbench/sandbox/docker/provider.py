@@ -1,16 +1,17 @@
 """The docker kind. It shows nothing of the host, so there is nothing to hide."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from berbench.config.settings import EnvironmentSettings
 from berbench.records.recipe import Environment, Resources
 from berbench.sandbox.common import architecture
 from berbench.sandbox.docker import volumes
 from berbench.sandbox.docker.engine import Engine
-from berbench.sandbox.docker.image import ImageFacts, find_or_build
+from berbench.sandbox.docker.image import Build, ImageFacts
 from berbench.sandbox.docker.sandbox import DockerSandbox
 from berbench.sandbox.docker.shell import open_shell
 from berbench.sandbox.docker.sidecar import open_relay
@@ -22,8 +23,11 @@ _OUR_PIDS = 2  # the root shell and its parent
 
 class DockerProvider:
     isolated = True
+    runs_servers = True
 
-    def __init__(self) -> None:
+    def __init__(self, settings: EnvironmentSettings) -> None:
+        self._settings = settings
+        self._shared_images: dict[str, str] = {}
         self._connecting = threading.Lock()
         self._connected: Engine | None = None
         self._facts: dict[str, ImageFacts] = {}
@@ -52,7 +56,16 @@ class DockerProvider:
     ) -> Image:
         engine = self._engine()
         with engine.errors("build the image"):
-            found, built = find_or_build(engine, environment, source, log=log, stop=stop)
+            build = Build(
+                engine,
+                environment,
+                source,
+                settings=self._settings,
+                shared=self._shared_images,
+                log=log,
+                stop=stop,
+            )
+            found, built = build.find_or_make()
         libc = self._facts.setdefault(found["Id"], ImageFacts.of(found)).libc
         machine = architecture(found["Architecture"])
         return Image(environment, source, found["Id"], architecture=machine, libc=libc, built=built)
@@ -79,15 +92,18 @@ class DockerProvider:
                 relay = None
                 if services:
                     sidecar = open_relay(
-                        engine, shell.container, name, python=facts.python, services=services
+                        engine,
+                        shell.container,
+                        name,
+                        python=facts.python,
+                        services=services,
+                        mirrors=self._settings.images,
                     )
                     relay = stack.enter_context(sidecar)
                 sandbox = DockerSandbox(engine, shell, facts, relay=relay, resources=resources)
+                if image.environment.services:
+                    sandbox.start_servers(image.environment.services)
             yield sandbox
-
-
-def create(mounts: Sequence[Path], hidden: Sequence[Path]) -> DockerProvider:
-    return DockerProvider()
 
 
 def _limits(engine: Engine, resources: Resources) -> dict[str, Any]:

@@ -3,15 +3,14 @@
 import itertools
 import os
 import threading
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from shlex import join, quote
 
 from berbench.errors import InfrastructureError
-from berbench.records.recipe import Resources
-from berbench.sandbox import common
+from berbench.records.recipe import Resources, Server
+from berbench.sandbox import common, servers
 from berbench.sandbox.common import OURS, WORKDIR
 from berbench.sandbox.docker import gauges, volumes
 from berbench.sandbox.docker.engine import STDOUT, Engine, Stream
@@ -84,7 +83,17 @@ class DockerSandbox:
         self._turn = threading.Lock()
         self._mark = _FIRST_MARK_KIB
         self._has_kept = False
+        self._env: dict[str, str] = {}
         shell.run_in_place(_KILLERS + gauges.FUNCTIONS)
+
+    def start_servers(self, wanted: Sequence[Server]) -> None:
+        """Starts them from the root shell. So they carry no command's mark, and outlive all."""
+        try:
+            self._shell.run(servers.start_script(wanted))
+        except InfrastructureError as error:
+            raise servers.did_not_start(wanted, error.message) from None
+        self._has_kept = True
+        self._env = servers.variables(wanted)
 
     def mounted(self, name: str) -> str:
         return volumes.content(name)
@@ -140,10 +149,8 @@ class DockerSandbox:
                     kill = f"kill_marked {self._mark * 1024}" if self._has_kept else "kill_all"
                     self._shell.run_in_place(f"{kill} || ! echo 'processes would not end' >&2")
             output.ended(None)
-        while (state := api.exec_inspect(made))["Running"]:
-            time.sleep(0.01)
         return gauges.with_limits(
-            monitor.exit(state["ExitCode"]),
+            monitor.exit(self._engine.exit_code(made)),
             before=counters,
             after=gauges.counters(self._shell),
             memory_bytes=self._resources.memory_bytes,
@@ -198,7 +205,7 @@ class DockerSandbox:
             self._files.write(_RUN, files, remove=(), owner=self._facts.owner)
         user = "root" if command.as_root else "agent"
         home = "/root" if command.as_root else self.home
-        env = {"HOME": home, "USER": user, "LOGNAME": user, **command.env}
+        env = {**self._env, "HOME": home, "USER": user, "LOGNAME": user, **command.env}
         steps = (
             f"ulimit -m {self._mark} || exit",
             "echo $$",

@@ -13,6 +13,7 @@ from berbench.errors import InfrastructureError
 from berbench.sandbox.common import MAX_CONNECTIONS, serve_aside
 from berbench.sandbox.docker import relay
 from berbench.sandbox.docker.engine import STDOUT, Engine, Stream
+from berbench.sandbox.dockerfile import Mirrors, mirrored
 from berbench.sandbox.protocol import Service
 from berbench.text import last_lines
 
@@ -62,11 +63,16 @@ class Relay:
 
 @contextmanager
 def open_relay(
-    engine: Engine, sandbox: str, image: str, python: str, services: Mapping[int, Service]
+    engine: Engine,
+    sandbox: str,
+    image: str,
+    python: str,
+    services: Mapping[int, Service],
+    mirrors: Mirrors,
 ) -> Iterator[Relay]:
     """Starts the relay. `python` is the interpreter in `image`, or empty if it has none."""
     if not python:
-        image = _relay_image(engine)
+        image = _relay_image(engine, mirrors)
         python = "python3"
     program = files(__package__).joinpath("relay.py").read_text()
     argv = [python, "-I", "-S", "-B", "-c", program, *map(str, services)]
@@ -75,8 +81,8 @@ def open_relay(
         yield Relay(stream, services)
 
 
-def _relay_image(engine: Engine) -> str:
-    name = os.environ.get("BERBENCH_RELAY_IMAGE") or DEFAULT_RELAY_IMAGE
+def _relay_image(engine: Engine, mirrors: Mirrors) -> str:
+    name = os.environ.get("BERBENCH_RELAY_IMAGE") or mirrored(DEFAULT_RELAY_IMAGE, mirrors)
     if not engine.find_image(name):
         try:
             engine.api.pull(name)
@@ -84,6 +90,7 @@ def _relay_image(engine: Engine) -> str:
             raise InfrastructureError(
                 f"The challenge's image has no python3 for the network relay, "
                 f"and {name} could not be pulled: {error.explanation}",
-                "Add python3 to the Dockerfile, or name an image with it in BERBENCH_RELAY_IMAGE.",
+                "Add python3 to the Dockerfile, or name an image with it in BERBENCH_RELAY_IMAGE. "
+                f"{engine.missing_helpers}".strip(),
             ) from None
     return name

@@ -16,7 +16,7 @@ from berbench.paths import cache_dir
 from berbench.records.base import digest
 from berbench.records.recipe import Environment
 from berbench.sandbox.common import WORKDIR, architecture, our_fault
-from berbench.sandbox.local import bubblewrap
+from berbench.sandbox.local import bubblewrap, servers
 from berbench.sandbox.local.folder import Folder, remove
 from berbench.sandbox.local.sandbox import ConfinedSandbox, UnconfinedSandbox
 from berbench.sandbox.local.view import HostView
@@ -57,6 +57,10 @@ class LocalProvider:
     @property
     def isolated(self) -> bool:
         return self._fault is None
+
+    @property
+    def runs_servers(self) -> bool:
+        return self.isolated  # else their ports would be the host's own
 
     def check(self) -> str:
         self._view(False)
@@ -101,9 +105,11 @@ class LocalProvider:
         services: Mapping[int, Service] | None = None,
     ) -> Iterator[Sandbox]:
         mounts = mounts or {}
-        services = services or {}
+        services = dict(services or {})
         with ExitStack() as stack:
             with our_fault("make a local sandbox"):
+                if image.environment.services:
+                    services |= stack.enter_context(self._servers(image.environment))
                 root = stack.enter_context(_own_folder())
                 tree = self._workspace(root / "workspace", _tree(image.source))
                 view = self._view(bool(services))
@@ -117,12 +123,28 @@ class LocalProvider:
                         services=services,
                         resources=image.environment.resources,
                         view=view,
+                        servers=image.environment.services,
                     )
                 else:
                     sandbox = UnconfinedSandbox(
                         root, tree, programs=self._mounts, mounts=mounts, services=services
                     )
             yield sandbox
+
+    @contextmanager
+    def _servers(self, environment: Environment) -> Iterator[dict[int, Service]]:
+        with _own_folder() as root:
+            sandbox = ConfinedSandbox(
+                root,
+                Folder(root / "workspace"),
+                programs=self._mounts,
+                mounts={},
+                services={},
+                resources=environment.resources,
+                view=self._view(False),
+            )
+            with servers.running(environment.services, sandbox, root / "tmp") as ports:
+                yield ports
 
     def _workspace(self, root: Path, tree: Path) -> Folder:
         with (tree / ".git" / "index").open("rb") as index:
@@ -140,9 +162,6 @@ class LocalProvider:
         for path in (*map(Path, _PACKAGE_LISTS), *self._mounts, *folders):
             with suppress(OSError):
                 yield str(path), path.stat().st_mtime_ns
-
-
-create = LocalProvider
 
 
 def _libc() -> Literal["glibc", "musl", "unknown"]:

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from berbench.records.recipe import Resources
+from berbench.records.recipe import Resources, Server
 from berbench.sandbox import common
 from berbench.sandbox.common import OURS, WORKDIR, our_fault, path_parts, signal_group
 from berbench.sandbox.local import bubblewrap
@@ -20,6 +20,7 @@ from berbench.sandbox.local.process import Pipes, exit_code, spawn
 from berbench.sandbox.local.view import SYSTEM_PATH, HostView
 from berbench.sandbox.monitor import Monitor, disk_of
 from berbench.sandbox.protocol import Command, Exit, File, Service, Stat
+from berbench.sandbox.servers import hosts, variables
 
 _FOLDERS = ("workspace", "scratch", "fixed", "home", "tmp")
 
@@ -125,11 +126,14 @@ class ConfinedSandbox(LocalSandbox):
         services: Mapping[int, Service],
         resources: Resources,
         view: HostView,
+        servers: Sequence[Server] = (),
     ) -> None:
         places = {name: f"{OURS}/{name}" for name in _FOLDERS} | {"tmp": "/tmp"}
         if not any(path.is_relative_to(WORKDIR) for path in view.shown):
             places["workspace"] = WORKDIR
         super().__init__(root, tree, places=places, programs=programs, path=SYSTEM_PATH)
+        self._env = variables(servers) | self._env
+        self._names = " ".join(["localhost", "sandbox", *hosts(servers)])
         self._services = services
         self._resources = resources
         self._view = view
@@ -172,7 +176,7 @@ class ConfinedSandbox(LocalSandbox):
         for name, text in {
             "passwd": f"agent:x:{number}:{number}::{self.home}:/bin/sh\n",
             "group": f"agent:x:{number}:\n",
-            "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+            "hosts": f"127.0.0.1 {self._names}\n::1 localhost\n",
         }.items():
             (self._root / name).write_text(text)
             yield from ("--ro-bind", str(self._root / name), f"/etc/{name}")
