@@ -1,6 +1,7 @@
 """Evidence that a challenge's hidden tests fail at the base and pass with the reference patch."""
 
 import json
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -28,9 +29,15 @@ from berbench.records.grade import Proof
 from berbench.sandbox.protocol import File
 from berbench.store.store import counting_proof
 from berbench.text import last_lines, listed, plural, printable
+from berbench.units import format_duration
 
 _LONG_NAMES = "long-test-names.json"  # beside a proof whose ids are shortened, for an export
 _LOG_LINES = 15
+# Where the base hangs, a patch's tests get a time that follows from the reference's. The base gets
+# more, so that one which is only slow cannot pass in a grade after it was cut off here.
+SPARE_SECONDS = 15
+_TIMES_THE_REFERENCE = 8
+_TIMES_FOR_THE_BASE = 1.5
 _DEFINITION = re.compile(rb"^\+.*\b(?:fn|def|func|class) +(\w+)", re.MULTILINE)
 _INLINE_TESTS = re.compile(rb"^\+\s*(?:#\[|>>> )", re.MULTILINE)  # Rust's, and doctests
 _SKIPPED = "skipped with the reference patch"
@@ -140,10 +147,11 @@ class _Prover:
         self.new_files: Sequence[str] = ()  # of the reference patch
         self.setup_again: tuple[str, ...] = ()
         self.private_items: tuple[str, ...] = ()
+        self.limit_seconds: float | None = None  # for patches, once the base was cut off
 
     def validate(self, repeats: int, earliest: Proof | None) -> Validation:
         self.warnings += _emulation(self.sandboxes.image(self.exam.environment).architecture)
-        self._run_both(repeats)
+        self._run_both(repeats, earliest)
         proof = self._draft(repeats)
         if earliest:
             proof = self._confirm(proof, earliest)
@@ -186,12 +194,12 @@ class _Prover:
 
     # Runs
 
-    def _run_both(self, repeats: int) -> None:
+    def _run_both(self, repeats: int, earliest: Proof | None) -> None:
         """Runs the reference and the base in turn, until no further repeat could give a proof."""
-        for number in range(1, repeats + 1):
+        for _ in range(repeats):
             gold = self._run_reference()
             if not (self.bases and self.bases[0].timed_out):
-                self.bases.append(self._run(f"base-{number}", b""))
+                self._run_base(earliest)
             reporting = [ran.number for ran in gold.commands]
             if gold.timed_out or gold.broken(reporting):
                 return
@@ -202,6 +210,18 @@ class _Prover:
             if repeats == 1 and tests.keys() - at_base.keys():
                 self._run_reference()  # an id that the base lacks may be another in every run
 
+    def _run_base(self, earliest: Proof | None) -> None:
+        slowest = max(run.exit.seconds for run in self.golds)
+        limit: float | None = math.ceil(SPARE_SECONDS + _TIMES_THE_REFERENCE * slowest)
+        if earliest:  # its limit is the one that grades
+            limit = earliest.limit_seconds
+        cut = limit and math.ceil(_TIMES_FOR_THE_BASE * limit)
+        if cut and cut >= self.exam.grader.timeout_seconds:
+            limit = cut = None
+        self.bases.append(self._run(f"base-{len(self.bases) + 1}", b"", limit_seconds=cut))
+        if self.bases[-1].timed_out:
+            self.limit_seconds = limit
+
     def _run_reference(self) -> VerifyResult:
         # Other seeds expose a test that holds the reference to an accidental order. The base
         # keeps the seed of grading, where a patch that leaves the bug in must fail as it does.
@@ -209,7 +229,9 @@ class _Prover:
         self.golds.append(self._run(f"reference-{number}", self.exam.reference_patch, seed=number))
         return self.golds[-1]
 
-    def _run(self, name: str, patch: bytes, seed: int = 1) -> VerifyResult:
+    def _run(
+        self, name: str, patch: bytes, seed: int = 1, limit_seconds: float | None = None
+    ) -> VerifyResult:
         """Runs the hidden tests on `patch`, in a sandbox of their own."""
         first = not self.golds
         with _fresh_workspace(self.sandboxes, self.exam) as workspace:
@@ -220,7 +242,8 @@ class _Prover:
             assert not laid.violation  # no link of the reference's is one
             if first:
                 self.dropped = laid.restored
-            return verify(workspace, hidden, self.folder / f"{name}.log", seed=seed)
+            log = self.folder / f"{name}.log"
+            return verify(workspace, hidden, log, seed=seed, limit_seconds=limit_seconds)
 
     def _look_around(self, workspace: Workspace, hidden: HiddenTests) -> None:
         """Finds out what takes a sandbox that nothing was written to yet."""
@@ -265,6 +288,7 @@ class _Prover:
             architecture=image.architecture,
             repeats=repeats,
             reporting=tuple(sorted(reporting)),
+            limit_seconds=self.limit_seconds,
         )
 
     def _choose_tests(self, draft: Proof) -> Proof:
@@ -343,7 +367,11 @@ class _Prover:
         self, base_fail: bool, reason: str, run: VerifyResult, confirming: bool
     ) -> Validation:
         cause, words = likely_cause(run)
-        if self.dropped and cause not in ("missing_runner", "missing_program", "setup_failed"):
+        source = self.sandboxes.image(self.exam.environment).source
+        if needed := source.left_out_in(run.tail.decode(errors="replace")):
+            cause = "missing_submodule"
+            words = f"the submodule {needed} is left out"
+        elif self.dropped and cause not in ("missing_runner", "missing_program", "setup_failed"):
             cause = "reference_put_back"
             words = f"grading puts back {listed(self.dropped)}, which the reference changes"
         elif not cause:
@@ -392,7 +420,10 @@ class _Prover:
         base = self.bases[0]
         seen = base.tests(proof.reporting)
         if base.timed_out:
-            self.warnings.append("At the base the tests time out, which counts as failing.")
+            words = "At the base the tests time out, which counts as failing."
+            if proof.limit_seconds:
+                words += f" A patch's tests get {format_duration(proof.limit_seconds)}."
+            self.warnings.append(words)
         elif not any(name in seen for name in proof.fail_to_pass) and (error := load_error(base)):
             self.warnings.append(f"At the base the tests do not load, and so fail: {error}")
         if own := proof.reference_only:
