@@ -15,7 +15,6 @@ from pathlib import Path
 from berbench.errors import UserError
 from berbench.git import Git, GitError
 from berbench.paths import cache_dir
-from berbench.records.base import digest
 from berbench.sandbox import lfs, submodules
 from berbench.sandbox.tags import add_tags, list_tags
 from berbench.text import printable
@@ -143,8 +142,12 @@ class Source:
 
 def _folder(commit: str, skip: Sequence[str], missing: Sequence[str] = ()) -> Path:
     """One that lacks a submodule has a name of its own, so a later fetch takes effect."""
-    variant = f"-{digest(ascii([sorted(skip), sorted(missing)]))}" if skip or missing else ""
-    return cache_dir() / "sources" / f"{commit}{variant}"
+    name = commit
+    if skip or missing:
+        name += (
+            "-" + hashlib.sha256(ascii([sorted(skip), sorted(missing)]).encode()).hexdigest()[:16]
+        )
+    return cache_dir() / "sources" / name
 
 
 def _sent(commit: str, skip: Sequence[str]) -> Path:

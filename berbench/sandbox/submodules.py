@@ -1,5 +1,6 @@
 """A commit's submodules: where each one's files are, and which cannot be had."""
 
+import hashlib
 import os
 import posixpath
 from collections.abc import Collection, Iterator
@@ -7,7 +8,6 @@ from contextlib import suppress
 
 from berbench.git import FETCH_SECONDS, Git, GitError, Remote, without_credentials
 from berbench.paths import cache_dir
-from berbench.records.base import digest
 
 _unreachable: set[str] = set()  # the URLs that this process has tried in vain
 
@@ -89,7 +89,7 @@ def _fetch(url: str, pinned: str) -> Git | None:
     """Fetches into the cache, and leaves the user's clone as it is."""
     from filelock import FileLock
 
-    folder = cache_dir() / "submodules" / digest(url)
+    folder = cache_dir() / "submodules" / hashlib.sha256(os.fsencode(url)).hexdigest()[:32]
     ours = Git(folder, private=True)
     with FileLock(folder.with_suffix(".lock")):
         if not folder.is_dir():
