@@ -1,17 +1,19 @@
 """`berbench report` and `berbench compare`: views of the stored results. They run nothing."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from berbench.api.arguments import require_choice
 from berbench.api.bench import Bench, as_names
+from berbench.api.bench import open as open_bench
 from berbench.config.exclusion import exclusions_in
 from berbench.config.experiment import experiment_paths
 from berbench.config.pricing import load_rates
 from berbench.config.project import Project
-from berbench.errors import UserError
+from berbench.errors import UserError, suggest
 from berbench.plan.cells import load_matrix
 from berbench.plan.plan import pulled_plan
 from berbench.records.run import Run
@@ -30,9 +32,12 @@ __all__ = [
     "Run",
     "build",
     "compare",
+    "open_repositories",
     "path",
+    "pooled",
     "render",
     "render_cell",
+    "render_challenge",
     "render_comparison",
     "runs",
     "write",
@@ -66,10 +71,60 @@ def build(
         exclusions = exclusions_in(project)
         run = without_excluded(run, exclusions)
         report = report_of_run(run, store, rates, only, tolerance=tolerance)
-        return with_late_exclusions(report, exclusions, store)
+        return complete(with_late_exclusions(report, exclusions, store), project)
     matrix = replace(load_matrix(project, name, only), race=race, seed=seed or 0)
     plan = pulled_plan(matrix, store, open_cache(project, store))
-    return report_of_plan(plan, store, rates, only, tolerance=tolerance)
+    return complete(report_of_plan(plan, store, rates, only, tolerance=tolerance), project)
+
+
+def complete(report: Report, project: Project) -> Report:
+    """Adds all that the leaderboard at the end of a run leaves out, unless `report` has it."""
+    from berbench.report import details
+
+    if report.is_complete:
+        return report
+    return details.complete(report, project, Store(project.results))
+
+
+def open_repositories(name: str, paths: Sequence[Path]) -> list[Bench]:
+    """Opens the repositories at `paths`, after the current one if that has the experiment."""
+    from berbench.report.pooling import MOST_REPOSITORIES
+
+    if len(paths) > MOST_REPOSITORIES:
+        raise UserError(
+            f"{len(paths)} repositories are over the limit of {MOST_REPOSITORIES}.", "Name fewer."
+        )
+    here = None
+    with suppress(UserError):
+        here = Project.find()
+    roots = [here.root] if here and name in experiment_paths(here) else []
+    return [open_bench(path) for path in (*roots, *paths)]
+
+
+def pooled(
+    benches: Iterable[Bench],
+    name: str,
+    *,
+    tolerance: float | None = None,
+    race: bool | None = None,
+    seed: int | None = None,
+) -> Report:
+    """Builds one report of the experiment `name` over several repositories, each counted once."""
+    from berbench.report import pooling
+
+    sources = []
+    for bench in {each.project.root: each for each in benches}.values():
+        project = bench.project
+        experiments = experiment_paths(project)
+        if name not in experiments:
+            raise UserError(
+                f"{project.root} has no experiment '{name}'.",
+                f"Each repository needs one of that name. {suggest(name, experiments)}".strip(),
+            )
+        sources.append((project, build(bench, name, tolerance=tolerance, race=race, seed=seed)))
+    if not sources:
+        raise UserError("No repository is named.", "Give at least one.")
+    return pooling.pooled(sources) if len(sources) > 1 else sources[0][1]
 
 
 def _find_run(project: Project, store: Store, name: str) -> Run | None:
@@ -98,12 +153,7 @@ def write(bench: Bench, report: Report, format: Format = "json") -> Path:
     """Writes `report` into the results directory, and gives the file's path."""
     require_choice("format", format, Format)
     project = bench.project
-    store = Store(project.results)
-    if format == "html" and report.run:
-        from berbench.report.evidence import references_of
-
-        report = replace(report, references=references_of(report, project, store))
-    return artifacts.write(report, store, format)
+    return artifacts.write(complete(report, project), Store(project.results), format)
 
 
 def path(bench: Bench, name: str, format: Format = "json") -> Path:
@@ -128,11 +178,42 @@ def render_comparison(comparison: HeadToHead, width: int = 80, colour: bool = Fa
 
 
 def render_cell(bench: Bench, key: str, width: int = 80, colour: bool = False) -> str:
-    """Gives one cell's patch, tests, steps, cost and egress as text. The key's start will do."""
+    """Gives one cell's prompt, failure, patch and transcript as text. The key's start will do."""
     from berbench.report import cell
 
     project = bench.project
     store = Store(project.results)
-    key = cell.find_key(store, key)
     page = terminal.Page(width, colour)
-    return cell.render(project, store, load_rates(project), key, page=page)
+    key = cell.find_key(store, key)
+    cell.add_by_key(page, key, project, store=store, rates=load_rates(project))
+    return str(page)
+
+
+def render_challenge(
+    bench: Bench,
+    report: Report,
+    challenge: str,
+    *,
+    config: str | None = None,
+    attempt: int | None = None,
+    width: int = 80,
+    colour: bool = False,
+) -> str:
+    """Gives the same as `render_cell` for a square of the grid, or for a challenge's first failure.
+
+    `config` is a name, a part of only one name, or a number in the report.
+    """
+    from berbench.report import cell
+
+    project = bench.project
+    page = terminal.Page(width, colour)
+    cell.add_by_challenge(
+        page,
+        report,
+        challenge,
+        config=config,
+        attempt=attempt,
+        store=Store(project.results),
+        rates=load_rates(project),
+    )
+    return str(page)

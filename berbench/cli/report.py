@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import cast
 
 import click
@@ -18,11 +19,22 @@ from berbench.cli import completion, output
 from berbench.cli.params import challenge_option
 from berbench.units import format_duration
 
+_FILE_FLAGS = ("--html", "--markdown", "--json", "--csv")
+_RANKING_FLAGS = ("--challenge", "--tolerance", "--race", "--no-race", "--seed")
+
 
 @cloup.command(epilog="Example: berbench report smoke --html")
 @click.argument("name", shell_complete=completion.experiments)
-@click.argument("key", required=False)
+@click.argument("cell", nargs=-1, metavar="[CELL]...")
 @challenge_option
+@cloup.option(
+    "--repo",
+    "repositories",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    multiple=True,
+    metavar="PATH",
+    help="Rank over this repository too, in one leaderboard. Can be repeated.",
+)
 @cloup.option(
     "--tolerance",
     type=click.FloatRange(0, 100),
@@ -35,6 +47,7 @@ from berbench.units import format_duration
     help="Replay a race from the stored results, or do not, whatever the latest run did.",
 )
 @cloup.option("--seed", type=int, metavar="N", help="With --race: the seed that it was run with.")
+@cloup.option("--attempt", type=click.IntRange(1), metavar="N", help="With cell: which to show.")
 @cloup.option_group(
     "Write a file, and print its path",
     cloup.option("--html", is_flag=True, help="One page, with every patch, log and transcript."),
@@ -43,14 +56,20 @@ from berbench.units import format_duration
     cloup.option("--csv", is_flag=True, help="One line a cell, for spreadsheets."),
     constraint=mutually_exclusive,
 )
+@cloup.option(
+    "--summary", is_flag=True, help="With --html: two pages to print, with no code, prompt or log."
+)
 def report(
     name: str,
-    key: str | None,
+    cell: Sequence[str],
     *,
     only: Sequence[str],
+    repositories: Sequence[Path],
     tolerance: float | None,
     race: bool | None,
     seed: int | None,
+    attempt: int | None,
+    summary: bool,
     **formats: bool,
 ) -> None:
     """Print a leaderboard from the stored results, and say which config to pick.
@@ -60,47 +79,91 @@ def report(
     berbench report RUN-ID    what one run measured or reused
     berbench report latest    the same for the last run
     berbench report list      the runs, newest first
-    berbench report cell KEY  one cell's patch, tests, steps, cost and egress
+    berbench report cell NAME CHALLENGE [CONFIG]
+                              why it failed: prompt, assertion, patch, transcript
+    berbench report cell KEY  the same, by a cell's key
     """
     kind = next((cast("api.reports.Format", each) for each in formats if formats[each]), None)
-    if (name == "cell") != (key is not None):
-        raise click.UsageError(
-            f"Got unexpected extra argument ({key})" if key else "Name the cell: report cell KEY"
-        )
-    if name in ("list", "cell") and (kind or only):
-        raise click.UsageError(f"`report {name}` takes no --{kind or 'challenge'}.")
-    if name in ("list", "cell") and (tolerance, race, seed) != (None, None, None):
-        raise click.UsageError(f"`report {name}` takes no --tolerance, --race or --seed.")
-    bench = berbench.open()
-    if key is not None:
-        click.echo(api.reports.render_cell(bench, key, *screen()))
-        return
+    choices = _choices(tolerance, race, seed)
+    flags = [*_repeated("--challenge", only), *_repeated("--repo", repositories), *choices]
+    given = {*flags, f"--{kind}" if kind else "", "--summary" if summary else ""}
+    _check_usage(name, cell, given | {"--attempt" if attempt else ""})
     if name == "list":
-        _list_runs(api.reports.runs(bench))
+        _list_runs(api.reports.runs(berbench.open()))
         return
-    built = bench.report(name, only, tolerance=tolerance, race=race, seed=seed)
+    if name == "cell":
+        bench = berbench.open(*repositories[-1:])
+        width, colour = screen()
+        if len(cell) == 1:
+            click.echo(api.reports.render_cell(bench, cell[0], width, colour))
+            return
+        built = bench.report(cell[0], only, tolerance=tolerance, race=race, seed=seed)
+        config = cell[2] if cell[2:] else None
+        click.echo(
+            api.reports.render_challenge(
+                bench, built, cell[1], config=config, attempt=attempt, width=width, colour=colour
+            )
+        )
+        return
+    if repositories:
+        benches = api.reports.open_repositories(name, repositories)
+        built = api.reports.pooled(benches, name, tolerance=tolerance, race=race, seed=seed)
+        bench = benches[0]
+    else:
+        bench = berbench.open()
+        built = bench.report(name, only, tolerance=tolerance, race=race, seed=seed)
     if kind:
-        click.echo(api.reports.write(bench, built, kind))
+        click.echo(api.reports.write(bench, built, "summary" if summary else kind))
         return
     show(built)
     if built.cells:
-        output.next_step(
-            output.command(["report", name, *_flags(only, tolerance, race, seed=seed)])
-        )
+        output.next_step(output.command(["report", name, *flags, "--html"]))
 
 
-def _flags(
-    only: Sequence[str], tolerance: float | None, race: bool | None, *, seed: int | None
-) -> list[str]:
-    """Gives the flags that write the same report as a page."""
-    flags = [word for challenge in only for word in ("--challenge", challenge)]
+def _repeated(flag: str, values: Sequence[object]) -> list[str]:
+    return [word for value in values for word in (flag, str(value))]
+
+
+def _choices(tolerance: float | None, race: bool | None, seed: int | None) -> list[str]:
+    """Gives the flags that make the same pick again."""
+    flags = []
     if tolerance is not None:
         flags += ["--tolerance", f"{tolerance:g}"]
     if race is not None:
         flags.append("--race" if race else "--no-race")
     if seed is not None:
         flags += ["--seed", str(seed)]
-    return [*flags, "--html"]
+    return flags
+
+
+def _check_usage(name: str, cell: Sequence[str], given: Collection[str]) -> None:
+    """Refuses the arguments and the flags that do not go with this kind of report."""
+    if name == "cell" and not cell:
+        raise click.UsageError(
+            "Name the cell: report cell NAME CHALLENGE [CONFIG], or report cell KEY"
+        )
+    if extra := cell[3:] if name == "cell" else cell:
+        raise click.UsageError(f"Got unexpected extra argument ({extra[0]})")
+    if "--summary" in given and "--html" not in given:
+        raise click.UsageError("A summary is a page: give --html --summary.")
+    if name == "list":
+        usage = "report list"
+        refused = [*_FILE_FLAGS, *_RANKING_FLAGS, "--attempt", "--repo"]
+    elif len(cell) == 1:
+        usage = "report cell KEY"
+        refused = [*_FILE_FLAGS, *_RANKING_FLAGS, "--attempt"]
+    elif cell:
+        usage = "report cell"
+        refused = [*_FILE_FLAGS]
+    elif "--repo" in given:  # ids mean different challenges in different repositories
+        usage = "report NAME --repo"
+        refused = ["--challenge", "--attempt"]
+    else:
+        usage = "report NAME"
+        refused = ["--attempt"]
+    for flag in refused:
+        if flag in given:
+            raise click.UsageError(f"`{usage}` takes no {flag}.")
 
 
 def _list_runs(runs: list[api.reports.Run]) -> None:

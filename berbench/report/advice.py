@@ -1,29 +1,30 @@
-"""The recommendation that a report opens with."""
+"""Which config to pick, and the reasons behind the sentences that a report opens with."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from berbench import stats
+from berbench.report import decision
+from berbench.report.decision import name, points_behind
 from berbench.report.model import Kind, RaceFigures, Recommendation, Row
 from berbench.report.ranking import looks_of
 from berbench.report.sample import Sample, differences
-from berbench.report.wording import (
-    cost,
-    labelled,
-    listing,
-    outwards,
-    percent,
-    percent_range,
-    points,
-    race_spend,
-)
+from berbench.report.wording import cost, labelled, listing, percent, percent_range, points
 from berbench.stats import planning
 from berbench.text import plural
 
 _SMALLEST_GAP_WORTH_CHASING = 0.10
 _LARGE_GAP = 0.30  # to plan by, while the sample is too small to suggest one
 _SLACK = 1e-9
+
+
+def no_comparison(*sentences: str) -> Recommendation:
+    return _saying(Recommendation("no_comparison", ""), sentences)
+
+
+def _saying(advice: Recommendation, sentences: Sequence[str], *reasons: str) -> Recommendation:
+    return replace(advice, headline=sentences[0], decision=tuple(sentences), reasons=reasons)
 
 
 def recommend(
@@ -34,17 +35,26 @@ def recommend(
     tolerance: float,
     disagreement: float = planning.USUAL_DISAGREEMENT,
     race: RaceFigures | None = None,
+    looks: int | None = None,
 ) -> Recommendation:
     """Says which of the ranked configs to pick. `tolerance` is in points."""
     rivals = [row for row in rows if row.kind != "control"]
     if not rows:
-        return Recommendation("no_comparison", "Nothing is measured yet.")
+        return no_comparison("Nothing is measured yet.")
     if not rivals:
-        reason = "Controls check the challenges, and are never recommended."
-        headline = "No recommendation: only controls are measured."
-        return Recommendation("no_comparison", headline, (reason,))
-    advice = _among(rivals, samples, tolerance, disagreement=disagreement, race=race)
-    if absent := [labelled(name, kind) for name, kind in unmeasured.items() if kind != "control"]:
+        return no_comparison(
+            "No recommendation: no agent is measured.",
+            f"All that ran is {listing(map(name, rows))}, to check the challenges.",
+        )
+    advice = _among(
+        rivals,
+        samples,
+        tolerance,
+        disagreement=disagreement,
+        race=race,
+        looks=looks or looks_of(race),
+    )
+    if absent := [labelled(each, kind) for each, kind in unmeasured.items() if kind != "control"]:
         caveat = f"This leaves out {listing(absent)}: not measured yet."
         return replace(advice, reasons=(*advice.reasons, caveat))
     return advice
@@ -57,23 +67,22 @@ def _among(
     *,
     disagreement: float,
     race: RaceFigures | None,
+    looks: int,
 ) -> Recommendation:
     leader = rivals[0]
     count = leader.challenges
-    challenges = plural(count, "challenge")
+    if len(rivals) == 1 and not leader.pass_rate:
+        return no_comparison(*decision.nothing_solved(leader))
     if len(rivals) == 1:
-        headline = f"Nothing to compare {_name(leader)} with."
-        reason = f"It passes {_rate(leader)} on {challenges}."
-        return Recommendation("no_comparison", headline, (reason,), leader=leader.config)
+        return replace(no_comparison(*decision.alone(leader)), leader=leader.config)
 
-    looks = looks_of(race)
     attempts = min(map(len, samples[leader.config].attempts))
     unbeaten = [row for row in rivals[1:] if not _beats(leader, row, samples, looks=looks)]
     tied = [row for row in rivals if row.standing == "tied"]
     advice = Recommendation(
         "tied" if unbeaten else "winner",
         "",
-        leader=leader.config,
+        leader=leader.config if leader.pass_rate else None,
         tied=tuple(row.config for row in tied),
         detectable_gap=planning.detectable_gap(
             count, attempts, len(rivals), disagreement=disagreement, looks=looks
@@ -87,21 +96,16 @@ def _among(
         return _roughly(max(1, needed - count))
 
     if (missing := stats.fewest_challenges(looks) - count) > 0:
-        needed = f"about {missing} more {'are' if missing > 1 else 'is'} needed"
-        return replace(
-            advice,
-            outcome="too_few",
-            headline=f"Too few challenges: {needed} before a lead can count.",
-            reasons=(
-                _lead(rivals),
-                f"On {challenges}, any lead could be chance. On {count + missing}, a config must "
-                f"do better on every one. It takes about {more_to_show(_LARGE_GAP)} more "
-                f"{_to_show(_LARGE_GAP, rivals)}.",
-            ),
-            more_challenges=missing,
-        )
+        advice = replace(advice, outcome="too_few", more_challenges=missing)
     if not leader.pass_rate:
-        return replace(advice, headline="No recommendation.", reasons=(_lead(rivals),))
+        return _saying(advice, decision.nothing_solved(leader))
+    if missing > 0:
+        return _saying(
+            advice,
+            decision.too_few(leader, missing),
+            f"On {count + missing}, a config must do better on every one. It takes about "
+            f"{more_to_show(_LARGE_GAP)} more {_to_show(_LARGE_GAP, rivals)}.",
+        )
 
     running = [row for row in rivals if row.standing != "stopped"]
     close = [row for row in running if _is_close(row, leader, tolerance)]
@@ -111,36 +115,22 @@ def _among(
         pick = next((row for row in close if row.config == race.pick), pick)
     cheapest = _cheapest([leader, *tied])
     advice = replace(advice, pick=pick.config, cheapest=cheapest.config if cheapest else None)
-    why = _why(pick, close, tolerance)
-    caveats = (*_risks(pick, running, cheapest), *_unknown_costs(pick, close))
 
-    if race and race.rates:
-        reasons = (*_on_race(pick, rivals, why, is_winner=not unbeaten), *caveats)
-        if race.provisional:
-            headline = f"Best bet so far: {_name(pick)}. The race is not over."
-        else:
-            headline = f"Best bet: {_name(pick)}, by racing; {race_spend(race)}."
-        return replace(advice, headline=headline, reasons=reasons)
-    if not unbeaten and pick is leader:
-        headline = f"Pick {_name(pick)}: it beats every other config measured, with 95% confidence."
-        reasons = (*_on_winner(rivals), *_unknown_costs(pick, close))
-        return replace(advice, headline=headline, reasons=reasons)
+    reasons = [*_on_costs(pick, leader, cheapest), *_unknown_costs(pick, close)]
     if not unbeaten:
-        wins = f"{_name(leader)} beats every other config measured, with 95% confidence."
-        reasons = (wins, *_on_winner(rivals), *caveats)
-        return replace(advice, headline=f"Best bet: {_name(pick)}, {why}.", reasons=reasons)
-
-    assert unbeaten[0].versus_leader
-    gap = max(round(-unbeaten[0].versus_leader.difference, 2), _SMALLEST_GAP_WORTH_CHASING)
-    more = more_to_show(gap)
-    reasons = (
-        f"{_lead(rivals)} Tied with it: {listing(map(_name, tied))}.",
-        f"Tied does not mean equal, only that {challenges} cannot tell them apart.",
-        *caveats,
-        f"It takes about {plural(more, 'more challenge')} {_to_show(gap, rivals)}.",
-    )
-    headline = f"No clear winner. Best bet: {_name(pick)}, {why}."
-    return replace(advice, headline=headline, reasons=reasons, more_challenges=more)
+        reasons = [*_on_winner(rivals, pick), *reasons]
+    elif race and race.rates:
+        reasons += _on_ties(leader, tied)
+    else:
+        assert unbeaten[0].versus_leader
+        gap = max(round(-unbeaten[0].versus_leader.difference, 2), _SMALLEST_GAP_WORTH_CHASING)
+        more = more_to_show(gap)
+        advice = replace(advice, more_challenges=more)
+        needed = f"It takes about {plural(more, 'more challenge')} {_to_show(gap, rivals)}."
+        reasons = [*_on_ties(leader, tied), *reasons, needed]
+    why = _why(pick, close, tolerance)
+    sentences = decision.picked(pick, why, rivals, unbeaten=unbeaten, race=race)
+    return _saying(advice, sentences, *reasons)
 
 
 def _beats(leader: Row, rival: Row, samples: Mapping[str, Sample], *, looks: int) -> bool:
@@ -170,44 +160,45 @@ def _cost_or_infinity(row: Row) -> float:
 def _why(pick: Row, close: Sequence[Row], tolerance: float) -> str:
     """Describes the pick as it was measured: it may be further from the config that is best."""
     leader = close[0]
-    within = f"within {points(tolerance)} of"
+    within = f"within {points(tolerance)} of the best pass rate"
     costs = [_cost_or_infinity(row) for row in close]
     is_cheapest = _cost_or_infinity(pick) == min(costs) < max(costs) < math.inf
-    if pick is leader and is_cheapest and tolerance:
-        return f"the leader, and the cheapest {within} it"
-    if pick is leader:
-        return "the leader"
-    if pick.pass_rate == leader.pass_rate:
-        return "level with the leader"
-    if is_cheapest:
-        return f"the cheapest {within} the leader"
-    return f"{within} the leader and cheaper"
+    is_level = sum(row.pass_rate == leader.pass_rate for row in close) > 1
+    if pick.pass_rate < leader.pass_rate and is_cheapest:
+        return f"it is the cheapest {within}"
+    if pick.pass_rate < leader.pass_rate:
+        return f"it is {within}, and costs less"
+    if is_level and is_cheapest:
+        return "it is the cheapest of those that solved the most"
+    if is_level:
+        return "it is among those that solved the most"
+    return "it solved the most"
 
 
-def _lead(rivals: Sequence[Row]) -> str:
-    leader = rivals[0]
-    if not leader.pass_rate:
-        return "No config solved any challenge. Look in the transcripts for a common cause."
-    if leader.pass_rate == rivals[1].pass_rate and rivals[1].standing != "stopped":
-        return f"{_name(leader)} leads, on a tie-break, at {_rate(leader)}."
-    return f"{_name(leader)} leads at {_rate(leader)}."
+def _on_ties(leader: Row, tied: Sequence[Row]) -> Iterator[str]:
+    if tied:
+        yield (
+            f"No clear winner: {plural(leader.challenges, 'challenge')} cannot tell "
+            f"{leader.config} from {listing((row.config for row in tied), 3)}. "
+            "Tied does not mean equal."
+        )
 
 
-def _on_winner(rivals: Sequence[Row]) -> Iterator[str]:
+def _on_winner(rivals: Sequence[Row], pick: Row) -> Iterator[str]:
     leader = rivals[0]
     second = rivals[1]
-    passes = f"It passes {_rate(leader)} on {plural(leader.challenges, 'challenge')}"
-    low, high = _points_behind(second)
+    if pick is not leader:
+        yield f"{name(leader)} beats every other config measured, with 95% confidence."
+    passes = f"It passes {percent(leader.pass_rate)} (95% range {percent_range(leader.interval)})"
+    low, high = points_behind(second)
     if second.standing == "behind":
-        yield f"{passes}, which is {low} to {high} points ahead of {_name(second)}, the next."
+        yield f"{passes}, which is {low} to {high} points ahead of {name(second)}, the next."
+    elif second.standing == "stopped":
+        yield f"{passes}. Each other config is compared with it on the challenges that both ran."
     else:
-        yield f"{passes}, against {percent(second.pass_rate)} for {_name(second)}, the next."
+        yield f"{passes}, against {percent(second.pass_rate)} for {name(second)}, the next."
     if None not in (leader.ranking_cost_usd, second.ranking_cost_usd):
-        yield f"It costs {_costs(leader, second)}."
-    yield from _on_stricter_test(rivals)
-
-
-def _on_stricter_test(rivals: Sequence[Row]) -> Iterator[str]:
+        yield f"It costs {_costs(leader, second)} for {second.config}."
     if tied := [row.config for row in rivals if row.standing == "tied"]:
         yield (
             f"The table still shows {listing(tied)} as tied: calling one config behind takes a "
@@ -215,53 +206,18 @@ def _on_stricter_test(rivals: Sequence[Row]) -> Iterator[str]:
         )
 
 
-def _on_race(pick: Row, rivals: Sequence[Row], why: str, *, is_winner: bool) -> Iterator[str]:
-    leader = rivals[0]
-    challenges = plural(pick.challenges, "challenge")
-    has_stopped = any(row.standing == "stopped" for row in rivals)
-    passes = f"It passes {_rate(pick)} on {challenges}"
-    if not has_stopped:
-        yield f"{passes}, and is {why}."
-    elif rivals[1].standing == "stopped":
-        yield f"{passes}, and is the only config that was not stopped."
-    else:
-        yield f"{passes}. Of those not stopped, it is {why}."
+def _on_costs(pick: Row, leader: Row, cheapest: Row | None) -> Iterator[str]:
     if pick is not leader:
-        yield _lead(rivals)
-    if is_winner:
-        yield (
-            f"{_name(leader)} beats every other config on the challenges that both ran, with 95% "
-            "confidence."
-        )
-        yield from _on_stricter_test(rivals)
-    elif has_stopped:
-        yield "This is a bet, not a proof: a config that was stopped could still be the best."
-    else:
-        yield f"This is a bet, not a proof: {challenges} show no clear winner."
-
-
-def _risks(pick: Row, running: Sequence[Row], cheapest: Row | None) -> Iterator[str]:
-    leader = running[0]
-    tied = [row for row in running if row.standing == "tied"]
-    if pick is not leader:
-        yield (
-            f"{pick.config} costs {_costs(pick, leader)}{_doubt_about_saving(pick)}, and could "
-            f"be up to {_points_behind(pick)[1]} points worse than the leader."
-        )
-    elif tied:
-        rival = min(tied, key=_points_behind)
-        worse = -_points_behind(rival)[0]
-        if worse:
-            yield f"{pick.config} could still be up to {worse} points worse than {rival.config}."
+        yield f"{pick.config} costs {_costs(pick, leader)} for the leader{_doubt_on_saving(pick)}."
     if cheapest and _cost_or_infinity(cheapest) < _cost_or_infinity(pick):
         yield (
-            f"The cheapest of those tied is {cheapest.config}, at {_costs(cheapest, leader)}. "
+            f"The cheapest of those tied is {cheapest.config}, at {cost(cheapest)} an attempt. "
             f"But it passes {percent(cheapest.pass_rate)}, and could be up to "
-            f"{_points_behind(cheapest)[1]} points worse than the leader."
+            f"{points(points_behind(cheapest)[1])} worse than the leader."
         )
 
 
-def _doubt_about_saving(row: Row) -> str:
+def _doubt_on_saving(row: Row) -> str:
     assert row.versus_leader
     interval = row.versus_leader.cost_ratio_interval
     if interval and interval[0] < 1 < interval[1]:
@@ -285,23 +241,8 @@ def _to_show(gap: float, rivals: Sequence[Row]) -> str:
     return f"to show a gap of {round(100 * gap)} points between the leader and {others}"
 
 
-def _points_behind(row: Row) -> tuple[int, int]:
-    """Gives how far a config is behind the leader, at least and at most."""
-    assert row.versus_leader
-    low, high = outwards(row.versus_leader.interval)
-    return -high, -low
-
-
-def _rate(row: Row) -> str:
-    return f"{percent(row.pass_rate)} (95% interval {percent_range(row.interval)})"
-
-
 def _costs(row: Row, other: Row) -> str:
-    return f"{cost(row)} a cell against {cost(other)}"
-
-
-def _name(row: Row) -> str:
-    return labelled(row.config, row.kind)
+    return f"{cost(row)} an attempt, against {cost(other)}"
 
 
 def _roughly(count: int) -> int:

@@ -9,19 +9,22 @@ from berbench.records.base import digest
 from berbench.report.model import Report, to_json
 from berbench.store import Store, disk
 
-Format = Literal["json", "html", "markdown", "csv"]
+Format = Literal["json", "html", "markdown", "csv", "summary"]
+
+_FILES = {"markdown": "report.md", "summary": "summary.html"}
 
 
 def path(store: Store, name: str, kind: Format, only: Sequence[str] = ()) -> Path:
-    """`name` is an experiment's, or a run's id."""
+    """`name` is an experiment's, or a run's id. `only` are its challenges or its repositories."""
     folder = store.paths.reports / quote(name, safe=" ")
     if only:
         folder /= f"only-{digest(chr(0).join(sorted(set(only))))[:12]}"
-    return folder / f"report.{'md' if kind == 'markdown' else kind}"
+    return folder / _FILES.get(kind, f"report.{kind}")
 
 
 def write(report: Report, store: Store, kind: Format) -> Path:
-    target = path(store, report.run or report.experiment, kind, report.only)
+    parts = [*report.only, *(repository.path for repository in report.repositories)]
+    target = path(store, report.run or report.experiment, kind, parts)
     data = _content(report, store, kind)
     store.create()
     disk.replace_file(target, data, durable=False)
@@ -36,6 +39,10 @@ def _content(report: Report, store: Store, kind: Format) -> bytes:
         from berbench.report import html
 
         return html.render(report, store).encode()
+    if kind == "summary":
+        from berbench.report import html
+
+        return html.render_summary(report).encode()
     from berbench.report import markdown, spreadsheet
 
     return (markdown.render if kind == "markdown" else spreadsheet.render)(report).encode()

@@ -4,7 +4,7 @@ Every planned cell is either measured or missing, and every take's spend is of o
 """
 
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -17,7 +17,7 @@ from berbench.records.run import ConfigLabel, Run, RunCell, Skipped
 from berbench.records.summary import Summary
 from berbench.records.take import Take
 from berbench.report import after_race, ranking
-from berbench.report.advice import recommend
+from berbench.report.advice import no_comparison, recommend
 from berbench.report.broken import broken_in_results
 from berbench.report.effects import effects_of
 from berbench.report.exclusions import with_late_exclusions
@@ -25,7 +25,6 @@ from berbench.report.model import (
     CellResult,
     Kind,
     MissingCell,
-    Recommendation,
     Report,
     Spend,
     SpendKind,
@@ -114,9 +113,14 @@ def report_of_plan(
     if unfinished:
         report = replace(report, notes=(*report.notes, unfinished_note(len(unfinished))))
     report = with_late_exclusions(report, matrix.exclusions, store)
-    references = {exam.id: exam.reference_patch for exam in matrix.exams}
-    ids = (*references, *(skipped.challenge for skipped in matrix.skipped))
-    return replace(report, only=ids if only else (), references=references)
+    ids = (*(exam.id for exam in matrix.exams), *(each.challenge for each in matrix.skipped))
+    return replace(
+        report,
+        only=ids if only else (),
+        references={exam.id: exam.reference_patch for exam in matrix.exams},
+        hidden_tests={exam.id: exam.tests_patch for exam in matrix.exams},
+        prompts={exam.id: exam.prompt for exam in matrix.exams},
+    )
 
 
 def report_of_run(
@@ -267,6 +271,7 @@ def _measured(
         waited_seconds=sum(step.waited_seconds for step in take.steps),
         frozen_seconds=sum(step.frozen_seconds for step in take.steps),
         starved_seconds=sum(step.starved_seconds for step in take.steps),
+        record=take,
     )
 
 
@@ -307,14 +312,29 @@ def report_of_cells(
     tolerance: float,
     race: Race | None = None,
     races_by_default: bool = False,
+    contenders: Collection[str] = (),
+    looks: int | None = None,
 ) -> Report:
-    """Ranks over the challenges that every measured config has, or that `race` reached."""
+    """Ranks over the challenges that every measured config has, or that `race` reached.
+
+    A report over several repositories names its `contenders`, which alone are ranked and decide
+    the challenges, and counts the `looks` of their races.
+    """
     kinds = {label.name: _kind(label, solver) for label, solver in configs}
     broken = broken_in_results(cells, configs)
     measured = by_config(cell for cell in cells if cell.challenge not in broken)
     if race and race.rates:
         common = after_race.challenges_reached(race, broken)
         samples = after_race.samples_of(race, measured, common)
+    elif contenders:
+        deciding = {name: measured.get(name, {}) for name in contenders}
+        common = _common_challenges(challenges, deciding)
+        samples = {
+            name: Sample.of(each, ran)
+            for name, each in measured.items()
+            if name in contenders or kinds[name] == "control"
+            if (ran := [challenge for challenge in common if challenge in each])
+        }
     else:
         common = _common_challenges(challenges, measured)
         samples = {name: Sample.of(each, common) for name, each in measured.items() if common}
@@ -326,17 +346,20 @@ def report_of_cells(
             race, samples, attempts=attempts, is_default=races_by_default
         )
     stopped = race.stopped if race else {}
-    rows = ranking.leaderboard(samples, kinds, cells=cells, missing=missing, race=figures)
+    looks = looks or ranking.looks_of(figures)
+    rows = ranking.leaderboard(
+        samples, kinds, cells=cells, missing=missing, race=figures, looks=looks
+    )
     rivals = [
         label for label, _ in configs if label.name in samples and kinds[label.name] != "control"
     ]
     # After a stop, configs have different challenges, and were chosen by their results.
-    effects, workflows = effects_of([] if stopped else rivals, samples)
+    has_stops = stopped or (contenders and looks > 1)
+    effects, workflows = effects_of([] if has_stops else rivals, samples)
     if measured and not samples:
-        headline = "No ranking yet: the configs have no measured challenge in common."
-        advice = Recommendation("no_comparison", headline)
+        advice = no_comparison("No ranking yet: the configs have no measured challenge in common.")
     elif broken and not measured:
-        advice = Recommendation("no_comparison", "No ranking: every measured challenge is broken.")
+        advice = no_comparison("No ranking: every measured challenge is broken.")
     else:
         advice = recommend(
             rows,
@@ -345,11 +368,17 @@ def report_of_cells(
             tolerance=tolerance,
             disagreement=disagreement_in_results(measured[label.name] for label in rivals),
             race=figures,
+            looks=looks,
         )
     ranked = set(common)
     order = {name: index for index, name in enumerate(challenges)}
+    takes = [cell.record for cell in cells if cell.record]
+    starts = [take.started_at for take in takes]
     report = Report(
         experiment=experiment,
+        first_measured=min(starts, default=None),
+        last_measured=max(starts, default=None),
+        berbench_versions=tuple(sorted({take.berbench for take in takes})),
         run=None,
         only=(),
         broken={name: broken[name] for name in challenges if name in broken},
@@ -359,6 +388,9 @@ def report_of_cells(
         ranked_challenges=tuple(name for name in challenges if name in ranked),
         unranked_challenges=tuple(name for name in challenges if name not in ranked),
         configs=kinds,
+        axes={label.name: label.axes for label, _ in configs},
+        definitions=tuple(configs),
+        looks=looks,
         k=ranking.common_attempts(samples, stopped),
         leaderboard=rows,
         effects=effects,

@@ -1,48 +1,58 @@
-"""What lies behind a verdict: the patch, the tests, the transcript and the connections."""
+"""What lies behind a verdict: the patch, the tests, the transcript and the connections.
+
+The texts are as they were written: a view makes them safe. Paths are strings, since a page reads
+six files a cell, and pathlib would take longer than the reading.
+"""
 
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from berbench.agents.adapters import transcript_adapter
 from berbench.agents.protocol import Event
-from berbench.config.challenge import load_challenges
-from berbench.config.project import Project
-from berbench.errors import UserError
-from berbench.records.base import digest
 from berbench.records.grade import Grade
-from berbench.records.recipe import ToolKind
-from berbench.records.take import EgressEvent, Take
-from berbench.report.model import Report
+from berbench.records.recipe import Solver, ToolKind
+from berbench.records.take import EgressEvent, StepResult, Take
+from berbench.report.model import CellResult
 from berbench.report.wording import listing, one_line
-from berbench.store import Store, layout
+from berbench.store import Store, disk, layout
 from berbench.text import plural, printable
 from berbench.units import format_size
 
 _RAW_PER_READABLE = 6  # most of an agent's stream is bookkeeping
 
 
-def _ends(path: Path, limit: int) -> tuple[bytes, int, bytes]:
+def _ends(path: Path | str, limit: int) -> tuple[bytes, int, bytes]:
     """A file's start, the number of bytes skipped, and its end. One that is absent is empty."""
     # A store may have come from a shared cache, and a link in it must not pull a local file in.
-    with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
-        size = os.fstat(file.fileno()).st_size
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+    except OSError:
+        return b"", 0, b""
+    try:
+        size = os.lseek(descriptor, 0, os.SEEK_END)
         if size <= limit:
-            return file.read(), 0, b""
-        start = file.read(limit // 2)
-        file.seek(size - limit // 2)
-        return start, size - limit // 2 * 2, file.read()
-    return b"", 0, b""
+            return os.pread(descriptor, size, 0) if size else b"", 0, b""
+        half = limit // 2
+        start = os.pread(descriptor, half, 0)
+        return start, size - 2 * half, os.pread(descriptor, half, size - half)
+    except OSError:
+        return b"", 0, b""
+    finally:
+        os.close(descriptor)
 
 
 def _joined(start: bytes, skipped: int, end: bytes) -> str:
-    gap = f"\n[… {format_size(skipped)} left out …]\n".encode() if skipped else b""
-    return printable((start + gap + end).decode(errors="replace"))
+    if skipped:
+        start += f"\n[… {format_size(skipped)} left out …]\n".encode() + end
+    return start.decode(errors="replace")
 
 
-def excerpt(path: Path, limit: int) -> str:
-    """Safe to print. Past `limit` bytes it loses its middle, and says so."""
+def excerpt(path: Path | str, limit: int) -> str:
+    """Reads a file's text. Past `limit` bytes it loses its middle, and says so."""
     return _joined(*_ends(path, limit))
 
 
@@ -53,49 +63,61 @@ def shortened(data: bytes, limit: int) -> str:
     return _joined(data[:half], len(data) - 2 * half, data[-half:])
 
 
-def transcript(folder: Path, tool: str, kind: ToolKind, limit: int) -> list[Event]:
+def steps_in(
+    take: Take, solver: Solver | None, take_folder: str
+) -> Iterator[tuple[StepResult, str, ToolKind]]:
+    """Yields each step of a take with its folder, and the kind of tool that wrote its output."""
+    recipes = solver.steps if solver else ()
+    for index, step in enumerate(take.steps):
+        kind = recipes[index].kind if index < len(recipes) else "script"
+        yield step, f"{take_folder}/{_step_folder(index, step.name)}", kind
+
+
+@cache
+def _step_folder(index: int, name: str) -> str:
+    return str(layout.step_folder(Path(), index, name))
+
+
+def transcript(folder: Path | str, tool: str, kind: ToolKind, limit: int) -> list[Event]:
     """What one step's agent did, from its start and its end, in about `limit` characters."""
-    start, skipped, end = _ends(folder / layout.STDOUT, limit * _RAW_PER_READABLE)
+    start, skipped, end = _ends(f"{folder}/{layout.STDOUT}", limit * _RAW_PER_READABLE)
+    if not start:
+        return []
     adapter = transcript_adapter(tool, kind)
     longest = max(200, min(limit // 10, 8000))
 
-    def events(lines: Sequence[bytes]) -> Iterator[Event]:
-        for line in lines:
-            for event in adapter.events(line.decode(errors="replace")):
-                text = shortened(event.text.encode(errors="backslashreplace"), longest)
-                yield Event(event.kind, text)
-
-    def within(room: int, found: Iterator[Event]) -> list[Event]:
-        kept = []
-        for event in found:
-            if (room := room - len(event.text) - 16) < 0:
+    def take_from(lines: deque[bytes], order: int) -> list[Event]:
+        """Reads lines from one end until half the room is full. No other line is parsed."""
+        room = limit // 2
+        kept: list[Event] = []
+        while lines:
+            line = lines.popleft() if order > 0 else lines.pop()
+            for event in list(adapter.events(line.decode(errors="replace")))[::order]:
+                if len(event.text) > longest:
+                    text = shortened(event.text.encode(errors="backslashreplace"), longest)
+                    event = Event(event.kind, text)
+                room -= len(event.text) + 16
+                kept.append(event)
+            if room < longest:
                 break
-            kept.append(event)
-        return kept
+        return kept[::order]
 
-    first = start.splitlines()
-    last = end.splitlines()
+    first = deque(start.splitlines())
+    last = first
     if skipped:  # each window has cut a line in two
-        head = within(limit // 2, events(first[:-1]))
-        every = list(events(last[1:]))
-        gap = "The middle of the transcript is left out."
-    else:
-        every = list(events(first))
-        head = within(limit // 2, iter(every))
-        every = every[len(head) :]
-        gap = ""
-    tail = within(limit // 2, reversed(every))[::-1]
-    if not gap and len(tail) < len(every):
-        gap = f"{plural(len(every) - len(tail), 'event')} left out."
-    if gap:
-        head.append(Event("result", f"[… {gap} …]"))
+        first.pop()
+        last = deque(end.splitlines()[1:])
+    head = take_from(first, 1)
+    tail = take_from(last, -1)
+    if skipped or last:
+        head.append(Event("result", "[… The middle of the transcript is left out. …]"))
     return head + tail
 
 
-def connections(take_folder: Path) -> list[str]:
+def connections(take_folder: Path | str) -> list[str]:
     """One line for each host and decision, denials first."""
     counts: dict[tuple[bool, str, str], int] = {}
-    for line in _ends(take_folder / layout.EGRESS_LOG, 8 * 1024**2)[0].splitlines():
+    for line in _ends(f"{take_folder}/{layout.EGRESS_LOG}", 8 * 1024**2)[0].splitlines():
         with suppress(ValueError):
             event = EgressEvent.model_validate_json(line)
             place = event.allowed, f"{event.host}:{event.port}", event.reason
@@ -119,22 +141,20 @@ def failing_tests(grade: Grade) -> tuple[str, ...]:
     return grade.not_passed or grade.broken
 
 
+def grade_of(cell: CellResult, store: Store) -> tuple[Grade | None, str]:
+    """Reads a cell's grade, and gives the path of the log that decided it."""
+    folder = str(store.paths.grade(cell.key, cell.take, cell.grader, cell.grade))
+    try:
+        grade = Grade.model_validate_json(disk.read(f"{folder}/{layout.GRADE_RECORD}"))
+    except (OSError, ValueError):
+        return store.grade_by_id(cell.key, cell.take, cell.grader, cell.grade), ""  # which warns
+    return grade, f"{folder}/{layout.SUITE_LOG if grade.broken else layout.TEST_LOG}"
+
+
 def log_of(grade: Grade, key: str, store: Store) -> Path:
     """The log of the run that decided the grade."""
     folder = store.paths.grade(key, grade.take, grade.grader, grade.id)
     return folder / (layout.SUITE_LOG if grade.broken else layout.TEST_LOG)
-
-
-def references_of(report: Report, project: Project, store: Store) -> dict[str, bytes]:
-    """For the report of a run: those of today's reference patches that it was graded with."""
-    found = {}
-    for name, key in {cell.challenge: cell.grader for cell in report.cells}.items():
-        with suppress(UserError):  # a run outlives its challenges' files
-            patch = load_challenges(project, [name])[0].reference_patch
-            grader = store.grader(key)
-            if grader and grader.reference_patch == digest(patch):
-                found[name] = patch
-    return found
 
 
 _LIMITS = {"max_turns": "max_turns", "max_cost": "max_cost", "context": "context window"}

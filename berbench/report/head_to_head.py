@@ -6,7 +6,6 @@ from berbench import stats
 from berbench.errors import UserError, suggest
 from berbench.report import sections
 from berbench.report.model import Gap, Report
-from berbench.report.ranking import looks_of
 from berbench.report.sample import Sample, by_config, compare, differences
 from berbench.report.sections import Table, fill_command
 from berbench.report.terminal import BOLD, CYAN, DIM, GREEN, RED, Page, add_broken
@@ -60,7 +59,7 @@ def head_to_head(report: Report, first: str, second: str) -> HeadToHead:
             f"Measure them with: {fill_command(report)}",
         )
     samples = Sample.of(ours, challenges), Sample.of(theirs, challenges)
-    gap = compare([samples], comparisons=1, looks=looks_of(report.race))
+    gap = compare([samples], comparisons=1, looks=report.looks)
     return HeadToHead(report, (first, second), challenges, samples=samples, gap=gap)
 
 
@@ -70,7 +69,7 @@ def render(result: HeadToHead, width: int = 80, colour: bool = False) -> str:
     report = result.report
     first, second = shown = [labelled(name, report.configs[name]) for name in result.names]
     count = len(result.challenges)
-    looks = looks_of(report.race)
+    looks = report.looks
     low, high = outwards(gap.interval)
     add_broken(page, report)
     if gap.significant:
@@ -98,7 +97,7 @@ def render(result: HeadToHead, width: int = 80, colour: bool = False) -> str:
         for name, sample in zip(shown, result.samples, strict=True)
     ]
     page.line()
-    page.table(Table(["config", "pass", "95% CI", "solved", "cost"], rows, 0))
+    page.table(Table(["config", "pass", "95% range", "solved", "cost"], rows, 0))
     page.line()
     paired = differences(*(sample.outcomes for sample in result.samples))
     for name, sign in zip(result.names, (1, -1), strict=True):

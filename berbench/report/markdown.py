@@ -4,12 +4,13 @@ import html
 import re
 from collections.abc import Sequence
 
-from berbench.report import sections
+from berbench.report import glossary, leaderboard, measured, outline, sections
+from berbench.report.blocks import Section, Table
 from berbench.report.model import Report
-from berbench.report.sections import Table
 from berbench.report.wording import one_line
 
 MAX_ROWS = 50  # a comment on GitHub holds 65,536 characters
+_MOST_SECTIONS = 20  # each workflow has one
 
 _MARKUP = re.compile(r"[\\`*_\[\]|~$]|^[#+-]|(?<=^\d)[.)](?= )")
 # A forge makes mentions, references and links of these, and ignores a backslash there.
@@ -26,9 +27,8 @@ def _code(text: str) -> str:
     return f"{fence} {one_line(text)} {fence}" if len(fence) > 1 else f"`{one_line(text)}`"
 
 
-def _bullets(heading: str, items: Sequence[str]) -> str:
-    lines = [f"- {item}" for item in items[:MAX_ROWS]] + _more(len(items))
-    return "\n".join([f"### {heading}\n", *lines] if heading and items else lines)
+def _bullets(items: Sequence[str]) -> str:
+    return "\n".join([f"- {item}" for item in items[:MAX_ROWS]] + _more(len(items)))
 
 
 def _more(count: int) -> list[str]:
@@ -36,7 +36,7 @@ def _more(count: int) -> list[str]:
 
 
 def _table(table: Table) -> str:
-    rule = [":--" if table.is_words(index) else "--:" for index in range(len(table.header))]
+    rule = [":--" if index in table.word_columns else "--:" for index in range(len(table.header))]
     header, *rows = ([*map(_text, row)] for row in (table.header, *table.rows[:MAX_ROWS]))
     lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
     return "\n".join(lines + _more(len(table.rows)))
@@ -50,38 +50,40 @@ def _broken(report: Report) -> list[str]:
     if not report.broken:
         return []
     steps = _commands(sections.remedies(report))
-    return [f"**{_text(sections.broken(report))}**", _bullets("", steps)]
+    return [f"**{_text(sections.broken(report))}**", _bullets(steps)]
+
+
+def _section(section: Section) -> list[str]:
+    return [
+        f"### {_text(section.title)}",
+        " ".join(map(_text, section.sentences)),
+        _table(section.table) if section.table else "",
+        _text(section.legend),
+        _bullets([*map(_text, section.bullets), *_commands(section.commands)]),
+    ]
+
+
+def _folded(summary: str, *blocks: str) -> list[str]:
+    return [f"<details><summary>{summary}</summary>", *blocks, "</details>"]
 
 
 def render(report: Report) -> str:
-    advice = report.recommendation
+    first, *rest = map(_text, report.recommendation.decision)
     blocks = [
-        f"## BERBench: {_text(sections.title(report))}",
+        f"## BERBench: {_text(measured.title(report))}",
         *_broken(report),
-        f"**{_text(advice.headline)}**",
-        _bullets("", [*map(_text, advice.reasons)]),
+        " ".join([f"**{first}**", *rest]),
     ]
-    if report.leaderboard:
-        counts = ("solved", "measured", "timeouts", "errors")
-        details = ("cost 95% CI", "$/solved", "time", "tokens", "lines", "pass@k", "pass^k")
-        blocks += [
-            _table(sections.table(report, "standing", "pass", "95% CI", *counts, "cost")),
-            "<details><summary>More figures</summary>",
-            _table(sections.table(report, *details)),
-            "</details>",
-            _text(sections.legend(report)),
-        ]
-    if stopped := sections.stopped_table(report):
-        blocks += [f"### {sections.STOPPED}", _table(stopped), _text(sections.STOPPED_LEGEND)]
-    blocks.append(_text(f"{sections.scope(report)}. {sections.spending(report)}"))
-    blocks.append(_bullets(sections.EFFECTS, [*map(_text, sections.effects(report))]))
-    if workflows := sections.workflows(report)[: sections.MAX_LISTED]:
-        blocks.append("### Workflows by step")
-    for caption, table in workflows:
-        blocks += [_text(caption), _table(table)]
-    blocks += [
-        _bullets("Notes", [_text(note.text) for note in report.notes]),
-        _bullets(sections.ERRORS, [*map(_text, sections.errors(report))]),
-        _bullets("Not measured", _commands(sections.gaps_to_fill(report))),
-    ]
+    if leaderboard.running(report):
+        main = leaderboard.table(report, leaderboard.MAIN)
+        more = leaderboard.table(report, leaderboard.MORE)
+        blocks += [_table(main), _text(leaderboard.legend(report, main, more))]
+        blocks += _folded("More figures", _table(more))
+    blocks.append(_text(measured.health(report)))
+    for section in (*outline.findings(report)[:_MOST_SECTIONS], *outline.small_print(report)):
+        blocks += _section(section)
+    if titles := [_text(f"{name}: {title}") for name, title in report.titles.items()]:
+        blocks += _folded("The challenges", _bullets(titles))
+    words = [f"{word}: {meaning}" for word, meaning in glossary.words_in(blocks)]
+    blocks += _folded(glossary.TITLE, _bullets(words))
     return "\n\n".join(filter(None, blocks)) + "\n"

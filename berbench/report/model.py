@@ -5,25 +5,23 @@ These are dataclasses, not records, since a run that has nothing to do still bui
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, TypeAdapter, with_config
 
 from berbench.records.grade import Verdict
-from berbench.records.run import Skipped
-from berbench.records.take import Ending
+from berbench.records.recipe import Solver
+from berbench.records.run import ConfigLabel, Skipped
+from berbench.records.take import Ending, Take
+from berbench.report.blocks import Section
 
 Kind = Literal["agent", "workflow", "script", "script workflow", "control"]
 SpendKind = Literal["counted", "errored", "superseded", "ungraded"]
 Standing = Literal["leader", "tied", "behind", "stopped", "control"]
+Claim = Literal["wins", "beats_pick", "chance", "too_few", "none"]
 
-# Of `Report.rows()` and the CSV. A new one goes last, where it moves no other.
-COLUMNS = (
-    *("challenge", "config", "kind", "attempt", "ranked", "verdict"),
-    *("timed_out", "cost_usd", "tokens", "lines_changed", "seconds", "weak", "isolated"),
-    *("extra_hosts", "denied_hosts", "error", "message", "key", "path", "cost_at_least_usd"),
-    *("broken", "stopped"),
-)
+_NOT_IN_JSON = Field(exclude=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +92,8 @@ class CellResult:
     """While berbench, the machine or the sandbox stood still."""
     starved_seconds: float = 0
     """While other work held the processors."""
+    record: Annotated[Take | None, _NOT_IN_JSON] = field(default=None, repr=False, compare=False)
+    """The stored take, so that no view has to read it again."""
 
     @property
     def cost_missing(self) -> list[str]:
@@ -189,6 +189,7 @@ class Row:
     steps: tuple[StepMeans, ...]
     standing: Standing = "control"
     """`tied` means not shown to be behind the leader. It does not mean equal.
+    If no config solved anything, there is no leader and all are tied.
     `stopped` means that a race stopped it, and it is neither behind nor tied."""
     versus_leader: Gap | None = None
     """On the challenges that both ran."""
@@ -203,7 +204,9 @@ class Recommendation:
     outcome: Literal["winner", "tied", "too_few", "no_comparison"]
     """`winner`: the `leader` beats every other config. `tied`: that is not shown."""
     headline: str
+    """The first sentence of `decision`."""
     reasons: tuple[str, ...] = ()
+    """What else bears on it."""
     pick: str | None = None
     """The cheapest config that measured within `tolerance` of the leader."""
     leader: str | None = None
@@ -215,6 +218,8 @@ class Recommendation:
     the next if the gap is as it looks (`tied`)."""
     detectable_gap: float | None = None
     """The smallest lead that the ranked challenges make a winner of, four times in five."""
+    decision: tuple[str, ...] = ()
+    """At most three sentences: what to use, what it costs, and how sure that is."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -246,7 +251,7 @@ class RaceFigures:
     full_cells: int
     full_cost_usd: float | None
     """An estimate for the full matrix, from each config's mean cost."""
-    is_default: Annotated[bool, Field(exclude=True)] = False
+    is_default: Annotated[bool, _NOT_IN_JSON] = False
     """The experiment may say `race: true`, so that a full run takes `--no-race`."""
 
 
@@ -288,11 +293,52 @@ class Note:
     text: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """The ranked challenges of one kind, and how each config that ran them all did."""
+
+    by: str
+    """`size`, `area` or `language`, going by the reference patch, or `repository`."""
+    name: str
+    challenges: tuple[str, ...]
+    passed: Mapping[str, int]
+    cells: Mapping[str, int]
+    pass_rates: Mapping[str, float]
+    best: tuple[str, ...]
+    """The configs with the highest pass rate. Empty if none solved anything."""
+    claim: Claim
+    """What the data supports about the first of `best`: that it beats every other config here, or
+    the pick. With `chance` or `too_few` its lead could be chance, and with `none` it has none."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repository:
+    """One of several repositories in a report."""
+
+    name: str
+    path: str
+    results: str
+    """Its results directory."""
+    challenges: tuple[str, ...]
+    """As the report names them: the repository's name, `#`, and the challenge's own id."""
+    leaderboard: tuple[Row, ...]
+    """Over its part of the ranked challenges."""
+
+
 @with_config(ConfigDict(use_attribute_docstrings=True, title="BERBench report"))
 @dataclass(frozen=True, kw_only=True)
 class Report:
     schema: Literal[1] = 1
     experiment: str
+    repository: str = ""
+    """As its forge names it, or else its folder's name."""
+    repositories: tuple[Repository, ...] = ()
+    """Set when this is a report over several."""
+    first_measured: datetime | None = None
+    last_measured: datetime | None = None
+    """When the first and the last of `cells` began."""
+    berbench_versions: tuple[str, ...] = ()
+    """Those that measured the cells."""
     run: str | None
     """Set when this is the report of one run."""
     only: tuple[str, ...]
@@ -307,12 +353,21 @@ class Report:
     unranked_challenges: tuple[str, ...]
     """Some config in the leaderboard has no measurement of these, or they are `broken`, or a
     race did not reach them."""
+    titles: Mapping[str, str] = field(default_factory=dict)
+    """The title of each challenge's pull request, where it is known."""
     configs: Mapping[str, Kind]
     """Every planned config, measured or not."""
+    axes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """Each config's `tool`, `model`, `effort`, `tool_version` and options. In a workflow, each
+    has its step's name in front, as in `plan.model`."""
+    looks: int = 1
+    """The points at which a race might have ended. Intervals and tests allow for each."""
     k: int
     """The number of attempts that every config has on every ranked challenge.
     After a race, every config that was not stopped."""
     leaderboard: tuple[Row, ...]
+    groups: tuple[Group, ...] = ()
+    """Where each config wins."""
     effects: tuple[AxisEffect, ...]
     """These, `workflows` and the frontier are left out once a race has stopped a config."""
     workflows: tuple[WorkflowEffect, ...]
@@ -322,28 +377,24 @@ class Report:
     skipped: tuple[Skipped, ...]
     cells: tuple[CellResult, ...]
     missing: tuple[MissingCell, ...]
-    references: Annotated[Mapping[str, bytes], Field(exclude=True)] = field(default_factory=dict)
-    """Reference patches by challenge, for the views that show them."""
+    references: Annotated[Mapping[str, bytes], _NOT_IN_JSON] = field(default_factory=dict)
+    """By challenge, like the next two, for the views that show them."""
+    hidden_tests: Annotated[Mapping[str, bytes], _NOT_IN_JSON] = field(default_factory=dict)
+    prompts: Annotated[Mapping[str, str], _NOT_IN_JSON] = field(default_factory=dict)
+    definitions: Annotated[tuple[tuple[ConfigLabel, Solver | None], ...], _NOT_IN_JSON] = ()
+    findings: Annotated[tuple[Section, ...], _NOT_IN_JSON] = ()
+    """Further sections for every view."""
+    is_complete: Annotated[bool, _NOT_IN_JSON] = False
+    """False for the leaderboard that ends a run, which lacks what `details.complete` adds."""
 
     def rows(self) -> list[dict[str, str | int | float | bool | None]]:
         """One flat dict for each cell, measured or not, as `pandas.DataFrame` takes them.
 
         The keys are the CSV's columns. What is unknown or does not apply is None.
         """
-        ranked = set(self.ranked_challenges)
-        cells: list[CellResult | MissingCell] = [*self.cells, *self.missing]
-        rows = []
-        for cell in cells:
-            row = {name: getattr(cell, name, None) for name in COLUMNS}
-            row["kind"] = self.configs[cell.config]
-            row["ranked"] = cell.challenge in ranked
-            row["broken"] = self.broken.get(cell.challenge)
-            if isinstance(cell, CellResult):
-                row["stopped"] = False
-                row["extra_hosts"] = " ".join(cell.extra_hosts)
-                row["denied_hosts"] = " ".join(cell.denied_hosts)
-            rows.append(row)
-        return rows
+        from berbench.report.spreadsheet import rows_of
+
+        return rows_of(self)
 
 
 def to_json(report: Report) -> bytes:

@@ -29,10 +29,11 @@ def leaderboard(
     cells: Sequence[CellResult],
     missing: Sequence[MissingCell],
     race: RaceFigures | None = None,
+    looks: int | None = None,
 ) -> tuple[Row, ...]:
     """Ranks the configs. Those that a race stopped come last, the latest to be stopped first."""
     stopped = race.stopped if race else {}
-    looks = looks_of(race)
+    looks = looks or looks_of(race)
     alpha = stats.ALPHA / looks
     k = common_attempts(samples, stopped)
     missing = [cell for cell in missing if not cell.stopped]
@@ -86,7 +87,7 @@ def leaderboard(
         if row.kind == "control":
             return row
         if row.config == (leader := rivals[0].config):
-            return replace(row, standing="leader")
+            return replace(row, standing="leader" if row.pass_rate else "tied")
         pair = samples[row.config], samples[leader].first(row.challenges)
         gap = compare([pair], stats.pairs_among(len(rivals)), looks)
         if row.config in stopped:

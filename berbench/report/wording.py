@@ -70,6 +70,12 @@ def cost(of: Row | StepMeans | StepFigures) -> str:
     return at_least(of.cost_usd, of.cost_at_least_usd)
 
 
+def per_solved(row: Row) -> str:
+    if not row.pass_rate:
+        return "–"
+    return at_least(row.cost_per_solved_usd, row.cost_at_least_usd / row.pass_rate)
+
+
 def spent(spend: Spend) -> str:
     return at_least(spend.cost_usd, spend.at_least_usd, "an unknown sum")
 
@@ -84,11 +90,11 @@ def cost_range(row: Row) -> str:
 def race_spend(race: RaceFigures) -> str:
     """Sets a race against the full matrix, in money where that is known and else in cells."""
     if race.cells == race.full_cells:
-        return "it took the full matrix"
+        return "took every attempt"
     if not race.full_cost_usd:
-        return f"{race.cells:,} of {race.full_cells:,} cells run"
+        return f"took {race.cells:,} of {race.full_cells:,} attempts"
     used = at_least(race.cost_usd, race.cost_at_least_usd)
-    return f"{used} spent of an estimated {dollars(race.full_cost_usd)}"
+    return f"cost {used}, where a full run would cost about {dollars(race.full_cost_usd)}"
 
 
 def quantity(amount: float | None) -> str:

@@ -13,7 +13,7 @@ def results(passed, of, failed_first=0):
 
 def advice(repo):
     found = repo.report("exp")["recommendation"]
-    return found | {"text": " ".join([found["headline"], *found["reasons"]])}
+    return found | {"text": " ".join([*found["decision"], *found["reasons"]])}
 
 
 def test_three_challenges_are_too_few_however_many_attempts(repo):
@@ -23,7 +23,7 @@ def test_three_challenges_are_too_few_however_many_attempts(repo):
     found = advice(repo)
     assert (found["outcome"], found["pick"]) == ("too_few", None)
     assert found["more_challenges"] == 3
-    assert "Too few challenges: about 3 more are needed" in found["headline"]
+    assert "Too few challenges" in found["headline"] and "about 3 more are needed" in found["text"]
     assert "On 6, a config must do better on every one" in found["text"]
     assert "about 14 more to show a gap of 30 points" in found["text"]
 
@@ -38,7 +38,7 @@ def test_controls_are_shown_but_are_neither_picked_nor_rivals(repo):
     report = repo.report("exp")
     standings = {name: row["standing"] for name, row in rows(report).items()}
     assert standings == {"gold": "control", "a": "leader", "noop": "control", "b": "behind"}
-    assert report["recommendation"]["headline"].startswith("Pick a (script): it beats")
+    assert report["recommendation"]["headline"] == "Use a (script)."
 
 
 def test_a_winner_beats_every_rival_but_behind_takes_the_stricter_test(repo):
@@ -72,7 +72,7 @@ def priced(repo):
 
 
 def test_the_pick_is_the_cheapest_within_the_tolerance(repo, priced):
-    assert "Best bet: near (script), the cheapest within 5 points of the leader" in priced.text()
+    assert "Use near (script): it is the cheapest within 5 points of the best" in priced.text()
     assert repo.report("exp", "--tolerance", "0")["recommendation"]["pick"] == "dear"
     opened = berbench.open(repo.path)
     picks = [opened.report("exp", tolerance=n).recommendation.pick for n in (4.9, 15, 100)]
@@ -159,7 +159,7 @@ def test_nothing_is_recommended_when_nothing_was_solved(repo):
     bench.fill("a", results(0, 8))
     bench.fill("b", results(0, 8))
     found = advice(repo)
-    assert found["pick"] is None and "No config solved any challenge" in found["text"]
+    assert found["pick"] is None and "no agent solved anything" in found["text"]
 
 
 def test_an_axis_is_paired_across_the_other_axes(repo):

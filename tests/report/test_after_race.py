@@ -48,10 +48,10 @@ def figures(report):
 
 @pytest.mark.parametrize("name", ["exp", "latest"])
 def test_it_names_the_pick_and_its_cost_against_the_full_matrix(repo, name):
-    raced(repo)
+    text = raced(repo).text(name)
     report = repo.report(name)
-    headline = "Best bet: cheap (script), by racing; $165.00 spent of an estimated $180.00."
-    assert report["recommendation"]["headline"] == headline
+    assert report["recommendation"]["headline"].startswith("Use cheap (script): it is the cheapest")
+    assert "The race cost $165.00, where a full run would cost about $180.00." in text
     assert report["race"]["stopped"] == {"poor": 10}
     assert (report["race"]["cells"], report["race"]["full_cells"]) == (90, 120)
 
@@ -75,8 +75,8 @@ def test_every_view_lists_the_stopped_apart_and_says_how_to_fill_them_in(repo, f
         text = Path(text.strip()).read_text()
     text = " ".join(text.replace("\\", "").split())
     assert "10 of 40" in text[text.index("Stopped by the race") :]
-    assert "no need of 30 cells. To fill the matrix in, for about $15.00" in text
-    assert "berbench run exp" in text and "planned cells measured" not in text
+    assert "no need of 30 attempts. To measure those too, for about $15.00" in text
+    assert "berbench run exp" in text and "planned attempts measured" not in text
 
 
 def test_stopped_cells_are_no_error(repo):
@@ -102,7 +102,7 @@ def test_a_race_cut_short_is_provisional(repo):
     bench = raced(repo, rungs=2)
     assert repo.report("exp")["race"]["provisional"]
     text = bench.text()
-    assert "Best bet so far: cheap (script). The race is not over." in text
+    assert "Best bet so far: cheap (script)." in text and "The run is not over" in text
     assert "To finish the race berbench run exp --race" in text
 
 

@@ -71,7 +71,7 @@ def test_the_page_by_keyboard_in_light_and_dark(repo, visit):
     bench.fill("gold", "PP " * 8, cost=0)
     page = visit(html_of(repo))
 
-    assert page.inner_text("#advice h2").startswith("Pick claude-code/opus-5/high")
+    assert page.inner_text("#advice h2").startswith("Use claude-code/opus-5/high")
     pick = page.locator("#leaderboard .pick").bounding_box()
     assert pick["y"] + pick["height"] < page.viewport_size["height"]
     dear, cheap = (page.locator(f"#chart .{of} circle").bounding_box() for of in ("pick", "behind"))
@@ -93,7 +93,7 @@ def test_the_page_by_keyboard_in_light_and_dark(repo, visit):
     press("Tab", "Enter")
     assert not is_dark()
 
-    press("Tab", "Tab", "Tab", "ArrowDown", "ArrowRight", "Enter")
+    press(*["Tab"] * 5, "ArrowDown", "Enter")
     text = opened(page)
     assert "claude-code/opus-5/high on challenge 2" in text and "2 tests ran" in text
     assert "I see it." in text and "assistant" not in text
@@ -101,12 +101,14 @@ def test_the_page_by_keyboard_in_light_and_dark(repo, visit):
         page.get_by_text(f"+total = {of}").bounding_box() for of in ("attempted", "reference(2)")
     )
     assert ours["y"] == reference["y"] and ours["x"] < reference["x"]
-    press("Tab", "Enter")
     assert page.inner_text("[aria-pressed=true]") == "Attempt 2: failed"
+    press("Shift+Tab", "Enter")
+    assert page.inner_text("[aria-pressed=true]") == "Attempt 1: passed"
     press("Escape")
     assert page.evaluate("document.activeElement.textContent") == "1/2"
 
-    press("Shift+Tab", "Space", "Tab", "End", "Enter")  # challenge 1 tells no configs apart
+    press("Shift+Tab", "ArrowDown", "Tab")  # challenge 1 tells no configs apart
+    press("ArrowRight", "Enter")
     assert "a (script) on challenge 2" in opened(page)
     press("Escape")
     page.set_viewport_size({"width": 380, "height": 700})
@@ -129,7 +131,10 @@ def test_agent_text_stays_text(repo, visit):
     assert page.inner_text("main").count("<img src=x") == 3
     page.click("td.none")
     assert opened(page).count("<img src=x") == 6
-    assert page.locator("img, a").count() == 0 and page.locator("script:not(.packed)").count() == 1
+    assert (
+        page.locator("img, a:not(#link)").count() == 0
+        and page.locator("script:not(.packed)").count() == 1
+    )
     page.click("#close")
     page.click("td.error")
     assert "berbench run exp --challenge 2" in opened(page)

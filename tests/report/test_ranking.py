@@ -52,8 +52,8 @@ def test_report_json_has_the_published_shape(repo):
     assert {m["command"] for m in report["missing"]} == {"berbench run exp --challenge 2"}
 
     text = bench.text()
-    assert "a (script) 33%" in text and "gold (control) 100%" in text
-    assert "3 of 6 planned cells measured, 1 error" in text
+    assert "a (script) 33%" in text and "the real fix (gold) passes 6/6" in text
+    assert "3 of 6 planned attempts measured, 1 error" in text
     assert "b: adapter_error in 1 cell. 429 from the API" in text
     assert "Challenge 2: 3 cells of b berbench run exp --challenge 2" in text
 

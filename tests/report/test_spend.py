@@ -56,12 +56,12 @@ def test_every_view_gives_the_lower_bound(one_broke, repo):
     def written(kind):
         return Path(repo.ber("report", "exp", f"--{kind}").out.strip()).read_text()
 
-    assert "1/1 at least $2.00*" in one_broke.text()
+    assert "for at least $2.00 per solved task" in one_broke.text()
     assert "Cost: at least $2.00." in one_broke.text("cell", one_broke.take.key)
     assert "at least $2.00" in repo.ber("compare", "exp", "broken", "dear").out
-    assert r"| at least \$2.00\* |" in written("markdown")
+    assert r"| at least \$2.00 |" in written("markdown")
     page = written("html")
-    assert "<td>at least $2.00*</td>" in page and "100%, at least $2.00</title>" in page
+    assert "<td>at least $2.00</td>" in page and "100%, at least $2.00</title>" in page
     line = next(
         each for each in csv.DictReader(written("csv").splitlines()) if "broken" in each["config"]
     )
@@ -103,7 +103,7 @@ def test_killed_work_is_errored_spend(repo, in_flight, said):
     [take] = bench.fill("a", "P")
     killed(bench, in_flight=in_flight)
     text = bench.text()
-    assert f"Spent apart from the leaderboard: {said} on 1 errored take." in text
+    assert f"Spent apart from the leaderboard: {said} on 1 errored attempt." in text
     assert "1 unfinished take, killed or still running" in text
     assert f"unfinished, {said}" in bench.text("cell", take.key)
 

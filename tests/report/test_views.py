@@ -55,8 +55,8 @@ def test_long_names_fit_80_columns_uncut(repo):
     bench.fill("gold", "PP PP PP PE PP PP PP PP", cost=1234.5)
     lines = repo.ber("report", "exp").out.splitlines()
     assert max(map(len, lines)) <= 80
-    assert lines[2].startswith("No clear winner")
-    assert sum(line.endswith(f"{names[1]} (script)") and line[0].isdigit() for line in lines) == 2
+    assert lines[2].startswith("Use agent-long")
+    assert sum(line.endswith(f"{names[1]} (script)") and line[0].isdigit() for line in lines) == 1
 
 
 def test_report_cell(hostile, repo):

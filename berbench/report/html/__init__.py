@@ -1,4 +1,4 @@
-"""A report as one HTML file that needs no network."""
+"""A report as one HTML file that needs no network: in full, or as a summary to print."""
 
 import base64
 import hashlib
@@ -7,12 +7,76 @@ from importlib.resources import files
 
 import jinja2
 
-from berbench.report import sections, wording
+from berbench.report import glossary, leaderboard, measured, outline, sections, strengths, wording
+from berbench.report.html import summary
 from berbench.report.html.chart import chart_of, rung_marks
-from berbench.report.html.grid import grid_columns, grid_rows
 from berbench.report.model import Report
+from berbench.report.squares import columns, shade
 from berbench.store import Store
 from berbench.text import printable
+
+
+def render(report: Report, store: Store) -> str:
+    from berbench.report.html.grid import grid_rows
+
+    findings = outline.findings(report)
+    small_print = outline.small_print(report)
+    texts = (text for section in (*findings, *small_print) for text in section.texts())
+    return _page(
+        "page.html",
+        {"script": _asset("page.js"), "style": _asset("common.css") + _asset("page.css")},
+        report,
+        findings=findings,
+        small_print=small_print,
+        words=glossary.words_in(["config challenge reference", *texts, *_names(report)]),
+        chart=chart_of(report),
+        grid_columns=columns(report),
+        grid_rows=grid_rows(report, store),
+    )
+
+
+def render_summary(report: Report) -> str:
+    """Gives at most two printed pages. It reads no store, and shows no source, prompt or log."""
+    findings = summary.sections_of(report)
+    texts = (text for section in findings for text in section.texts())
+    opening = ["config challenge", *report.recommendation.decision]
+    return _page(
+        "summary.html",
+        {"style": _asset("common.css") + _asset("summary.css")},
+        report,
+        findings=findings,
+        summary=summary,
+        words=glossary.words_in([*opening, *texts, *_names(report)]),
+        chart=chart_of(report, height=summary.CHART_HEIGHT),
+    )
+
+
+def _names(report: Report) -> list[str]:
+    return [wording.labelled("", row.kind) for row in leaderboard.rivals(report)]
+
+
+def _page(template: str, sources: Mapping[str, str], report: Report, **values: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.globals.update(
+        report=report,
+        leaderboard=leaderboard,
+        measured=measured,
+        sections=sections,
+        strengths=strengths,
+        wording=wording,
+        rung_marks=rung_marks,
+        shade=shade,
+        policy=_policy(sources),
+        **sources,
+    )
+    return environment.get_template(template).render(values)
 
 
 def _asset(name: str) -> str:
@@ -26,25 +90,3 @@ def _policy(sources: Mapping[str, str]) -> str:
         for kind, text in sources.items()
     )
     return "; ".join(["default-src 'none'", "img-src data:", "base-uri 'none'", *hashes])
-
-
-def render(report: Report, store: Store) -> str:
-    environment = jinja2.Environment(
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    sources = {"script": _asset("page.js"), "style": _asset("page.css")}
-    return environment.from_string(_asset("page.html")).render(
-        report=report,
-        sections=sections,
-        wording=wording,
-        chart=chart_of(report),
-        rung_marks=rung_marks,
-        grid_columns=grid_columns(report),
-        grid_rows=grid_rows(report, store),
-        policy=_policy(sources),
-        **sources,
-    )

@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from berbench.report import leaderboard
+from berbench.report.html import labels
 from berbench.report.model import RaceFigures, Report, Row
 from berbench.report.wording import dollars, labelled
 
-WIDTH, HEIGHT = 640, 340
-LEFT, RIGHT, TOP, BOTTOM = 46, 616, 16, 292
-RADIUS = 10
-_LETTER_WIDTH = 6.4
-_MOST_NAMED = 40
+WIDTH = 800
+LEFT = 50
+RIGHT = 770
+TOP = 18
+BELOW = 48  # for the ticks and the title of the x axis
+_RADIUS = 5
+_MOST_NAMED = 12  # with more configs than this, only the notable ones are named, and have a bar
 _ROOM_FOR_A_RUNG = 4.5  # in percent of a lane
 
-_Box = tuple[float, float, float]  # left, right and middle height: all are a line high
-_Label = tuple[float, float, str]  # x, y, and which end of the text is there
+Label = tuple[float, float, float, str]  # left, middle height, length and text
 
 
 @dataclass(frozen=True)
@@ -23,50 +26,65 @@ class Point:
     row: Row
     x: float
     y: float
-    low_y: float
-    high_y: float
-    label: _Label | None  # None where there is no room for the name
+    whisker: str  # an SVG path, like the pointer to its label
+    pointer: str
+    label: Label | None  # None where there is no room even for its number
 
 
 @dataclass(frozen=True)
 class Chart:
     points: Sequence[Point]
     frontier: str  # an SVG path
+    x_title: str
     x_ticks: Sequence[tuple[float, str]]
     y_ticks: Sequence[tuple[float, str]]
-    logarithmic: bool
-    box: tuple[int, ...] = (WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM, RADIUS)
+    box: tuple[int, ...]  # width, height, and the plot's left, right and bottom
 
 
-def chart_of(report: Report) -> Chart | None:
-    """None when no config but a control has a cost that ranks."""
-    rows = [(row, row.ranking_cost_usd) for row in report.leaderboard if row.kind != "control"]
-    priced = [(row, cost) for row, cost in rows if cost is not None]
-    if not priced:
+def chart_of(report: Report, height: int = 380) -> Chart | None:
+    """None unless two configs have a cost that ranks."""
+    rivals = leaderboard.rivals(report)
+    costs = {row.config: row.ranking_cost_usd for row in rivals if row.ranking_cost_usd is not None}
+    if len(costs) < 2:
         return None
-    ticks, share, logarithmic = _scale([cost for _, cost in priced])
+    ticks, share, logarithmic = _scale(list(costs.values()))
+    bottom = height - BELOW
 
     def x(cost: float) -> float:
         return round(LEFT + share(cost) * (RIGHT - LEFT), 1)
 
     def y(rate: float) -> float:
-        return round(BOTTOM - rate * (BOTTOM - TOP), 1)
+        return round(bottom - rate * (bottom - TOP), 1)
 
-    taken = [(x(cost) - RADIUS, x(cost) + RADIUS, y(row.pass_rate)) for row, cost in priced]
+    places = {r.config: (x(costs[r.config]), y(r.pass_rate)) for r in rivals if r.config in costs}
+    taken = [(a - _RADIUS, b - _RADIUS, a + _RADIUS, b + _RADIUS) for a, b in places.values()]
+    within = (LEFT - 6, 0, WIDTH, bottom + 10)
+    notable = (report.recommendation.pick, report.recommendation.leader)
+    numbered = [(n, row) for n, row in enumerate(rivals, 1) if row.config in costs]
     points = []
-    for index, (row, cost) in enumerate(priced):
-        place = x(cost), y(row.pass_rate)
-        name = labelled(row.config, row.kind)
-        label = _room_for(name, *place, taken) if index < _MOST_NAMED else None
-        points.append(
-            Point(row, *place, low_y=y(row.interval[0]), high_y=y(row.interval[1]), label=label)
-        )
+    for number, row in sorted(numbered, key=lambda each: each[1].config not in notable):
+        place = places[row.config]
+        is_named = len(costs) <= _MOST_NAMED or row.config in notable
+        # A name must be near its point. A number, which is short, can be at the end of a line.
+        texts = {f"{number} {labelled(row.config, row.kind)}": 56} if is_named else {}
+        point = Point(row, *place, whisker="", pointer="", label=None)
+        if is_named:
+            point = replace(point, whisker=f"M{place[0]} {y(row.interval[0])}V{y(row.interval[1])}")
+        for text, reach in (texts | {str(number): 140}).items():
+            length = labels.length_of(text)
+            if box := labels.claim(place, length, taken, within=within, reach=reach):
+                label = round(box[0], 1), round(box[1] + labels.HALF_LINE, 1), length, text
+                point = replace(point, label=label, pointer=labels.pointer(*place, box))
+                break
+        points.append(point)
+    on_frontier = [point for point in points if point.row.frontier]
     return Chart(
-        points=points[::-1],  # the best is drawn last, on top
-        frontier=_staircase([point for point in reversed(points) if point.row.frontier]),
+        points=points[::-1],  # the pick is drawn last, on top
+        frontier=_staircase(sorted(on_frontier, key=lambda point: point.x)),
+        x_title="cost per attempt, on a logarithmic scale" if logarithmic else "cost per attempt",
         x_ticks=[(x(tick), dollars(tick)) for tick in ticks],
         y_ticks=[(y(rate / 100), f"{rate}%") for rate in range(0, 101, 25)],
-        logarithmic=logarithmic,
+        box=(WIDTH, height, LEFT, RIGHT, bottom),
     )
 
 
@@ -93,27 +111,16 @@ def _scale(costs: Sequence[float]) -> tuple[list[float], Callable[[float], float
     """Round ticks, a cost's share of the axis, and whether that is logarithmic."""
     least = min(costs)
     most = max(costs) or 1.0
-    if least and most / least > 30:
+    if least and most / least > 12:
         low = math.floor(math.log10(least))
         high = math.ceil(math.log10(most))
-        decades = [10.0**power for power in range(low, high + 1)]
-        return decades, lambda cost: (math.log10(cost) - low) / (high - low), True
+        sizes = (1, 2, 5) if high - low <= 4 else (1,)
+        every = [size * 10.0**power for power in range(low, high + 1) for size in sizes]
+        first = max((tick for tick in every if tick <= least), default=every[0])
+        last = min((tick for tick in every if tick >= most), default=every[-1])
+        ticks = [tick for tick in every if first <= tick <= last]
+        return ticks, lambda cost: math.log(cost / first) / math.log(last / first), True
     unit = 10.0 ** math.floor(math.log10(most / 5))
     step = next(unit * size for size in (1, 2, 5, 10) if unit * size * 6 >= most)
     count = math.floor(most / step) + 1
     return [step * i for i in range(count + 1)], lambda cost: cost / (step * count), False
-
-
-def _room_for(name: str, x: float, y: float, taken: list[_Box]) -> _Label | None:
-    """Claims the space beside a point, or else above or below it."""
-    length = len(name) * _LETTER_WIDTH
-    reach = RADIUS + 4
-    for across, down in ((reach, 0), (0, -1.8 * RADIUS), (0, 1.8 * RADIUS)):
-        for anchor, left in (("start", x + across), ("end", x - across - length)):
-            near = (box for box in taken if abs(box[2] - y - down) < 1.5 * RADIUS)
-            free = all(left + length < start or left > end for start, end, _ in near)
-            if free and LEFT <= left <= WIDTH - length and RADIUS < y + down <= BOTTOM:
-                taken.append((left, left + length, y + down))
-                edge = left + length if anchor == "end" else left
-                return round(edge, 1), y + down, anchor
-    return None

@@ -1,4 +1,4 @@
-"""The challenge × config grid, and the evidence that opens from its squares.
+"""The rows of the challenge × config grid, and the evidence that opens from their squares.
 
 The evidence is packed by challenge, and the page unpacks a challenge when it is first opened.
 So a report of thousands of cells loads as fast as its grid does.
@@ -7,120 +7,119 @@ So a report of thousands of cells loads as fast as its grid does.
 import base64
 import gzip
 import json
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
+from pathlib import Path
 
-from berbench.records.recipe import Recipe
+from berbench.records.recipe import Solver
 from berbench.records.take import Take
-from berbench.report import evidence
+from berbench.report import evidence, squares, strengths
+from berbench.report.assertion import failing_assertion
 from berbench.report.model import CellResult, MissingCell, Report
 from berbench.report.sections import step_table
-from berbench.report.wording import one_line
+from berbench.report.squares import Attempt, Square
 from berbench.store import Store, layout
 
 # Characters of evidence for the whole page, before packing, and the bounds on one cell's share.
 _PAGE_ROOM = 120_000_000
-_LEAST_ROOM, _MOST_ROOM = 2_000, 600_000
+_LEAST_ROOM = 2_000
+_MOST_ROOM = 600_000
 
-_Attempt = CellResult | MissingCell
-# Its shade (all, most, some, none, error or missing), its text, and its meaning in words.
-_Square = tuple[str, str, str]
+_Shown = dict[str, object]  # as page.js reads it, which sets every text as text, never as markup
 
 
 @dataclass(frozen=True)
 class GridRow:
     challenge: str
-    ranked: bool
-    telling: bool  # the configs, controls apart, do not all fare alike
-    squares: Sequence[_Square]
+    caption: str
+    remark: str
+    tags: Sequence[str]  # what the page's filters look for
+    squares: str  # markup, which holds no text of the user's
     packed: str
 
 
-def grid_columns(report: Report) -> list[str]:
-    """The configs by rank, and then those that are not measured."""
-    return list(dict.fromkeys([*(row.config for row in report.leaderboard), *report.configs]))
-
-
 def grid_rows(report: Report, store: Store) -> list[GridRow]:
-    configs = grid_columns(report)
-    every: list[_Attempt] = [*report.cells, *report.missing]
-    attempts: dict[tuple[str, str], list[_Attempt]] = defaultdict(list)
-    for cell in sorted(every, key=attrgetter("attempt")):
-        attempts[cell.challenge, cell.config].append(cell)
-    room = max(_LEAST_ROOM, min(_PAGE_ROOM // max(1, len(every)), _MOST_ROOM))
-    ranked = set(report.ranked_challenges)
+    configs = squares.columns(report)
+    attempts = squares.attempts_by_square(report)
+    count = len(report.cells) + len(report.missing)
+    room = max(_LEAST_ROOM, min(_PAGE_ROOM // max(1, count), _MOST_ROOM))
+    solvers = {label.name: solver for label, solver in report.definitions}
+    stores: dict[str, Store] = {}
+    for repository in report.repositories:
+        stores |= dict.fromkeys(repository.challenges, Store(Path(repository.results)))
+    groups = [set(group.challenges) for group in strengths.telling(report)]
+    remarks = dict.fromkeys(report.unranked_challenges, "unranked")
+    remarks |= dict.fromkeys(report.broken, "broken")
+
     rows = []
     for challenge in (*report.ranked_challenges, *report.unranked_challenges):
+        own_store = stores.get(challenge, store)
         cells = [attempts[challenge, config] for config in configs]
-        squares = [_square(each) for each in cells]
-        shades = {
-            shade
-            for (shade, _, _), config in zip(squares, configs, strict=True)
-            if report.configs[config] != "control"
-        }
-        rows.append(
-            GridRow(
-                challenge=challenge,
-                ranked=challenge in ranked,
-                telling=len(shades - {"error", "missing"}) > 1,
-                squares=squares,
-                packed=_packed(cells, report.references.get(challenge), store, room=room),
-            )
+        drawn = dict(zip(configs, map(squares.square_of, cells), strict=True))
+        content = _task(report, challenge, cells, store=own_store, room=4 * room)
+        content["squares"] = [
+            [_attempt(cell, solvers.get(cell.config), own_store, room=room) for cell in each]
+            for each in cells
+        ]
+        member_of = (f"group-{n}" for n, group in enumerate(groups) if challenge in group)
+        row = GridRow(
+            challenge=challenge,
+            caption=squares.caption(report, challenge),
+            remark=remarks.get(challenge, ""),
+            tags=[*_outcomes(report, drawn), *member_of],
+            squares="".join(
+                f'<td class="{shade}" aria-label="{meaning}">{text}</td>'
+                for shade, text, meaning in drawn.values()
+            ),
+            packed=_packed(content),
         )
+        rows.append(row)
     return rows
 
 
-def _square(attempts: Sequence[_Attempt]) -> _Square:
-    verdicts = [cell.verdict for cell in attempts if isinstance(cell, CellResult)]
-    if not verdicts:
-        if attempts and all(isinstance(cell, MissingCell) and cell.stopped for cell in attempts):
-            return "missing", "·", "not needed by the race"
-        if any(isinstance(cell, MissingCell) and cell.error for cell in attempts):
-            return "error", "!", "error"
-        return "missing", "·", "not measured"
-    passed = verdicts.count("passed")
-    made = len(verdicts)
-    text = f"{passed}/{made}"
-    if len(attempts) == 1:
-        text = "✓" if passed else "✗"
-    return _shade(passed, made), text, f"{passed} of {made} passed"
-
-
-def _shade(passed: int, made: int) -> str:
-    if passed == made:
-        return "all"
-    if 2 * passed > made:
-        return "most"
-    return "some" if passed else "none"
-
-
-def _packed(
-    cells: Sequence[Sequence[_Attempt]], reference: bytes | None, store: Store, room: int
-) -> str:
-    # One config's attempts differ in nothing that is shown from a recipe.
-    recipes = [next(filter(None, (store.recipe(c.key) for c in each)), None) for each in cells]
-    prompt = next((recipe.problem.prompt for recipe in recipes if recipe), "")
-    content = {
-        "prompt": evidence.shortened(prompt.encode(errors="backslashreplace"), 4 * room),
-        "reference": None if reference is None else evidence.shortened(reference, 4 * room),
-        "squares": [
-            [_attempt(cell, recipe, store, room) for cell in each]
-            for each, recipe in zip(cells, recipes, strict=True)
-        ],
+def _outcomes(report: Report, drawn: Mapping[str, Square]) -> list[str]:
+    shades = {square[0] for name, square in drawn.items() if report.configs[name] != "control"}
+    verdicts = shades - {"error", "missing"}
+    pick = report.recommendation.pick
+    holds = {
+        "differ": len(verdicts) > 1,
+        "unsolved": verdicts == {"none"},
+        "error": "error" in shades,
+        "pick-failed": pick is not None and squares.has_failure(drawn[pick]),
     }
-    data = json.dumps(content, separators=(",", ":")).encode()
-    return base64.b64encode(gzip.compress(data, compresslevel=5, mtime=0)).decode()
+    return [tag for tag in holds if holds[tag]]
 
 
-def _attempt(
-    cell: _Attempt, recipe: Recipe | None, store: Store, room: int
-) -> Mapping[str, object]:
-    """As page.js reads it. Every text here is set as text there, never as markup."""
-    shown: dict[str, object] = {"number": cell.attempt, "key": cell.key}
-    take = store.take(cell.key, cell.take) if cell.take else None
+def _packed(content: _Shown) -> str:
+    data = json.dumps(content, separators=(",", ":"), check_circular=False).encode()
+    return base64.b64encode(gzip.compress(data, compresslevel=2, mtime=0)).decode()
+
+
+def _task(
+    report: Report, challenge: str, cells: Sequence[Sequence[Attempt]], *, store: Store, room: int
+) -> _Shown:
+    prompt = report.prompts.get(challenge)
+    if prompt is None:  # a run's report, which shows what the agents were given then
+        recipes = (store.recipe(cell.key) for each in cells for cell in each)
+        prompt = next((recipe.problem.prompt for recipe in recipes if recipe), "")
+    texts = {
+        "prompt": prompt.encode(errors="backslashreplace"),
+        "reference": report.references.get(challenge),
+        "tests": report.hidden_tests.get(challenge),
+    }
+    return {
+        name: None if text is None else evidence.shortened(text, room)
+        for name, text in texts.items()
+    }
+
+
+def _attempt(cell: Attempt, solver: Solver | None, store: Store, *, room: int) -> _Shown:
+    shown: _Shown = {"number": cell.attempt, "key": cell.key}
+    take = cell.record if isinstance(cell, CellResult) else None
+    if not take and cell.take:
+        take = store.take(cell.key, cell.take)
     grade = None
     if isinstance(cell, MissingCell):
         shown |= {"verdict": cell.error or "not measured", "command": cell.command}
@@ -128,33 +127,32 @@ def _attempt(
     else:
         steps = step_table(cell.steps)
         shown |= {"verdict": cell.verdict, "steps": [steps.header, *steps.rows]}
-        if grade := store.grade_by_id(cell.key, cell.take, cell.grader, cell.grade):
-            log = evidence.log_of(grade, cell.key, store)
-            shown["log"] = evidence.excerpt(log, room // 4)
-            failing = evidence.capped(evidence.failing_tests(grade), max(5, room // 2000))
-            shown["failing"] = [one_line(name) for name in failing]
+        grade, log = evidence.grade_of(cell, store)
+        shown["log"] = evidence.excerpt(log, room // 4)
+        if grade and grade.verdict == "failed":
+            failing = evidence.failing_tests(grade)
+            shown["assertion"] = failing_assertion(log, failing)[: room // 4]
+            shown["failing"] = [n[:300] for n in evidence.capped(failing, max(5, room // 2000))]
     if take:
-        folder = store.paths.take(take.key, take.id)
+        folder = f"{store.paths.takes(take.key)}/{take.id}"
         shown["remarks"] = evidence.remarks(take, grade)
-        shown["patch"] = evidence.excerpt(folder / layout.PATCH, room // 4)
+        shown["patch"] = evidence.excerpt(f"{folder}/{layout.PATCH}", room // 4)
         shown["egress"] = evidence.connections(folder)
-        shown["transcripts"] = _transcripts(take, recipe, store, room // 2)
+        shown["transcripts"] = _transcripts(take, solver, folder, room=room // 2)
     return shown
 
 
-def _transcripts(take: Take, recipe: Recipe | None, store: Store, room: int) -> list[object]:
-    found: list[object] = []
-    for index, step in enumerate(take.steps):
-        folder = layout.step_folder(store.paths.take(take.key, take.id), index, step.name)
-        kind = recipe.solver.steps[index].kind if recipe else "script"
-        share = room // len(take.steps)
+def _transcripts(take: Take, solver: Solver | None, take_folder: str, *, room: int) -> list[_Shown]:
+    found: list[_Shown] = []
+    share = room // max(1, len(take.steps))
+    for step, folder, kind in evidence.steps_in(take, solver, take_folder):
         events = evidence.transcript(folder, step.tool, kind, share)
         # Plain output comes a line at a time, and reads better as one block.
         blocks = [
             (what, "\n".join(event.text for event in run))
             for what, run in groupby(events, attrgetter("kind"))
         ]
-        if errors := evidence.excerpt(folder / layout.STDERR, share // 8).strip():
+        if errors := evidence.excerpt(f"{folder}/{layout.STDERR}", share // 8).strip():
             blocks.append(("stderr", errors))
         found.append({"step": step.name, "events": blocks})
     return found

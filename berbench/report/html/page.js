@@ -2,10 +2,21 @@
 
 const byId = (id) => document.getElementById(id);
 
+// Control characters and the marks that reorder text are spelled out, as in the terminal.
+const UNSAFE = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+function printable(text) {
+  return text.replaceAll("\r\n", "\n").replace(UNSAFE, (character) => {
+    const code = character.charCodeAt(0).toString(16);
+    return code.length > 2 ? `\\u${code}` : `\\x${code.padStart(2, "0")}`;
+  });
+}
+
 // Strings become text nodes, so nothing that an agent wrote is ever read as markup.
 function element(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
-  for (const child of children.flat()) if (child) node.append(child);
+  for (const child of children.flat()) {
+    if (child) node.append(typeof child === "string" ? printable(child) : child);
+  }
   return node;
 }
 
@@ -13,6 +24,7 @@ const quiet = (text) => element("p", { className: "quiet" }, text);
 const section = (title, ...children) =>
   element("section", {}, element("h3", {}, title), ...children);
 const block = (...children) => element("pre", { tabIndex: 0 }, ...children);
+const folded = (title, content) => element("details", {}, element("summary", {}, title), content);
 const list = (items) =>
   items?.length ? element("ul", {}, items.map((item) => element("li", {}, item))) : null;
 
@@ -42,22 +54,27 @@ function transcript({ step, events }, _, steps) {
   return section(title, rows.length ? rows : quiet("No output."));
 }
 
-function evidence(attempt, challenge) {
+function patchOrGone(patch, name) {
+  if (patch === null) return quiet(`The ${name} that this was graded with is no longer in the repository.`);
+  return diff(patch);
+}
+
+// Alone, an attempt has the reference beside its patch. Beside another, the patches are side by side.
+function evidence(attempt, challenge, isAlone) {
   const stored = attempt.patch !== undefined;
-  const reference = challenge.reference === null
-    ? quiet("The reference patch that this was graded with is no longer in the repository.")
-    : diff(challenge.reference);
+  const patches = [section("The agent's patch", diff(attempt.patch))];
+  if (isAlone) patches.push(section("The real fix (reference)", patchOrGone(challenge.reference, "fix")));
+  const assertion = attempt.assertion && Object.assign(block(attempt.assertion), { className: "assertion" });
   return [
     list(attempt.remarks),
     attempt.command && element("p", {}, "Fill it in with ", element("code", {}, attempt.command)),
-    attempt.steps && table(attempt.steps),
-    challenge.prompt && element("details", {}, element("summary", {}, "Prompt"), block(challenge.prompt)),
-    stored && element("div", { className: "columns" },
-      section("The agent's patch", diff(attempt.patch)), section("The reference", reference)),
+    assertion && section("Why it failed", assertion),
     attempt.failing?.length && section("Tests that did not pass", list(attempt.failing)),
+    stored && element("div", { className: "columns" }, patches),
     attempt.log && section("Test log", block(attempt.log)),
     ...(attempt.transcripts ?? []).map(transcript),
-    stored && section("Egress", list(attempt.egress) ?? quiet("No connection was tried.")),
+    attempt.steps && section("Cost and time", table(attempt.steps)),
+    stored && section("Network", list(attempt.egress) ?? quiet("No connection was tried.")),
     stored && element("p", { className: "quiet" }, "Long texts are shortened here. For the files, run ",
       element("code", {}, `berbench report cell ${attempt.key.slice(0, 12)}`)),
   ];
@@ -70,35 +87,79 @@ async function unpack(index) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
+const grid = byId("grid");
+const dialog = byId("cell");
+const rows = grid ? [...grid.tBodies[0].rows] : [];
+const heads = grid ? [...grid.tHead.rows[0].cells].slice(1) : [];
+const named = (nodes, name) => nodes.findIndex((node) => node.dataset.name === name);
+
+// What the dialog shows is all in the address, so that every view of a cell has a link.
+let place = new URLSearchParams();
 let unpacked = { index: -1 };
 
-async function openSquare(square) {
-  const row = square.parentElement;
-  const index = row.sectionRowIndex;
-  if (unpacked.index !== index) unpacked = { index, content: unpack(index) };
-  const challenge = await unpacked.content;
-  const attempts = challenge.squares[square.cellIndex - 1];
-  const config = grid.tHead.rows[0].cells[square.cellIndex].textContent;
+function remember(name, value) {
+  if (value) place.set(name, value);
+  else place.delete(name);
+  byId("link").href = `#${place}`;
+  history.replaceState(null, "", `#${place}`);
+}
+
+function pane(challenge, column, attemptKey, isAlone) {
+  const attempts = challenge.squares[column];
+  const body = element("div", {}, quiet("This run did not include this cell."));
   const buttons = attempts.map((attempt) => {
     const button = element("button", { type: "button" }, `Attempt ${attempt.number}: ${attempt.verdict}`);
     button.dataset.verdict = attempt.verdict;
     button.onclick = () => {
       for (const each of buttons) each.setAttribute("aria-pressed", each === button);
-      byId("evidence").replaceChildren(element("div", {}, evidence(attempt, challenge)));
+      body.replaceChildren(element("div", {}, evidence(attempt, challenge, isAlone)));
+      remember(attemptKey, attempts.length > 1 && attempt.number);
     };
     return button;
   });
-  byId("cell-title").textContent = `${config} on challenge ${row.cells[0].textContent}`;
-  byId("attempts").replaceChildren(...buttons);
-  byId("evidence").replaceChildren(quiet("This run did not include this cell."));
-  buttons[0]?.click();
-  if (!dialog.open) dialog.showModal();
-  dialog.scrollTop = 0;
-  buttons[0]?.focus();
+  const asked = attempts.findIndex((attempt) => String(attempt.number) === place.get(attemptKey));
+  const failed = attempts.findIndex((attempt) => attempt.steps && attempt.verdict !== "passed");
+  buttons[[asked, failed, 0].find((index) => index >= 0)]?.click();
+  const title = isAlone ? null : element("h3", {}, heads[column].textContent);
+  return element("div", { className: "pane" }, title, element("nav", { ariaLabel: "Attempts" }, buttons), body);
 }
 
-const grid = byId("grid");
-const dialog = byId("cell");
+async function show(address) {
+  const index = named(rows, address.get("challenge"));
+  const column = named(heads, address.get("config"));
+  if (index < 0 || column < 0) return;
+  if (unpacked.index !== index) unpacked = { index, content: unpack(index) };
+  const challenge = await unpacked.content;
+  const row = rows[index];
+  const other = named(heads, address.get("versus"));
+  const isAlone = other < 0;
+  place = address;
+  remember("config", place.get("config"));
+
+  const caption = row.cells[0].title && `: ${row.cells[0].title}`;
+  byId("cell-title").textContent = `${heads[column].textContent} on challenge ${row.dataset.name}${caption}`;
+  const choices = heads.map((head, each) => each !== column && element("option",
+    { value: head.dataset.name, selected: each === other }, `${row.cells[each + 1].textContent} ${head.textContent}`));
+  byId("versus").replaceChildren(element("option", { value: "" }, "Compare with…"), ...choices.filter(Boolean));
+  byId("task").replaceChildren(element("div", {},
+    challenge.prompt && folded("Prompt", block(challenge.prompt)),
+    challenge.tests !== "" && folded("Hidden tests", patchOrGone(challenge.tests, "test patch")),
+    !isAlone && folded("The real fix (reference)", patchOrGone(challenge.reference, "fix"))));
+  const panes = [pane(challenge, column, "attempt", isAlone)];
+  if (!isAlone) panes.push(pane(challenge, other, "versus-attempt", false));
+  byId("panes").replaceChildren(...panes);
+  if (dialog.open) return;
+  select(row.cells[column + 1]);
+  current.focus();
+  dialog.showModal();
+  dialog.querySelector("[aria-pressed=true]")?.focus();
+  dialog.scrollTop = 0;
+}
+
+function openSquare(square) {
+  const challenge = square.parentElement.dataset.name;
+  show(new URLSearchParams({ challenge, config: heads[square.cellIndex - 1].dataset.name }));
+}
 
 // The grid is one tab stop, however many squares it has.
 let current = null;
@@ -108,7 +169,7 @@ function select(square) {
   square?.setAttribute("tabindex", 0);
 }
 
-const shownRows = () => [...grid.tBodies[0].rows].filter((row) => !row.hidden);
+const shown = (nodes) => nodes.filter((node) => !node.hidden);
 
 function onKey(event) {
   if (event.altKey || event.metaKey) return;
@@ -124,32 +185,48 @@ function onKey(event) {
   }[event.key];
   if (!move) return;
   event.preventDefault();
-  const within = (value, least, most) => Math.max(least, Math.min(value, most));
-  const rows = shownRows();
-  const { cells } = rows[within(rows.indexOf(current.parentElement) + move[0], 0, rows.length - 1)];
-  select(cells[within(current.cellIndex + move[1], 1, cells.length - 1)]);
+  const moved = (nodes, from, by) => nodes[Math.max(0, Math.min(nodes.indexOf(from) + by, nodes.length - 1))];
+  const row = moved(shown(rows), current.parentElement, move[0]);
+  const head = moved(shown(heads), heads[current.cellIndex - 1], move[1]);
+  select(row.cells[head.cellIndex]);
   current.focus({ preventScroll: true });
   current.scrollIntoView({ block: "nearest", inline: "nearest" });
 }
 
 function filter() {
-  for (const row of grid.querySelectorAll("tr.alike")) row.hidden = byId("telling").checked;
-  select(shownRows()[0]?.cells[1]);
+  const text = byId("find").value.trim().toLowerCase();
+  const tags = [byId("outcome").value, byId("group").value].filter(Boolean);
+  for (const row of rows) {
+    const matches = row.cells[0].textContent.toLowerCase().includes(text);
+    row.hidden = !(matches && tags.every((tag) => row.classList.contains(tag)));
+  }
+  const names = byId("find-config").value.toLowerCase().split(",").map((name) => name.trim()).filter(Boolean);
+  for (const head of heads) {
+    const hidden = names.length > 0 && !names.some((name) => head.textContent.toLowerCase().includes(name));
+    if (head.hidden === hidden) continue;
+    head.hidden = hidden;
+    for (const row of rows) row.cells[head.cellIndex].hidden = hidden;
+  }
+  byId("count").textContent = `${shown(rows).length} of ${rows.length} challenges`;
+  select(shown(rows)[0]?.cells[shown(heads)[0]?.cellIndex]);
 }
 
 if (grid) {
   filter();
-  byId("telling").onchange = filter;
+  byId("filters").oninput = filter;
   grid.onkeydown = onKey;
-  grid.onclick = ({ target }) => {
-    if (target.tagName !== "TD") return;
-    select(target);
-    target.focus();
-    openSquare(target);
-  };
+  grid.onclick = ({ target }) => target.tagName === "TD" && openSquare(target);
+  onhashchange = () => show(new URLSearchParams(location.hash.slice(1)));
+  onhashchange();
 }
 
+byId("versus").onchange = ({ target }) => {
+  remember("versus-attempt", "");
+  remember("versus", target.value);
+  show(place);
+};
 byId("close").onclick = () => dialog.close();
+dialog.onclose = () => dialog.open || history.replaceState(null, "", location.pathname + location.search);
 byId("theme").onclick = () => {
   const { dataset } = document.documentElement;
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
