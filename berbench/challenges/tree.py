@@ -149,8 +149,14 @@ class Tree:
         options = ("-r", "-p", "--binary", "--full-index", "--no-renames")
         return self.git.run("diff-tree", *options, self.id, other.id)
 
-    def patch_of_content(self, other: "Tree", repository: Git, commits: Sequence[str]) -> bytes:
-        """As `patch_to`, with the content of the files that the two `commits` keep in Git LFS."""
+    def with_lfs_content(self, patch: bytes, repository: Git, commits: Sequence[str]) -> bytes:
+        """Rewrites a patch of this tree for a sandbox, which has no pointers into Git LFS.
+
+        `commits` are the base and the fix. Raises UserError if their content cannot be had.
+        """
+        if lfs.MARK not in patch:
+            return patch
+        other = self.with_patch(patch)
         changed = set(self.paths_changed_in(other))
         trees = []
         for tree, commit in zip((self, other), commits, strict=True):

@@ -12,15 +12,14 @@ from berbench.git import FETCH_SECONDS, Git, GitError
 from berbench.text import listed, printable
 from berbench.units import format_size
 
+MARK = b"version https://git-lfs.github.com/spec/v1"
 MAX_BYTES = 1024**3  # of one commit's files together
 
 Origins = Mapping[str, tuple[Git, str]]
 """Where a tree's files come from: a repository and its commit, by the prefix of their paths."""
 
 _MAX_POINTER_BYTES = 1024
-_POINTER = re.compile(
-    rb"version https://git-lfs\.github\.com/spec/v1\r?\noid sha256:(\w+)\r?\nsize (\d{1,18})\s*"
-)
+_POINTER = re.compile(re.escape(MARK) + rb"\r?\noid sha256:(\w+)\r?\nsize (\d{1,18})\s*")
 
 
 def put_content(index: Git, origins: Origins, only: Collection[str] | None = None) -> None:

@@ -137,7 +137,7 @@ def test_a_patch_of_a_file_in_lfs_applies_to_the_sandboxs_tree(with_lfs, tmp_pat
     commits = with_lfs.base, with_lfs.commit("Fix", {"data/big.bin": stored(with_lfs, b"\0new")})
     git = Git(with_lfs.path)
     with scratch_tree(git, with_lfs.base) as start:
-        patch = start.patch_of_content(Tree(start.git, commits[1]), git, commits)
+        patch = start.with_lfs_content(start.patch_to(Tree(start.git, commits[1])), git, commits)
     tree = Repo(checked_out(with_lfs, with_lfs.base, tmp_path / "tree"))
     (tmp_path / "patch").write_bytes(patch)
     tree.git("apply", tmp_path / "patch")
