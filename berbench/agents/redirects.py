@@ -26,7 +26,7 @@ _TOKEN = "ANTHROPIC_AUTH_TOKEN"
 _OFF = ("", "0", "false", "no", "off")
 
 
-def refuse_redirects(host: str, tool: str, *, in_files: bool = True) -> None:
+def refuse_redirects(host: str, tool: str = "", *, in_files: bool = True) -> None:
     """Raises UserError if this machine is set up to use another server in place of `host`.
 
     With `in_files`, the settings of the user's own CLI count too.
@@ -84,7 +84,7 @@ def _refusal(cause: str, host: str, tool: str, *, name: str, undo: str) -> UserE
     """It quotes no value, since a URL may hold a login."""
     elsewhere = (
         f"To use your own server, give the model an `endpoint` and a `key_env` in "
-        f".ber/bench/tools/{tool}.yaml."
+        f".ber/bench/tools/{tool or 'NAME'}.yaml."
     )
     if name.endswith("_BEDROCK"):
         elsewhere = (
@@ -92,6 +92,6 @@ def _refusal(cause: str, host: str, tool: str, *, name: str, undo: str) -> UserE
             "give the model an `endpoint`."
         )
     return UserError(
-        f"{cause}, but {tool} would send its key and the prompt to {host}.",
+        f"{cause}, but {tool or 'berbench'} would send its key and the prompt to {host}.",
         f"{elsewhere} To use {host}, {undo}.",
     )
