@@ -134,6 +134,9 @@ def _sandbox(project: Project, used: list[Step]) -> Diagnosis:
 
 
 def _dockerfile(project: Project) -> Diagnosis:
+    derived = list(project.folder.glob("environments/*/Dockerfile"))
+    if derived and not (project.root / project.settings.dockerfile).is_file():
+        return _ok(f"{len(derived)} derived, in {shown(project.folder / 'environments')}")
     return _ok(shown(dockerfile_path(project)))
 
 

@@ -29,7 +29,7 @@ def remember(store: Store, grader: str, found: Validation | BerbenchError) -> No
             _path(store, grader).unlink(missing_ok=True)
         elif found.cause not in ("", "sandbox_failed"):  # which say nothing of the challenge
             store.create()
-            disk.replace_file(_path(store, grader), _refusal(found).model_dump_json().encode())
+            disk.replace_file(_path(store, grader), refusal_of(found).model_dump_json().encode())
 
 
 def recall(store: Store, grader: str) -> Refusal | None:
@@ -40,7 +40,7 @@ def recall(store: Store, grader: str) -> Refusal | None:
         return None
 
 
-def _refusal(found: Validation | BerbenchError) -> Refusal:
+def refusal_of(found: Validation | BerbenchError) -> Refusal:
     hint = found.hint or CAUSES.get(found.cause, "")
     if isinstance(found, BerbenchError):
         return Refusal(at=now(), cause=found.cause, message=found.message, hint=hint)
