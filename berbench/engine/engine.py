@@ -13,6 +13,7 @@ from berbench.agents.lock import write_lock
 from berbench.config.files import shown
 from berbench.config.pricing import load_rates
 from berbench.config.project import Project
+from berbench.engine.accounts import account_namer
 from berbench.engine.budget import Quote
 from berbench.engine.ensure import Results
 from berbench.engine.events import OnEvent, Progress
@@ -20,7 +21,7 @@ from berbench.engine.executor import Executor, LocalExecutor, failure, wanted_ta
 from berbench.engine.outcome import Outcome, stored_result
 from berbench.engine.quality import Assessments
 from berbench.engine.quotes import Quotes, require_prices
-from berbench.engine.scheduler import Halts, Scheduler, service_of
+from berbench.engine.scheduler import Halts, Scheduler
 from berbench.errors import BerbenchError, Interrupted
 from berbench.jobs.refusals import remember
 from berbench.jobs.solve import Job
@@ -81,8 +82,12 @@ class Engine:
         self.ledger.on_entry = self._on_entry
         self.progress = Progress(options.on_event, lambda: self.ledger.known)
         self.results = Results(store, cache, self.ledger, self.stop)
+        self._account_of = account_namer(project.settings)
         self.scheduler = Scheduler(
-            options.concurrency or MAX_CELLS, self.stop, one_by_one=options.budget_usd is not None
+            options.concurrency or MAX_CELLS,
+            self.stop,
+            one_by_one=options.budget_usd is not None,
+            account_of=self._account_of,
         )
         self.results.on_under_way = self.scheduler.under_way
         self.outcomes: dict[Cell, Outcome] = {}
@@ -94,7 +99,7 @@ class Engine:
         self._options = options
         self._executor = self._make_executor()
         self.assessments = Assessments(project, self.results, self._executor, self.progress)
-        self._halts = Halts()
+        self._halts = Halts(self._account_of)
         self._quotes = Quotes(history or store, store, self.ledger.rates)
         self._backoff_seconds = seconds_from("BERBENCH_BACKOFF", 15)
         self._measuring: dict[str, Cell] = {}  # by key
@@ -282,7 +287,7 @@ class Engine:
             self._halts.note(cell, step, take.fault)
             return False
         seconds = self._backoff_seconds * 4 ** min(requeues, MAX_REQUEUES - 1)
-        self.scheduler.pause(service_of(step), seconds)
+        self.scheduler.pause(self._account_of(step), seconds)
         if requeues < MAX_REQUEUES:
             log.info("%s: rate-limited, queued again in %s", cell, format_duration(seconds))
             return True
@@ -298,11 +303,11 @@ class Engine:
         cell = self._measuring.get(account.key)
         if not cell or not entry.request:
             return
-        service = service_of(cell.config.steps[entry.step])
+        billed_to = self._account_of(cell.config.steps[entry.step])
         if entry.request.throttled:
-            self.scheduler.throttled(service, self._backoff_seconds)
+            self.scheduler.throttled(billed_to, self._backoff_seconds)
         elif not entry.request.error:
-            self.scheduler.answered(service)
+            self.scheduler.answered(billed_to)
 
     def _announce(self, cell: Cell, seconds: float) -> None:
         outcome = self.outcomes[cell]

@@ -4,10 +4,12 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from berbench.agents.adapters import adapter_for
 from berbench.agents.credentials import find_credentials
 from berbench.agents.models import model_of
+from berbench.agents.redirects import refuse_redirects
 from berbench.agents.registry import Registry, Tool
 from berbench.agents.step import Choice, Step, resolve_step
 from berbench.config.challenge import Challenge
@@ -84,6 +86,8 @@ class Writer:
         if not url:
             url, usual = _PROVIDERS[self.provider]
             variable = variable or usual
+            if variable == usual and not self.agent:
+                refuse_redirects(urlsplit(url).netloc)
         if self.agent and self.agent.tool.builtin and not self.model.endpoint:
             found = find_credentials(self.agent, project.settings)
             key = (
