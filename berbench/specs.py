@@ -9,6 +9,7 @@ from berbench.agents.lock import LockFile
 from berbench.config.schemas import FILE_MODELS, file_schema, schema_of, schema_text
 from berbench.records.grade import Grade, Proof
 from berbench.records.ledger import Entry
+from berbench.records.prompt import WrittenPrompt
 from berbench.records.quality import Assessment, Baseline
 from berbench.records.recipe import Grader, Recipe
 from berbench.records.run import Run
@@ -29,6 +30,7 @@ _OTHER_MODELS: dict[str, type[BaseModel]] = {
     "store/suite": Suite,
     "store/quality": Assessment,
     "store/baseline": Baseline,
+    "store/prompt": WrittenPrompt,
     "store/verdict": Summary,
     "store/run": Run,
     "store/ledger": Entry,

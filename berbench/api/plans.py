@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
 from berbench.api import estimates
+from berbench.challenges.tally import count_prompts, prompts_in_words
 from berbench.config.pricing import Rates, load_rates
 from berbench.config.project import Project
 from berbench.errors import BerbenchError, UserError
@@ -183,6 +184,11 @@ class RunPlan:
         """How many cells would start an agent, at the most."""
         return sum(cell.config.paid for cell in self.wanted.having("run"))
 
+    @cached_property
+    def prompts(self) -> dict[str, int]:
+        """The number of prompts: `total`, those of each origin, and `thin`."""
+        return count_prompts(self.project, {exam.id: exam.prompt for exam in self.matrix.exams})
+
     def __repr__(self) -> str:
         return f"<RunPlan {self.matrix.name}: {self.counts}>"
 
@@ -286,6 +292,7 @@ class RunPlan:
         shape.append(plural(matrix.attempts, "attempt"))
         total = len(matrix.exams) * len(matrix.configs) * matrix.attempts
         yield f"{matrix.name}: {' × '.join(shape)} = {plural(total, 'cell')}"
+        yield prompts_in_words(self.prompts)
         if matrix.shard:
             yield f"Shard {matrix.shard}: {plural(len(matrix.cells), 'cell')}"
         if self.race:
@@ -357,6 +364,7 @@ class RunPlan:
             "counts": {"total": len(cells)} | {status: counted[status] for status in _STATUS_WORDS},
             "cells": cells,
             "skipped": [each.model_dump() for each in (run or self.matrix).skipped],
+            "prompts": self.prompts,
             "allow_hosts": self.hosts,
             "estimate": asdict(self.estimate),
             "price": estimates.as_json(self),
