@@ -60,7 +60,7 @@ def _opener(scheme: str) -> Callable[[str, float], Backend]:
         try:
             from cache_backends.cloud import CloudBackend
         except ImportError:
-            raise BadUrl("it needs obstore: pip install 'berbench[cloud]'") from None
+            raise BadUrl("it needs obstore: pip install obstore") from None
         return CloudBackend
     from importlib.metadata import entry_points
 

@@ -25,6 +25,7 @@ _SECTIONS = {
         "run": "Measure the cells that have no result yet.",
         "report": "Print a leaderboard from the stored results.",
         "compare": "Say whether one config is better than another.",
+        "history": "Show each config over time, and whether it has got worse.",
     },
     "Maintain": {
         "tools": "List, install and update the agent CLIs.",

@@ -36,7 +36,7 @@ class Connection:
         try:
             from distributed import Client
         except ImportError:
-            raise UserError("--scheduler needs Dask.", "pip install 'berbench[dask]'") from None
+            raise UserError("--scheduler needs Dask.", "pip install distributed") from None
         for name in ("distributed", "distributed.client"):  # they log tracebacks of what we report
             logging.getLogger(name).setLevel(logging.CRITICAL)
         warnings.filterwarnings("ignore", "Sending large graph")
@@ -75,7 +75,7 @@ class Connection:
                 has = f"berbench {version}" if isinstance(version, str) else "no berbench"
                 raise UserError(
                     f"The worker {worker} has {has}, and this machine has {self._version}.",
-                    f"Install the same there: pip install 'berbench[all]=={self._version}'",
+                    "Install the same there, from a clone at the same commit: pip install '.[all]'",
                 )
 
     def require_any_worker(self) -> None:
