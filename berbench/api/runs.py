@@ -46,9 +46,16 @@ class RunResult:
     _report: Callable[[], Report] = field(repr=False)
 
     @cached_property
-    def report(self) -> Report:
-        """The leaderboard after the run."""
+    def leaderboard(self) -> Report:
+        """The report after the run, less the sections that take time to work out."""
         return self._report()
+
+    @cached_property
+    def report(self) -> Report:
+        """The whole report after the run."""
+        from berbench.report.details import complete
+
+        return complete(self.leaderboard, self.plan.project, self.plan.store)
 
     @property
     def interrupted(self) -> bool:

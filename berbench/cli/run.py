@@ -159,7 +159,7 @@ def show_result(result: "berbench.RunResult", as_json: bool = False) -> None:
         output.say(f"Shard {shard}: {measured}.")
     elif not result.interrupted:  # whoever pressed Ctrl-C wants only the summary below
         output.note()
-        show(result.report)
+        show(result.leaderboard)
     if spend := spend_in_words(result.spent, result.budget):
         output.note(spend)
     if result.interrupted:

@@ -19,7 +19,7 @@ from berbench.records.base import now
 from berbench.records.run import Run, Skipped
 from berbench.records.summary import Summary
 from berbench.records.take import Take
-from berbench.report import artifacts, racing
+from berbench.report import artifacts, details, racing
 from berbench.report.build import report_of_plan
 from berbench.report.model import Report
 from berbench.stats.race import Race
@@ -228,6 +228,7 @@ class ExperimentRun:
         known = with_cache(matrix, engine.store, engine.cache, pull=True)
         plan = make_plan(matrix, known, self.plan.generation)
         report = report_of_plan(plan, engine.store, engine.ledger.rates, self._only)
+        report = details.complete(report, engine.project, engine.store)
         self.last_report = report
         self.is_report_stale = False
         path = artifacts.write(report, engine.store, "json")
