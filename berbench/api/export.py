@@ -1,4 +1,4 @@
-"""`berbench export`: challenges and patches in the formats of Harbor and SWE-bench."""
+"""`berbench export`: challenges, patches and trajectories in the formats of other harnesses."""
 
 import logging
 import os
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from berbench.api.bench import Bench, as_names
+from berbench.challenges.export import atif as atif_format
 from berbench.challenges.export import harbor as harbor_format
 from berbench.challenges.export import swebench as swebench_format
 from berbench.challenges.export.folder import replacing
@@ -15,14 +16,17 @@ from berbench.challenges.export.tasks import Omissions, Task, tasks_of
 from berbench.config.challenge import load_challenges
 from berbench.config.exclusion import is_excluded
 from berbench.config.files import read_text
+from berbench.config.pricing import load_rates
 from berbench.config.project import Project
 from berbench.errors import BerbenchError, UserError
 from berbench.plan.cells import load_matrix
 from berbench.plan.hosts import configured_hosts
+from berbench.plan.plan import pulled_plan
 from berbench.store import Store
 from berbench.store.address import open_cache
+from berbench.text import listed
 
-__all__ = ["Export", "harbor", "swebench"]
+__all__ = ["Export", "atif", "harbor", "swebench"]
 
 log = logging.getLogger(__name__)
 
@@ -109,6 +113,37 @@ def swebench(
         predictions={folder / name: count for name, count in files.items()},
         unmeasured=[str(cell) for cell in unmeasured],
     )
+
+
+def atif(
+    bench: Bench, folder: str | os.PathLike[str], experiment: str, challenges: Iterable[str] = ()
+) -> list[Path]:
+    """Writes a trajectory in ATIF for each of an experiment's measured cells, and gives the files.
+
+    `folder` is as for `harbor`. Controls have no trajectory. Raises if there is none to write.
+    """
+    folder = Path(folder)
+    project = bench.project
+    store = Store(project.results)
+    rates = load_rates(project)
+    matrix = load_matrix(project, experiment, as_names(challenges))
+    plan = pulled_plan(matrix, store, open_cache(project, store))
+    wanted = [planned for planned in plan.cells if planned.cell.config.paid]
+    measure = f"Measure them with: {shlex.join(['berbench', 'run', experiment])}"
+    if not any(planned.summary for planned in wanted):
+        raise BerbenchError(
+            f"No agent's cell of {experiment} has a result, so nothing was written.",
+            measure if wanted else "The controls gold and noop have no trajectory.",
+        )
+    with replacing(folder) as staged:
+        files = [
+            atif_format.write_trajectory(each.cell, each.summary, store, rates=rates, folder=staged)
+            for each in wanted
+            if each.summary
+        ]
+    if lacking := [str(planned.cell) for planned in wanted if not planned.summary]:
+        log.warning(f"No result is stored for {listed(lacking)}. {measure}")
+    return [folder / file for file in files]
 
 
 def _tasks(
