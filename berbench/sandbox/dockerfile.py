@@ -36,6 +36,7 @@ _HAND_OVER = (
     '-user 0 "(" ! -type d ' + "".join(f'-o -path "*/{name}/*" ' for name in _DEPENDENCIES) + '")" '
     "-exec chown -h $u:${g:-$u} {} +) >/dev/null 2>&1 || :"
 )
+_AT_THE_END = """trap 'eval "$BERBENCH_OWN"' EXIT; """
 
 
 class Instruction(NamedTuple):
@@ -167,9 +168,14 @@ def with_hand_over(text: str) -> str:
         setting = f"ARG BERBENCH_OWN='{_HAND_OVER}'\n"
         for index in stage:
             if (each := instructions[index]).is_shell_command:
-                each = each.changed(
-                    each.flags, f"""trap 'eval "$BERBENCH_OWN"' EXIT; {each.rest}"""
-                )
+                each = each.changed(each.flags, _AT_THE_END + each.rest)
                 instructions[index] = each._replace(written=setting + each.written)
                 setting = ""
     return text_of(instructions)
+
+
+def without_hand_over(output: bytes) -> bytes:
+    """Shows the commands in a build's log as their author wrote them."""
+    for spelling in (_AT_THE_END, _AT_THE_END.replace('"', '\\"')):
+        output = output.replace(spelling.encode(), b"")
+    return output

@@ -29,7 +29,7 @@ from berbench.sandbox.docker.archive import packed
 from berbench.sandbox.docker.builders import DOCKERFILE, has_buildx, with_buildx, with_sdk
 from berbench.sandbox.docker.engine import LABEL, OWNER, Engine, own_tag
 from berbench.sandbox.docker.shell import Shell, open_shell
-from berbench.sandbox.dockerfile import Instruction, with_hand_over, with_mirrors
+from berbench.sandbox.dockerfile import Instruction, with_hand_over, with_mirrors, without_hand_over
 from berbench.sandbox.protocol import File, Sink
 from berbench.sandbox.source import Source
 from berbench.store import disk
@@ -145,7 +145,7 @@ class Build:
         raise error
 
     def _record(self, output: bytes) -> None:
-        output = build_secrets.masked(output, self._secret_words)
+        output = build_secrets.masked(without_hand_over(output), self._secret_words)
         keep_tail(self._log_end, output)
         self.log(output)
 
