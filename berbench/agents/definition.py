@@ -3,6 +3,7 @@
 import re
 from functools import cache, cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Literal
 
 from berbench.config import plugins
@@ -13,18 +14,25 @@ from berbench.models import catalogue
 Architecture = Literal["x86_64", "aarch64"]
 ARCHITECTURES: tuple[Architecture, ...] = ("x86_64", "aarch64")
 
+# Agents that are defined as a plug-in's are, by an adapter and a tool file. Any other tool of the
+# same name wins, since users had these names first.
+SHIPPED = {
+    "mini-swe-agent": "mini_swe_agent:MiniSweAgent",
+    "mistral-vibe": "mistral_vibe:MistralVibe",
+    "openhands": "openhands:OpenHands",
+    "antigravity": "antigravity:Antigravity",
+    "gemini-cli": "gemini_cli:GeminiCli",
+    "opencode": "opencode:Opencode",
+    "copilot-cli": "copilot_cli:CopilotCli",
+}
+UNTESTED = ("gemini-cli", "opencode", "copilot-cli")
+
 _FOLDER = Path(__file__).with_name("builtin")
 _PLUGIN_MEMBERS = ("tool_file", "artifacts", "check", "launch", "read", "events")
 
 
 def is_version(text: str) -> bool:
     return bool(re.fullmatch(r"[0-9]+\.[0-9]+\.[0-9]+(-[A-Za-z0-9.-]+)?", text))
-
-
-def check_version(text: str) -> str:
-    if not is_version(text):
-        raise ValueError(f"'{text}' is not a version; write it in full, as in 1.2.3")
-    return text
 
 
 class Wheel(Model):
@@ -119,7 +127,8 @@ class Builtin(FileModel):
 
 @cache
 def builtin_names() -> tuple[str, ...]:
-    return tuple(sorted(path.stem for path in _FOLDER.glob("*.yaml")))
+    """The makers' native CLIs, whose names no other tool can take."""
+    return tuple(sorted(path.stem for path in _FOLDER.glob("*.yaml") if path.stem not in SHIPPED))
 
 
 @cache
@@ -130,4 +139,17 @@ def builtin(name: str) -> Builtin:
 @cache
 def plugin(name: str) -> Any:
     """An installed package's agent: an Adapter whose `tool_file` is the path of its settings."""
+    if is_shipped(name):
+        adapter = resolve_name(f"berbench.agents.builtin.{SHIPPED[name]}")()
+        adapter.tool_file = _FOLDER / f"{name}.yaml"
+        return adapter
     return plugins.call(plugins.AGENTS, name, needs=_PLUGIN_MEMBERS)
+
+
+def is_shipped(name: str) -> bool:
+    return name in SHIPPED and name not in plugins.names(plugins.AGENTS)
+
+
+def shipped_lock(file_name: str) -> Path:
+    """Returns where the dependencies are listed with which a package was tested, if it was."""
+    return _FOLDER / "locks" / file_name

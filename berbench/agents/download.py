@@ -1,10 +1,14 @@
-"""Fetches a CLI with pip or npm, so that the user's mirrors, proxies and logins apply."""
+"""Fetches with pip, uv or npm, so that the user's mirrors, proxies and logins apply."""
 
 import base64
 import importlib.util
+import os
+import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from berbench.agents.definition import Architecture, Distribution
@@ -47,6 +51,47 @@ def _pip() -> list[str]:
     )
 
 
+def uv(command: str, requirement: str, *options: str, cache: Path | None = None) -> str:
+    """Runs `uv pip COMMAND`, which unlike pip resolves for a platform that is not this one."""
+    from uv import find_uv_bin
+
+    argv = [find_uv_bin(), "pip", command, "--quiet", f"--python={sys.executable}", *options]
+    argv.append(f"--cache-dir={cache}" if cache else "--no-cache")
+    argv += ["-"] if command == "compile" else ["--requirements=-"]
+    env = {**_as_pip_is_configured(), **os.environ, "UV_PYTHON_DOWNLOADS": "never"}
+    hint = (
+        "Check the name and the version, that the index can be reached, and `python:` under "
+        "`install`. To build a dependency that has no wheel, name it in `build:` there."
+    )
+    return _run("uv", argv, requirement, env=env, stdin=requirement, hint=hint).decode()
+
+
+def _as_pip_is_configured() -> dict[str, str]:
+    """Returns pip's index as uv's variables, since uv reads neither pip.conf nor PIP_*."""
+    listed = ""
+    with suppress(UserError):
+        listed = _run("pip", [*_pip(), "config", "list"], "its settings").decode(errors="replace")
+    variables = {
+        "index-url": "UV_INDEX_URL",
+        "extra-index-url": "UV_EXTRA_INDEX_URL",
+        "cert": "SSL_CERT_FILE",
+    }
+    env = {"UV_SYSTEM_CERTS": "1"}
+    for section in ("global", "install", ":env:"):  # each wins over the last
+        for name, value in re.findall(rf"(?m)^{section}\.([\w-]+)='(.*)'$", listed):
+            if name in variables:
+                env[variables[name]] = value.replace("\\n", " ").strip()
+    return env
+
+
+def npm_install(package: str, folder: Path, architecture: Architecture, *options: str) -> None:
+    """Installs what folder/package.json names, for Linux. A lock that it writes has no URL."""
+    options += (f"--prefix={folder}", "--os=linux", f"--cpu={_NPM_CPUS[architecture]}")
+    options += ("--libc=glibc", "--ignore-scripts", "--omit-lockfile-registry-resolved")
+    options += ("--save-exact", "--package-lock", "--no-audit", "--no-fund")
+    _npm("install", package, *options, hint="")
+
+
 def npm_build(source: Distribution, version: str, architecture: Architecture) -> str:
     return source.npm_build.format(version=version, cpu=_NPM_CPUS[architecture])
 
@@ -56,8 +101,8 @@ def download_npm(package: str, folder: Path) -> Path:
     return next(folder.glob("*.tgz"))
 
 
-def npm_latest(source: Distribution) -> str:
-    return Json.parse(_npm("view", f"{source.npm_package}@latest", "version", "--json")).text
+def npm_version(package: str) -> str:
+    return Json.parse(_npm("view", package, "version", "--json", hint="")).text
 
 
 def npm_checksum(package: str) -> str:
@@ -67,25 +112,31 @@ def npm_checksum(package: str) -> str:
     return f"sha512:{base64.b64decode(integrity.split()[0].removeprefix('sha512-')).hex()}"
 
 
-def _npm(command: str, package: str, *options: str) -> bytes:
+def _npm(command: str, package: str, *options: str, hint: str = BINARY_HINT) -> bytes:
     if not (program := shutil.which("npm")):
         raise UserError(
-            f"{package} comes from npm, which is not installed.", f"Install npm. {BINARY_HINT}"
+            f"{package} comes from npm, which is not installed.", f"Install npm. {hint}".strip()
         )
     # By default npm waits for over a minute before it says that the registry is out of reach.
     quiet = ["--no-update-notifier", "--loglevel=error", "--fetch-retry-maxtimeout=1000"]
     quiet.append("--fetch-retry-mintimeout=500")
-    return _run("npm", [program, command, package, *options, *quiet], package)
+    hint = f"Check the version, and that npm can reach its registry. {hint}".strip()
+    return _run("npm", [program, command, package, *options, *quiet], package, hint=hint)
 
 
-def _run(client: str, argv: list[str], package: str) -> bytes:
+def _run(
+    client: str,
+    argv: list[str],
+    package: str,
+    *,
+    env: Mapping[str, str] | None = None,
+    stdin: str = "",
+    hint: str = f"Check the version, and that pip can reach its registry. {BINARY_HINT}",
+) -> bytes:
     # Away from the repository, whose own .npmrc should not choose where agents come from.
-    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, cwd="/")
+    done = subprocess.run(argv, input=stdin.encode(), env=env, capture_output=True, cwd="/")
     if done.returncode:
         lines = without_credentials(last_lines(done.stderr, 30)).splitlines()
-        said = "\n".join(lines[:3] if client == "npm" else lines[-3:])  # where each gives the cause
-        raise UserError(
-            f"{client} could not fetch {package}:\n{said}",
-            f"Check the version, and that {client} can reach its registry. {BINARY_HINT}",
-        )
+        said = "\n".join(lines[-3:] if client == "pip" else lines[:3])  # where each gives the cause
+        raise UserError(f"{client} could not fetch {package}:\n{said}", hint)
     return done.stdout

@@ -1,4 +1,4 @@
-"""Agent CLIs on the host: one folder for each version and architecture, complete or absent."""
+"""Installs agents on the host, in one folder for each version and architecture."""
 
 import hashlib
 import os
@@ -10,28 +10,21 @@ import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from berbench.agents import download
+from berbench.agents import download, folders, package_install
 from berbench.agents.adapters import adapter_for
 from berbench.agents.definition import Architecture, builtin
+from berbench.agents.folders import Installed as Installed
 from berbench.agents.lock import pin_of
 from berbench.agents.registry import Tool
 from berbench.agents.step import Step
 from berbench.config.project import Project
 from berbench.errors import UserError
-from berbench.paths import cache_dir
 from berbench.records.base import digest
 
 _ELF_MACHINES = {"x86_64": b"\x3e\x00", "aarch64": b"\xb7\x00"}
-
-
-@dataclass(frozen=True)
-class Installed:
-    name: str  # one name always means the same content
-    folder: Path
 
 
 def host_architecture() -> Architecture:
@@ -43,14 +36,15 @@ def install(
 ) -> Installed | None:
     """Installs the step's CLI, for an image of this architecture and C library.
 
-    None for a plug-in's agent, whose program is in the image or among its `files`.
+    None for a tool whose program is in the image or among its `files`.
     """
     tool = step.tool
     version = step.recipe.version
     adapter_for(tool.name, tool.kind).check(step, project.settings.sandbox)
-    if not tool.builtin:
+    if not tool.is_downloaded:
         return None
-    if libc == "musl" and builtin(tool.name).install.needs_glibc and not _binary(tool, version):
+    needs_glibc = tool.has_interpreter or builtin(tool.name).install.needs_glibc
+    if libc == "musl" and needs_glibc and not _binary(tool, version):
         raise UserError(
             f"{tool.name} needs glibc, and this image has musl, as Alpine does.",
             "Base the Dockerfile on Debian or Ubuntu, such as a -slim image.",
@@ -65,6 +59,8 @@ def install_version(
     architecture: Architecture,
     say: Callable[[str], None],
 ) -> Installed:
+    if tool.has_interpreter:
+        return package_install.install_package(tool, version, project, architecture, say)
     pin = pin_of(project, tool.name)
     checksum = ""
     if pin.version == version and pin.checksums:
@@ -72,57 +68,34 @@ def install_version(
     elif wheel := builtin(tool.name).install.wheels.get(version):
         checksum = wheel.checksums.get(architecture, "")
     binary = _binary(tool, version)
-    wanted = "" if binary else checksum
-    slot = _slot(tool, version, architecture)
-    if found := _find(slot, wanted):
-        return found
 
-    from filelock import FileLock
+    def make(staging: Path) -> str:
+        if binary:
+            say(f"Copying {tool.name} {version} from {binary}")
+            _copy(tool, binary, architecture, staging / "tree")
+            return f"copy:{digest(build)}"
+        say(f"Downloading {tool.name} {version} for {architecture}")
+        return _fetch(tool.name, version, architecture, checksum, staging)
 
-    slot.mkdir(parents=True, exist_ok=True)
-    with FileLock(slot / ".lock"):
-        if found := _find(slot, wanted):
-            return found
-        staging = slot / ".staging"
-        shutil.rmtree(staging, ignore_errors=True)  # what a crash left
-        (staging / "tree").mkdir(parents=True)
-        try:
-            if binary:
-                say(f"Copying {tool.name} {version} from {binary}")
-                _copy(tool, binary, architecture, staging / "tree")
-                checksum = f"copy:{digest(slot.name)}"
-            else:
-                say(f"Downloading {tool.name} {version} for {architecture}")
-                checksum = _fetch(tool.name, version, architecture, checksum, staging)
-            (staging / "tree").rename(slot / _short(checksum))
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
-    return Installed(f"{slot.name}-{_short(checksum)}", slot / _short(checksum))
+    build = _build_name(tool, version, architecture)
+    return folders.find_or_make(build, "" if binary else checksum, make)
 
 
 def is_installed(tool: Tool, version: str, architecture: Architecture) -> bool:
     try:
-        return _find(_slot(tool, version, architecture), "") is not None
+        return folders.find(_build_name(tool, version, architecture)) is not None
     except UserError:
         return False
 
 
-def _short(checksum: str) -> str:
-    return checksum.partition(":")[2][:16]
-
-
-def _find(slot: Path, checksum: str) -> Installed | None:
-    folders = sorted(slot.glob(_short(checksum) or "[0-9a-f]*"))
-    return Installed(f"{slot.name}-{folders[0].name}", folders[0]) if folders else None
-
-
-def _slot(tool: Tool, version: str, architecture: Architecture) -> Path:
-    """Holds a folder for each download of this build, named by its checksum."""
+def _build_name(tool: Tool, version: str, architecture: Architecture) -> str:
+    if tool.has_interpreter:
+        return package_install.build_name(tool, version, architecture)
     name = f"{tool.name}-{version}-{architecture}"
     if binary := _binary(tool, version):
         stats = [(str(path), path.stat()) for path in _own_files(tool, binary).values()]
         name += f"-{digest(repr([(p, s.st_size, s.st_ctime_ns) for p, s in stats]))[:8]}"
-    return cache_dir() / "tools" / name
+    return name
 
 
 def _fetch(
@@ -181,15 +154,11 @@ def _npm_files(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
 
 
 def _save(content: IO[bytes], path: Path) -> None:
-    """Readable whatever the umask: the agent is another user."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
         shutil.copyfileobj(content, file, 1024**2)
         os.fsync(file.fileno())
-    for each in (path, *path.parents):
-        if each.name == ".staging":
-            break
-        each.chmod(0o755)
+    path.chmod(0o755)
 
 
 def _binary(tool: Tool, version: str) -> Path | None:

@@ -6,10 +6,12 @@ from typing import Annotated
 import yaml
 from pydantic import AfterValidator, Field
 
-from berbench.agents.definition import Architecture, builtin, builtin_names, check_version
-from berbench.config.files import write_atomically
+from berbench.agents.definition import Architecture, builtin, builtin_names, is_version
+from berbench.config.files import shown, write_atomically
 from berbench.config.model import FileModel, Model, Text
 from berbench.config.project import Project
+from berbench.config.tool import check_package_version
+from berbench.errors import UserError
 
 _HEADER = "# What `latest` means. Commit this file; only `berbench tools update` moves it.\n"
 
@@ -17,7 +19,7 @@ Checksum = Annotated[str, Field(pattern=r"^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{
 
 
 class Pin(Model):
-    version: Annotated[Text, AfterValidator(check_version)]
+    version: Annotated[Text, AfterValidator(check_package_version)]
     checksums: dict[Architecture, Checksum] = {}
     """Of the download: sha256 for a wheel, sha512 for an npm package."""
 
@@ -35,7 +37,13 @@ def wheel_pin(tool: str, version: str) -> Pin:
 
 
 def pin_of(project: Project, tool: str) -> Pin:
-    return read_pins(project).get(tool) or wheel_pin(tool, builtin(tool).version)
+    pin = read_pins(project).get(tool) or wheel_pin(tool, builtin(tool).version)
+    if not is_version(pin.version):
+        raise UserError(
+            f"{shown(project.lock_path)}: '{pin.version}' is not a version of {tool}.",
+            "Write it in full, as in 1.2.3.",
+        )
+    return pin
 
 
 def pinned_version(project: Project, tool: str) -> str:

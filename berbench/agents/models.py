@@ -1,6 +1,8 @@
 """Chooses a step's model and effort, from the tool's own list or from the catalogue."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
 
 from berbench.agents.registry import Tool
 from berbench.config.tool import ModelSpec
@@ -47,6 +49,20 @@ def choose_model(
     return name, model
 
 
+def with_gateway_for(tool: Tool, model: ModelSpec) -> Tool:
+    """Returns a tool that has `providers` with the `gateway` that this model needs."""
+    if not tool.file.providers:
+        return tool
+    provider = provider_of(model.id)
+    # Mistral's models, and anyone else's at an endpoint, are reached by OpenAI's protocol.
+    return _with_gateway(tool, provider if provider in ("anthropic", "gemini") else "openai")
+
+
+@lru_cache(maxsize=256)
+def _with_gateway(tool: Tool, gateway: str) -> Tool:
+    return replace(tool, gateway=gateway)
+
+
 def effort_in_effect(tool: Tool, model_id: str, effort: str) -> str:
     """Returns the effort that the CLI would really use, so that one config has one key."""
     same = tool.builtin.same_effort.get(model_id, {}) if tool.builtin else {}
@@ -76,7 +92,7 @@ def _overlay_hint(tool: Tool, name: str, effort: str) -> str:
     if tool.kind == "control":
         return "A control takes no model: leave it out."
     efforts = ", ".join(dict.fromkeys(["low", "medium", "high", effort or "high"]))
-    header = f"  tool: {tool.name}\n  extends: builtin\n" if tool.builtin else ""
+    header = f"  tool: {tool.name}\n  extends: builtin\n" if tool.kind == "builtin" else ""
     known = find_model(name)
     model_id = known.id if known else name
     return (

@@ -10,6 +10,7 @@ from berbench.records.take import Ending, Fault
 from berbench.records.usage import Usage
 from berbench.sandbox.protocol import Exit, File
 
+EventKind = Literal["message", "thinking", "tool", "result", "error"]
 USAGE_FILE = ".berbench-usage.json"  # below the home: where a script reports what it used
 
 
@@ -44,7 +45,7 @@ class SandboxPaths:
     prompt_file: str
     usage_file: str  # USAGE_FILE below the home
     tooldir: str  # the tool's own `files`
-    install: str  # a built-in's CLI
+    install: str  # a built-in's CLI, or the tool's package and interpreter
     ca_bundle: str  # empty when there is none
     gateway: str = ""  # its URL; empty for a step that does not use it
 
@@ -90,7 +91,7 @@ class AgentResult:
 class Event:
     """Something that an agent did, for `--follow` and for transcripts."""
 
-    kind: Literal["message", "thinking", "tool", "result", "error"]
+    kind: EventKind
     text: str
     retry_seconds: float | None = None  # a model request failed, and is sent again after this long
 

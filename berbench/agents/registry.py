@@ -1,110 +1,30 @@
 """The tools that a project can name: built-in or plug-in, then the user's and project's files."""
 
-import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from pathlib import Path, PurePosixPath
+from dataclasses import replace
+from pathlib import Path
 
-from berbench.agents.definition import Builtin, builtin, builtin_names, is_version, plugin
-from berbench.agents.lock import pinned_version
+from berbench.agents.definition import (
+    SHIPPED,
+    builtin,
+    builtin_names,
+    is_shipped,
+    is_version,
+    plugin,
+)
+from berbench.agents.lock import pinned_version, read_pins
+from berbench.agents.tool import Tool as Tool
+from berbench.agents.tool import Workflow as Workflow
 from berbench.config import plugins
-from berbench.config.files import MAX_PATCH_BYTES, add_once, read_bytes, yaml_files
+from berbench.config.files import add_once, yaml_files
 from berbench.config.project import Project, layered
-from berbench.config.tool import ModelSpec, OptionSpec, ToolFile
+from berbench.config.tool import ModelSpec, ToolFile, is_package_version
 from berbench.errors import UserError, suggest
-from berbench.git import Git
-from berbench.records.recipe import ToolKind
-from berbench.sandbox.protocol import File
+from berbench.models.catalogue import listed_models
 
 CONTROLS = ("gold", "noop")
-
-
-@dataclass(frozen=True, eq=False)
-class Tool:
-    """An agent CLI, a script or a control, with all of its layers applied."""
-
-    name: str
-    kind: ToolKind
-    layers: tuple[ToolFile, ...] = ()
-    builtin: Builtin | None = None  # a plug-in's agent has the kind "builtin", and none of this
-    pinned: str = ""  # what `latest` means
-    models: Mapping[str, ModelSpec] = field(default_factory=dict)
-    options: Mapping[str, OptionSpec] = field(default_factory=dict)
-    builtin_options: frozenset[str] = frozenset()  # those that no layer defines anew
-    revision: int = 1
-    claimed_models: frozenset[str] = frozenset()  # a workflow's sweep of one moves a step here
-
-    @property
-    def providers(self) -> tuple[str, ...]:
-        """The makers whose models it can name without listing them."""
-        if self.builtin:
-            return (self.builtin.provider,)
-        return (self.file.gateway,) if self.file.gateway else ()
-
-    @cached_property
-    def file(self) -> ToolFile:
-        """The layers as one file."""
-        merged = ToolFile()
-        for layer in self.layers:
-            joined = {n: getattr(merged, n) | getattr(layer, n) for n in ("env", "require_env")}
-            merged = layered(merged, layer).model_copy(update=joined)
-        return merged
-
-    @property
-    def version(self) -> str:
-        own = self.file.version
-        return self.pinned if self.builtin and own in ("", "latest") else own
-
-    @cached_property
-    def files(self) -> tuple[File, ...]:
-        """What the tool finds under {tooldir}, without the line ends that a checkout added."""
-        files = self.files_on_disk
-        if not self._files_layer or not any(b"\r\n" in file.content for file in files):
-            return files
-        converted = Git(self._files_layer.path.parent).files_given_crlf()
-        return tuple(_with_lf(file) if file.path in converted else file for file in files)
-
-    @property
-    def _files_layer(self) -> ToolFile | None:
-        return next((layer for layer in reversed(self.layers) if layer.files), None)
-
-    @cached_property
-    def files_on_disk(self) -> tuple[File, ...]:
-        layer = self._files_layer
-        found = {f.path: f for name in layer.files for f in _read(layer, name)} if layer else {}
-        return tuple(found[path] for path in sorted(found))
-
-
-@dataclass(frozen=True)
-class Workflow:
-    name: str
-    file: ToolFile
-
-
-def _with_lf(file: File) -> File:
-    return replace(file, content=file.content.replace(b"\r\n", b"\n"))
-
-
-def _read(layer: ToolFile, name: str) -> list[File]:
-    folder = layer.path.parent
-    if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
-        raise UserError(
-            f"{layer.where('files')}: '{name}' is not beside this file.",
-            "Move it to the tool's folder, and name it from there.",
-        )
-    if not (folder / name).exists():
-        raise UserError(
-            f"{layer.where('files')}: there is no '{name}' beside this file.",
-            suggest(name, os.listdir(folder)),
-        )
-    inside = (p for p in (folder / name).rglob("*") if "__pycache__" not in p.parts and p.is_file())
-    # All are executable, so that a mode which git or an archive loses changes no key.
-    return [
-        File(path.relative_to(folder).as_posix(), read_bytes(path, MAX_PATCH_BYTES), "executable")
-        for path in (inside if (folder / name).is_dir() else [folder / name])
-    ]
+_A_TOOL = {"script": "a script", "acp": "an ACP agent", "workflow": "a workflow"}
+_OWN_TYPES = tuple(_A_TOOL)
 
 
 def _tool_files(folder: Path) -> list[ToolFile]:
@@ -138,11 +58,11 @@ class Registry:
     @property
     def names(self) -> list[str]:
         """Those of every tool, plug-ins included."""
-        return list(dict.fromkeys([*self._layers, *plugins.names(plugins.AGENTS)]))
+        return list(dict.fromkeys([*self._layers, *SHIPPED, *plugins.names(plugins.AGENTS)]))
 
     @property
     def own_names(self) -> list[str]:
-        """Those of the tools that are built in, or that a file defines or adjusts."""
+        """Those of the native CLIs, the controls, and the tools that a file defines or adjusts."""
         return list(self._layers)
 
     def tools(self) -> list[Tool]:
@@ -167,9 +87,9 @@ class Registry:
             return Tool(name, "control")
         if name in builtin_names():
             return self._builtin_tool(name, layers)
-        is_own = any(layer.declared_type in ("script", "workflow") for layer in layers)
-        if not is_own and name in plugins.names(plugins.AGENTS):
-            return _plugin_tool(name, layers)
+        is_own = any(layer.declared_type in _OWN_TYPES for layer in layers)
+        if not is_own and (name in SHIPPED or name in plugins.names(plugins.AGENTS)):
+            return self._with_pin(_plugin_tool(name, layers))
         type = _type_of(name, layers)
         # A project's tool of another type replaces the user's tool of that name.
         layers = [layer for layer in layers if layer.declared_type in (type, None)]
@@ -180,10 +100,26 @@ class Registry:
         tool = _with_layers(Tool(name, "script"), layers)
         if not tool.file.run:
             raise UserError(
-                f"{layers[-1].where()}: a script tool needs 'run'.",
+                f"{layers[-1].where()}: a tool of the type {type} needs 'run'.",
                 "Add its command, as in `run: sh {tooldir}/agent.sh`.",
             )
-        return tool
+        return self._with_pin(tool)
+
+    def _with_pin(self, tool: Tool) -> Tool:
+        """Returns the tool with the version of its package that `latest` means."""
+        package = tool.file.install
+        if not package:
+            return tool
+        for layer in tool.layers:
+            if layer.version not in ("", "latest") and not is_package_version(layer.version):
+                raise UserError(
+                    f"{layer.where('version')}: '{layer.version}' is not a version.",
+                    "Write it in full, as in 1.2.3, or leave it out.",
+                )
+        pin = read_pins(self.project).get(tool.name)
+        if pin and tool.follows_lock:
+            return replace(tool, pinned=pin.version)
+        return replace(tool, pinned=package.version)
 
     def _builtin_tool(self, name: str, layers: list[ToolFile]) -> Tool:
         for layer in layers:
@@ -212,11 +148,13 @@ def _plugin_tool(name: str, overlays: list[ToolFile]) -> Tool:
     layers = [ToolFile.read(Path(adapter.tool_file)), *overlays]
     for layer in layers:
         _check_layer(layer, "script")
-    return _with_layers(Tool(name, "builtin", revision=getattr(adapter, "revision", 1)), layers)
+    revision = getattr(adapter, "revision", 1)
+    return _with_layers(Tool(name, "builtin", revision=revision, shipped=is_shipped(name)), layers)
 
 
 def _with_layers(tool: Tool, layers: list[ToolFile]) -> Tool:
-    models = dict(tool.models)
+    providers = next((layer.providers for layer in reversed(layers) if layer.providers), ())
+    models = {**listed_models(providers), **tool.models}
     options = dict(tool.options)
     builtin_options = tool.builtin_options
     for layer in layers:
@@ -245,11 +183,12 @@ def _type_of(name: str, layers: list[ToolFile]) -> str:
             "Use letters, digits, dots, hyphens and underscores.",
         )
     type = next((layer.declared_type for layer in reversed(layers) if layer.declared_type), None)
-    if type in ("script", "workflow"):
+    if type in _OWN_TYPES:
         return type
     raise UserError(
         f"{layers[-1].where('tool')}: '{name}' is not a built-in tool.",
-        f"{suggest(name, builtin_names())} For a tool of your own, set `type: script` and `run`.",
+        f"{suggest(name, [*builtin_names(), *SHIPPED])} "
+        "For a tool of your own, set `type: script` and `run`.",
     )
 
 
@@ -271,4 +210,4 @@ def _check_layer(layer: ToolFile, type: str) -> None:
             "An option's value can add hosts (network.allow) and variables (require_env).",
         )
     if key:
-        raise UserError(f"{layer.where(key)}: a {type} has no '{key}'.", "Remove it.")
+        raise UserError(f"{layer.where(key)}: {_A_TOOL[type]} has no '{key}'.", "Remove it.")

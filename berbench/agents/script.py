@@ -1,20 +1,25 @@
-"""Script tools: any agent that a shell command can start."""
+"""Script tools and ACP agents: any agent that a shell command can start."""
 
 import re
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import get_args
 
+from berbench.agents import acp
 from berbench.agents.protocol import (
     USAGE_FILE,
     AgentResult,
     Credentials,
     Event,
+    EventKind,
     Launch,
     Output,
     SandboxPaths,
 )
 from berbench.agents.reading import faulted, last_words
 from berbench.agents.step import Step
+from berbench.errors import UserError, suggest
 from berbench.loose_json import Json
 from berbench.models.prices import price_charges
 from berbench.records.usage import BUCKETS, Charge, Tokens, Usage
@@ -26,6 +31,10 @@ _BASE_URLS = {
     "OPENAI_BASE_URL": "/v1",
     "OPENAI_API_BASE": "/v1",
 }
+_GEMINI_URLS = {"GOOGLE_GEMINI_BASE_URL": "", "GEMINI_API_BASE": "/v1beta"}
+_EVENT_LINE = '{"berbench":'
+# The package's commands come first. Its Node.js comes last, and so hides none of the project's.
+_OWN_PATH = 'export PATH="$0/bin:$PATH:$0/node/bin"; exec "$@"'
 _CANNOT_EXECUTE = (126, 127)
 # sh and Python exit with 2 when they cannot open, or parse, the script that they were given.
 _CANNOT_OPEN = re.compile(
@@ -49,13 +58,24 @@ class Script:
     def launch(
         self, step: Step, paths: SandboxPaths, credentials: Credentials, prompt: str
     ) -> Launch:
+        launch = self.command(step, paths, prompt)
+        argv = launch.argv
+        if step.tool.file.install:
+            argv = ["/bin/sh", "-c", _OWN_PATH, paths.install, *argv]
+        if paths.ca_bundle:
+            argv = ["/bin/sh", "-c", _TRUST, paths.ca_bundle, *argv]
+        env = {name: value for name, value in launch.env.items() if name not in step.recipe.env}
+        urls = _BASE_URLS | (_GEMINI_URLS if step.tool.file.gateway == "gemini" else {})
+        env |= {name: paths.gateway + path for name, path in urls.items() if paths.gateway}
+        launch = replace(launch, argv=argv, env=env, grace_seconds=2)
+        return acp.through_client(launch, step, paths) if step.tool.speaks_acp else launch
+
+    def command(self, step: Step, paths: SandboxPaths, prompt: str) -> Launch:
+        """Says how the agent itself starts. The user's `env` wins over what this sets."""
         run = step.recipe.run.replace("{tooldir}", shlex.quote(paths.tooldir))
         args = shlex.join(paths.filled(step.recipe.args))
         argv = ["/bin/sh", "-c", f"{run} {args}" if args else run]
-        if paths.ca_bundle:
-            argv = ["/bin/sh", "-c", _TRUST, paths.ca_bundle, *argv]
-        env = {name: paths.gateway + path for name, path in _BASE_URLS.items() if paths.gateway}
-        return Launch(argv, prompt.encode(errors="replace"), env, grace_seconds=2)
+        return Launch(argv, prompt.encode(errors="replace"))
 
     def read(self, step: Step, output: Output) -> AgentResult:
         usage, notes = _usage(step, output)
@@ -64,6 +84,8 @@ class Script:
             return faulted("interrupted", "Interrupted.", usage, notes)
         if output.exit.timed_out:
             return AgentResult("timeout", usage, notes=notes)
+        if step.tool.speaks_acp:
+            return acp.conclude(step, output, usage, notes)
         if code == NOT_MY_FAULT:
             message = f"{step.tool.name} says that the fault is not its own: {last_words(output)}"
             return faulted("tool", message, usage, notes)
@@ -73,7 +95,24 @@ class Script:
         return AgentResult("failed" if code else "finished", usage, notes=notes)
 
     def events(self, line: str) -> Sequence[Event]:
+        """A line is a message, unless it is an event: `{"berbench": KIND, "text": TEXT}`."""
+        event = Json.parse(line) if line.startswith(_EVENT_LINE) else Json()
+        said = event["text"].text
+        if event["berbench"].text == "end":
+            return [Event("error", said)] if said else []
+        for kind in get_args(EventKind):
+            if kind == event["berbench"].text:
+                return [Event(kind, said)] if said else []
         return [Event("message", line.rstrip())] if line.strip() else []
+
+
+def require_effort(step: Step, efforts: Sequence[str]) -> None:
+    """Refuses an effort that the agent cannot pass on, since it would run at another."""
+    if step.recipe.effort not in (*efforts, ""):
+        raise UserError(
+            f"{step.tool.name} cannot ask its model for the effort '{step.recipe.effort}'.",
+            suggest(step.recipe.effort, efforts) or "Leave the effort out.",
+        )
 
 
 def _never_started(output: Output, usage: Usage) -> bool:

@@ -21,15 +21,22 @@ def list_tools(as_json: bool) -> None:
     """Show every tool with its version, models, efforts and options."""
     described = [_as_json(tool) for tool in api.tools.load()]
     if as_json:
-        output.say_json({"tools": described})
+        output.say_json({"tools": described, "models": api.tools.models()})
         return
     status = {True: "installed", False: "not installed", None: ""}
+    rows = []
+    for tool in described:
+        remarks = [status[tool["installed"]], "untested" if tool["untested"] else ""]
+        rows.append((tool["tool"], tool["type"], tool["version"], ", ".join(filter(None, remarks))))
+    output.table(("tool", "type", "version", "status"), rows)
+    catalogue = api.tools.models()
+    output.say("\nmodels (a newer one needs only its API id)", bold=True)
     output.table(
-        ("tool", "type", "version", "status"),
-        [(t["tool"], t["type"], t["version"], status[t["installed"]]) for t in described],
+        ("model", "provider", "cut-off", "efforts"),
+        [(m["model"], m["provider"], m["cutoff"] or "", ", ".join(m["effort"])) for m in catalogue],
     )
     for tool in described:
-        if lines := _details(tool):
+        if lines := _details(tool, {model["model"]: model["effort"] for model in catalogue}):
             output.say(f"\n{tool['tool']}", bold=True)
             output.say("\n".join(f"  {line}" for line in lines))
 
@@ -41,15 +48,19 @@ def _as_json(tool: api.tools.Tool | api.tools.Workflow) -> dict[str, Any]:
             "type": "workflow",
             "version": "",
             "installed": None,
+            "untested": False,
+            "providers": [],
             "models": {},
             "options": {},
             "steps": {step.name: step.tool for step in tool.file.steps},
         }
     return {
         "tool": tool.name,
-        "type": tool.kind,
+        "type": "acp" if tool.speaks_acp and tool.kind == "script" else tool.kind,
         "version": tool.version,
         "installed": api.tools.is_installed(tool),
+        "untested": api.tools.is_untested(tool),
+        "providers": tool.providers,
         "models": {name: {"effort": model.effort} for name, model in tool.models.items()},
         "options": {
             name: {"default": option.default, "values": list(option.values)}
@@ -59,13 +70,18 @@ def _as_json(tool: api.tools.Tool | api.tools.Workflow) -> dict[str, Any]:
     }
 
 
-def _details(tool: dict[str, Any]) -> list[str]:
+def _details(tool: dict[str, Any], catalogue: dict[str, Any]) -> list[str]:
+    """Leaves out the models that the catalogue's table has shown as they are."""
     rows = [("step", name, runs) for name, runs in tool["steps"].items()]
-    rows += [("model", name, ", ".join(model["effort"])) for name, model in tool["models"].items()]
+    if tool["providers"]:
+        rows.append(("models", f"of {', '.join(tool['providers'])}", ""))
+    for name, model in tool["models"].items():
+        if not tool["providers"] or catalogue.get(name.rpartition("/")[2]) != model["effort"]:
+            rows.append(("model", name, ", ".join(model["effort"])))
     for name, option in tool["options"].items():
         default = "" if option["default"] is None else f" (default: {option['default']})"
         rows.append(("option", name, (", ".join(option["values"]) or "a value") + default))
-    width = max((len(name) for _, name, _ in rows), default=0)
+    width = max((len(name) for _, name, text in rows if text), default=0)
     return [f"{kind:6}  {name:{width}}  {text}".rstrip() for kind, name, text in rows]
 
 
@@ -80,7 +96,7 @@ def install(specs: tuple[str, ...], arch: api.tools.Architecture | None) -> None
     """Download the pinned CLIs now. `run` does so when it needs one."""
     for name, version in api.tools.versions(specs=specs):
         folder = api.tools.install(None, f"{name}@{version}", architecture=arch)
-        output.say(f"{name} {version}: {folder}")
+        output.say(f"{f'{name} {version}'.strip()}: {folder}")
 
 
 @tools.command(epilog="Example: berbench tools update claude-code@2.1.358")
@@ -90,7 +106,10 @@ def update(specs: tuple[str, ...]) -> None:
     bench = berbench.open()
     moves = api.tools.update(bench, specs)
     for name, (old, new) in moves.items():
-        output.say(f"{name} {old} stays" if old == new else f"{name} {old} -> {new}")
+        if old == new:
+            output.say(f"{name} {old} stays")
+        else:
+            output.say(f"{name} {old or 'unpinned'} -> {new}")
     if any(old != new for old, new in moves.values()):
         output.note(
             f"Commit {api.paths.shown(bench.project.lock_path)}. The version is part of a cell's "

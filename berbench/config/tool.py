@@ -1,5 +1,6 @@
-"""A tool's file: an overlay on a built-in, a script, or a workflow."""
+"""A tool's file: an overlay on a built-in, a script, an ACP agent or a workflow."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -7,6 +8,16 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from berbench.config.model import FileModel, Many, Model, Seconds, Text, Variable, fault
 from berbench.config.settings import HostPath
+
+DEFAULT_PYTHON = "3.12"  # in keys, as is the default of `node`, so neither ever moves
+
+_VERSION = r"[0-9][A-Za-z0-9.+!-]{0,60}"
+_PYPI = re.compile(rf"([A-Za-z0-9][A-Za-z0-9._-]*(?:\[[A-Za-z0-9_,.-]+\])?)(?: *== *({_VERSION}))?")
+_NPM = re.compile(
+    r"((?:@[a-z0-9][a-z0-9._-]*/)?[a-z0-9][a-z0-9._-]*)"
+    r"(?:@([0-9]+\.[0-9]+\.[0-9]+(?:-[A-Za-z0-9.-]+)?))?"
+)
+_MAX_PACKAGE_LENGTH = 150
 
 
 class Network(Model):
@@ -67,6 +78,68 @@ class ModelSpec(Model):
     """The variable that holds the endpoint's key."""
 
 
+def is_package_version(text: str) -> bool:
+    return bool(re.fullmatch(_VERSION, text))
+
+
+def check_package_version(text: str) -> str:
+    if not is_package_version(text):
+        raise ValueError(f"'{text[:60]}' is not a version; write it in full, as in 1.2.3")
+    return text
+
+
+class Install(Model):
+    """One package, installed with its own interpreter beside the project's image."""
+
+    pypi: Text = ""
+    """As `name==1.2.3`, or a name alone for the version in tools.lock."""
+    npm: Text = ""
+    """As `name@1.2.3`, or a name alone."""
+    python: Annotated[Text, Field(pattern=r"^3\.(9|[1-9][0-9])$")] = DEFAULT_PYTHON
+    node: Annotated[Text, Field(pattern=r"^[1-9][0-9]$")] = "22"
+    build: Many[Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")]] = ()
+    """Dependencies in pure Python that have no wheel. Their build code runs on the host."""
+
+    @model_validator(mode="after")
+    def _one_exact_package(self) -> Self:
+        if bool(self.pypi) == bool(self.npm):
+            raise fault("needs either 'pypi' or 'npm'", 'Write it as {pypi: "name==1.2.3"}.')
+        if len(self.pypi or self.npm) > _MAX_PACKAGE_LENGTH or not self._parts:
+            # Not repeated, since a URL may hold a token.
+            raise fault(
+                "must be a package's name, with one exact version or none",
+                f'Write it as "{self._joined("name", "1.2.3")}". A range would move unnoticed.',
+                at="pypi" if self.pypi else "npm",
+            )
+        return self
+
+    @property
+    def _parts(self) -> tuple[str, ...]:
+        match = _PYPI.fullmatch(self.pypi) or _NPM.fullmatch(self.npm)
+        return match.groups("") if match else ()
+
+    @property
+    def name(self) -> str:
+        return self._parts[0]
+
+    @property
+    def version(self) -> str:
+        return self._parts[1]
+
+    @property
+    def keyed(self) -> str:
+        """What a key holds of it, beside the version."""
+        if self.pypi:
+            return f"pypi {self.name}, python {self.python}"
+        return f"npm {self.name}, node {self.node}"
+
+    def at(self, version: str) -> str:
+        return self._joined(self.name, version)
+
+    def _joined(self, name: str, version: str) -> str:
+        return f"{name}=={version}" if self.pypi else f"{name}@{version}"
+
+
 class Auth(Model):
     env: Many[Variable] = ()
 
@@ -87,9 +160,11 @@ class WorkflowStep(Model):
 
 _COMMON = {"apiVersion", "kind", "tool", "type"}
 _ADJUSTABLE = {"extends", "version", "models", "options", "files", *Effects.model_fields}
+_OWN = _COMMON | _ADJUSTABLE | {"run", "auth", "gateway", "providers", "install"}
 _ALLOWED = {
     "builtin": _COMMON | (_ADJUSTABLE - {"network"}) | {"binary"},
-    "script": _COMMON | _ADJUSTABLE | {"run", "auth", "gateway"},
+    "script": _OWN,
+    "acp": _OWN,
     "workflow": _COMMON | {"steps"},
 }
 
@@ -98,7 +173,7 @@ class ToolFile(FileModel, Effects):
     kind: Literal["Tool", "Workflow"] | None = None
     tool: Text = ""
     """When absent, the file's name."""
-    type: Literal["builtin", "script", "workflow"] | None = None
+    type: Literal["builtin", "script", "acp", "workflow"] | None = None
     extends: Literal["builtin"] | None = None
     version: Text = ""
     binary: HostPath | None = None
@@ -106,21 +181,33 @@ class ToolFile(FileModel, Effects):
     models: dict[str, ModelSpec] = {}
     options: dict[str, OptionSpec] = {}
     run: Text = ""
-    """Run by sh in the working tree, with the prompt on stdin."""
+    """Run by sh in the working tree, with the prompt on stdin, or for `acp` the protocol."""
+    install: Install | None = None
     files: Many[Text] = ()
     """Beside this file; hashed into the key; read-only under `{tooldir}`."""
     auth: Auth = Field(default_factory=Auth)
-    gateway: Literal["anthropic", "openai"] | None = None
-    """For a script: reach this provider through the gateway, which keeps the key and meters."""
+    gateway: Literal["anthropic", "openai", "gemini"] | None = None
+    """Reach this provider through the gateway, which keeps the key and meters."""
+    providers: Many[Literal["anthropic", "openai", "gemini", "mistral"]] = ()
+    """In place of `gateway`: it runs any model of these makers, each through the gateway."""
     steps: Many[WorkflowStep] = ()
 
     @model_validator(mode="before")
     @classmethod
     def _not_the_builtins_own(cls, data: object) -> object:
-        for key in ("install", "invoke", "artifacts"):
-            if isinstance(data, dict) and key in data:
+        if not isinstance(data, dict):
+            return data
+        is_own = data.get("type") in ("script", "acp") or "run" in data
+        for key in ("invoke", "artifacts") if is_own else ("install", "invoke", "artifacts"):
+            if key in data:
                 raise _cannot_replace(key)
         return data
+
+    @model_validator(mode="after")
+    def _one_version(self) -> Self:
+        if self.install and self.install.version and self.version:
+            raise fault("'install' names the version already", "Remove 'version'.", at="version")
+        return self
 
     @property
     def name(self) -> str:

@@ -139,8 +139,13 @@ def _variants(
         tool = _step_tool(registry, name, where("tool")) if name else own
         if not name and swept.model:
             tool = _tool_for_model(registry, own, swept.model)
-        model = swept.model or (written.model or fallback.model if tool.models else "")
+        model = swept.model
+        if not model and tool.models:
+            model = written.model or fallback.model
+        elif not model and tool is own:  # one of the catalogue's
+            model = written.model
         has_efforts = any(spec.effort for spec in tool.models.values())
+        has_efforts |= bool(model) and model not in tool.models
         inherited = {**fallback.options, **written.options}
         if tool is not own:
             inherited |= swept.options
@@ -150,7 +155,8 @@ def _variants(
         version = (written.tool_version or fallback.tool_version) if tool is own else ""
         choice = replace(
             _choice(written),
-            tool_version=swept.tool_version or (version if tool.builtin else ""),
+            tool_version=swept.tool_version
+            or (version if tool.builtin or tool.file.install else ""),
             model=model,
             effort=swept.effort or (written.effort or fallback.effort if has_efforts else ""),
             options=options,
@@ -170,7 +176,8 @@ def _tool_for_model(registry: Registry, own: Tool, model: str) -> Tool:
 
     Claims come first, so that neither a new agent nor a new model of the catalogue moves a step.
     """
-    if model in own.claimed_models:
+    is_newer_kind = own.file.providers or own.has_interpreter  # no file expects it to give way
+    if model in own.claimed_models or (is_newer_kind and model_of(own, model)):
         return own
     owners = [tool for tool in registry.tools() if model in tool.claimed_models]
     if not owners and not model_of(own, model):
@@ -221,8 +228,8 @@ def check_workflow(registry: Registry, workflow: Workflow) -> None:
         _check_placeholders(step.prompt, where("prompt"))
         tool = _step_tool(registry, step.tool, where("tool"))
         choice = _choice(step)
-        if not step.model and tool.models:  # the experiment will give one
-            choice = replace(choice, model=next(iter(tool.models)), effort="")
+        if not step.model and (tool.models or tool.providers):  # the experiment will give one
+            choice = replace(choice, model=next(iter(tool.models), ""), effort="")
         resolve_step(step.name, tool, choice, where)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import yaml
 
+from berbench.agents.definition import SHIPPED
 from berbench.agents.models import model_of
 from berbench.agents.registry import CONTROLS, Registry, Tool
 from berbench.agents.step import Choice, resolve_step
@@ -60,6 +61,8 @@ def create_experiment(
     else:
         lines = ["  # Every tool, model and effort. Delete what you do not want to pay for."]
         lines += _everything(registry)
+        others = [name for name in SHIPPED if name not in registry.own_names]
+        lines.append(f"  # Other agents to add: {', '.join(others)}. See: berbench tools list")
     second = project.second_spelling
     header = [f"apiVersion: {API_VERSION}", "kind: Evaluation"] if second else []
     header += [f"attempts: {attempts or project.settings.defaults.attempts}", "tools:"]

@@ -1,19 +1,11 @@
 """`berbench tools`, with the real pip and npm against small packages of the test's own."""
 
-import base64
 import hashlib
-import io
-import json
 import os
-import shutil
 import subprocess
 import sys
-import tarfile
-import threading
 import zipfile
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import unquote
 
 import pytest
 import yaml
@@ -23,65 +15,8 @@ from berbench.config.project import Project
 from berbench.errors import UserError
 from berbench.paths import cache_dir
 from tests.agents.bench import CODEX, step_of
+from tests.support.registries import TRIPLES
 from tests.support.repo import BERBENCH
-from tests.support.services import require
-
-TRIPLES = {"x64": "x86_64", "arm64": "aarch64"}
-
-
-class NpmRegistry(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), NpmHandler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        self.packages, self.tarballs = {}, {}
-
-    def publish(self, name, version, files):
-        data = io.BytesIO()
-        manifest = {"name": name, "version": version}
-        with tarfile.open(fileobj=data, mode="w:gz") as archive:
-            for path, text in {"package.json": json.dumps(manifest), **files}.items():
-                member = tarfile.TarInfo(f"package/{path}")
-                member.size = len(text)
-                archive.addfile(member, io.BytesIO(text.encode()))
-        path = f"/{name}/-/{version}.tgz"
-        self.tarballs[path] = data.getvalue()
-        integrity = base64.b64encode(hashlib.sha512(data.getvalue()).digest()).decode()
-        dist = {"tarball": self.url + path, "integrity": f"sha512-{integrity}"}
-        package = self.packages.setdefault(f"/{name}", {"name": name, "versions": {}})
-        package["versions"][version] = manifest | {"dist": dist}
-        package["dist-tags"] = {"latest": version}
-
-    def publish_codex(self, version, program="#!/bin/sh\n"):
-        for cpu, architecture in TRIPLES.items():
-            folder = f"vendor/{architecture}-unknown-linux-musl"
-            files = {f"{folder}/bin/codex": program, f"{folder}/codex-path/rg": architecture}
-            self.publish("@openai/codex", f"{version}-linux-{cpu}", files)
-        self.publish("@openai/codex", version, {})
-
-
-class NpmHandler(BaseHTTPRequestHandler):
-    def log_message(self, *args):
-        pass
-
-    def do_GET(self):
-        path, registry = unquote(self.path), self.server
-        package = registry.packages.get(path)
-        body = json.dumps(package).encode() if package else registry.tarballs.get(path)
-        self.send_response(200 if body else 404)
-        self.end_headers()
-        self.wfile.write(body or b"{}")
-
-
-@pytest.fixture
-def npm(home, monkeypatch):
-    require(shutil.which("npm"), "npm")
-    for name in [name for name in os.environ if name.lower().startswith("npm_config_")]:
-        monkeypatch.delenv(name)
-    with NpmRegistry() as registry:
-        threading.Thread(target=registry.serve_forever, args=(0.05,), daemon=True).start()
-        (home / ".npmrc").write_text(f"registry={registry.url}\nnoproxy=127.0.0.1\n")
-        yield registry
-        registry.shutdown()
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -111,7 +112,9 @@ def test_the_usage_file(bench, content, tokens, usd, notes):
 
 
 def documented(name):
-    page = (Path(__file__).parents[2] / "docs" / "tools.md").read_text()
+    """A recipe of the first release's manual, which users have copied."""
+    show = ["git", "-c", "safe.directory=*", "show", "b86c472:docs/tools.md"]
+    page = subprocess.check_output(show, cwd=Path(__file__).parent, text=True)
     return re.search(rf"```yaml\n(tool: {name}\n.*?)```", page, re.S)[1]
 
 

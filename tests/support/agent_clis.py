@@ -1,6 +1,7 @@
 """The real agent CLIs, downloaded once for all tests and all runs of them.
 
 Import this at the top of a test module, and call `use_real_clis()` in each test that needs them.
+`use_packages` does the same for other agents, and for their interpreters.
 """
 
 import os
@@ -19,11 +20,11 @@ _CACHE_HOME = cache_dir().with_name("berbench-tests")
 
 
 @cache
-def _install():
+def _install(*names):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, ".ber", "bench").mkdir(parents=True)
-        # Not the command, which would read the developer's own overlays.
-        script = "from tests.support.agent_clis import _download; _download()"
+        # In a process of its own, since the tests' HOME has no settings for pip.
+        script = f"from tests.support.agent_clis import _download; _download({names})"
         env = _ENVIRONMENT | {"XDG_CACHE_HOME": str(_CACHE_HOME)}
         env["PYTHONPATH"] = str(Path(__file__).parents[2])
         return subprocess.run(
@@ -31,25 +32,41 @@ def _install():
         )
 
 
-def _download():
-    from berbench.agents.definition import builtin, builtin_names
+def _download(names):
+    from concurrent.futures import ThreadPoolExecutor
+
     from berbench.agents.install import host_architecture, install_version
-    from berbench.agents.registry import Tool
+    from berbench.agents.package_install import interpreter
+    from berbench.agents.registry import Registry
     from berbench.config.project import Project
     from berbench.config.settings import Settings
+    from berbench.config.tool import Install
 
     project = Project(Path.cwd(), Settings(), None, None)
-    for name in builtin_names():
-        tool = Tool(name, "builtin")
-        install_version(tool, builtin(name).version, project, host_architecture(), print)
+
+    def download(name):
+        if name in ("python", "node"):
+            return interpreter(name, Install.model_fields[name].default, host_architecture(), print)
+        tool = Registry(project).get(name)
+        return install_version(tool, tool.version, project, host_architecture(), print)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(download, names))
 
 
-def use_real_clis():
-    """Puts the pinned CLIs in the cache of the current HOME, as `berbench tools install` would."""
-    done = _install()
-    require(done.returncode == 0, f"the agent CLIs' wheels, from pip: {done.stderr[-500:]}")
+def use_packages(*names):
+    """Puts these in the cache of the current HOME, as `berbench tools install` would.
+
+    Each is a built-in agent, `python` or `node`.
+    """
+    done = _install(*names)
+    require(done.returncode == 0, f"{', '.join(names)}, from a registry: {done.stderr[-500:]}")
     tools = cache_dir() / "tools"
     tools.mkdir(parents=True, exist_ok=True)
     for build in (_CACHE_HOME / "berbench" / "tools").iterdir():
         if not (tools / build.name).exists():
             (tools / build.name).symlink_to(build)
+
+
+def use_real_clis():
+    use_packages("claude-code", "codex")

@@ -1,0 +1,3 @@
+type: acp
+install: {npm: "@github/copilot"}
+providers: [anthropic, openai, mistral]

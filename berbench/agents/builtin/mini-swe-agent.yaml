@@ -1,0 +1,3 @@
+type: script
+install: {pypi: mini-swe-agent==2.4.6}
+providers: [anthropic, openai, gemini, mistral]

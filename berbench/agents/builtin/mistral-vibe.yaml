@@ -1,0 +1,3 @@
+type: acp
+install: {pypi: mistral-vibe==3.0.2}
+providers: [mistral, anthropic, openai]

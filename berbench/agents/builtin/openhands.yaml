@@ -1,0 +1,3 @@
+type: acp
+install: {pypi: openhands==1.16.0, build: func-timeout}
+providers: [anthropic, openai, gemini, mistral]
