@@ -16,6 +16,8 @@ CAUSES = {
     "git_lfs": "Install Git LFS, and fetch the files: git lfs fetch --all",
     "build_failed": "Fix the Dockerfile; --verbose-build shows the whole log.",
     "service_failed": "Correct environment.services; the error has the end of the server's log.",
+    "missing_image": "Check the engine's registry, or name a mirror in environment.images.",
+    "no_toolchain": "Write a Dockerfile.berbench: `berbench init` gives a starting one.",
     "setup_failed": "Correct environment.setup.",
     "patch_does_not_apply": "Check that it was made against the base commit.",
     "bad_settings": "Correct the challenge's file, or config.yaml.",

@@ -91,6 +91,11 @@ def _collector(path: str) -> Language | None:
     return next((each for each in LANGUAGES if each.collects.search(path)), None)
 
 
+def is_collected(path: str) -> bool:
+    """Whether a known runner would look for tests in a file of this name."""
+    return bool(_collector(path))
+
+
 def runnable(tests: Iterable[FileChange], own_command: str) -> list[str]:
     """The test files that a runner collects by name: no helpers, data or deleted files."""
     paths = [change.path for change in tests if not change.deleted]

@@ -36,7 +36,7 @@ def for_files(tree: Tree, paths: Sequence[str]) -> list[str]:
     others = [path for path in paths if path not in in_django]
     if others or not paths:
         projects = list(_projects(tree, others))
-        start = _pytest(tree, projects[0], [_source_folder(tree, each) for each in projects])
+        start = _pytest(tree, projects[0], [source_folder(tree, each) for each in projects])
         commands.append(command(start, words(map(pytest_argument, others))))
     return commands
 
@@ -47,7 +47,7 @@ def for_suite(tree: Tree, paths: Sequence[str]) -> list[str]:
         return [command("python manage.py test", folder=site) for site in _sites(tree, in_django)]
     commands = []
     for project in _projects(tree, paths):
-        source = _source_folder(tree, project).relative_to(project)
+        source = source_folder(tree, project).relative_to(project)
         commands.append(command(_pytest(tree, project, [source]), folder=project))
     return commands
 
@@ -63,7 +63,7 @@ def _projects(tree: Tree, paths: Sequence[str]) -> Iterable[PurePosixPath]:
     return by_folder(paths, lambda path: tree.nearest(path, "pyproject.toml", "setup.py"))
 
 
-def _source_folder(tree: Tree, project: PurePosixPath) -> PurePosixPath:
+def source_folder(tree: Tree, project: PurePosixPath) -> PurePosixPath:
     for folder, marker in ((project / "src", ".py"), (project / "lib", "/__init__.py")):
         inside = (name for name in tree.modes if name.startswith(f"{folder}/"))
         if folder / "__init__.py" not in tree and any(name.endswith(marker) for name in inside):

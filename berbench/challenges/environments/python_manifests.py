@@ -1,0 +1,351 @@
+"""What a Python project declares, in each of the places where one may.
+
+Nothing of the project is run. A *list* is a named list of requirements: `runtime`, `build`,
+`extra:NAME`, `group:NAME`, `file:PATH`, `runner` (tox, nox and Hatch) or `ci`. A line `@LIST`
+stands for another list.
+"""
+
+import ast
+import posixpath
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from pathlib import PurePosixPath
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from berbench.challenges.environments import ci
+from berbench.challenges.environments.commit import (
+    ini,
+    is_aside,
+    items,
+    manifests,
+    parse_ini,
+    read,
+    table,
+    texts,
+    toml,
+)
+from berbench.challenges.runners.python import source_folder
+from berbench.challenges.tree import Tree
+from berbench.loose_json import Json
+
+Lists = dict[str, list[str]]
+
+COMPUTED = "@computed"  # in `runtime`, where only running setup.py would tell
+_NO_PACKAGES = ("tasks", "scripts", "tools", "utils")
+_REQUIREMENTS_FILE = re.compile(r"\.(?:txt|in|pip)$")
+_TAKES_A_VALUE = re.compile(r"-[cfipt]|--(?:python|constraint|target|[\w-]*(?:url|binary|links))")
+
+
+@lru_cache(maxsize=128)
+def lists_of(tree: Tree, folder: PurePosixPath) -> Lists:
+    """Reads every list of requirements that the project in `folder` has."""
+    found: Lists = defaultdict(list)
+    for source in (_pyproject, _poetry, _setup_cfg, _setup_py, _pipfile, _runners):
+        for name, lines in source(tree, folder):
+            found[name] += lines
+    for path, text in manifests(tree).items():
+        if _REQUIREMENTS_FILE.search(path):
+            found[f"file:{path}"] = _file_lines(text, PurePosixPath(path).parent)
+    for words in ci.arguments(tree, "pip3? install|uv sync|uv run(?= -)|poetry install"):
+        found["ci"] += _pip_arguments(words, folder)
+    return dict(found)
+
+
+@lru_cache(maxsize=512)
+def name_of(tree: Tree, folder: PurePosixPath) -> str:
+    """Gives the name under which the project in `folder` is published, if it says."""
+    document = toml(tree, folder / "pyproject.toml")
+    flit = table(document, "tool", "flit", "metadata")
+    arguments = setup_arguments(read(tree, folder / "setup.py"))
+    names = (
+        table(document, "project").get("name"),
+        table(document, "tool", "poetry").get("name"),
+        flit.get("dist-name") or flit.get("module"),
+        table(ini(tree, folder / "setup.cfg"), "metadata").get("name"),
+        arguments.get("name"),
+    )
+    name = next((name for name in names if isinstance(name, str)), "")
+    if not name and arguments:  # setup.py works it out, most likely from the package's
+        name = next(iter(packages_in(tree, folder)), "")
+    return canonicalize_name(name)
+
+
+def packages_in(tree: Tree, folder: PurePosixPath) -> list[str]:
+    """Lists the names that a project's packages are imported by."""
+    prefix = re.escape(f"{source_folder(tree, folder)}/").removeprefix(r"\./")
+    pattern = re.compile(rf"{prefix}(\w+)/__init__\.py", re.ASCII)
+    names = (match[1] for match in map(pattern.fullmatch, tree.modes) if match)
+    return [name for name in names if not is_aside(f"{name}/") and name not in _NO_PACKAGES]
+
+
+def _pyproject(tree: Tree, folder: PurePosixPath) -> Iterator[tuple[str, list[str]]]:
+    document = toml(tree, folder / "pyproject.toml")
+    project = table(document, "project")
+    tool = table(document, "tool")
+    flit = table(tool, "flit", "metadata")
+    yield "build", texts(table(document, "build-system").get("requires"))
+    yield "runtime", texts(project.get("dependencies")) + texts(flit.get("requires"))
+    if {"dependencies", "optional-dependencies"} & set(texts(project.get("dynamic"))):
+        is_elsewhere = table(tool, "poetry") or folder / "setup.py" in tree
+        yield "runtime", [] if is_elsewhere else [COMPUTED]
+    extras = table(project, "optional-dependencies") | table(flit, "requires-extra")
+    for name, lines in extras.items():
+        yield _key("extra", name), texts(lines)
+    groups = table(tool, "pdm", "dev-dependencies") | table(document, "dependency-groups")
+    for name, lines in groups.items():
+        included = [table(each).get("include-group") for each in items(lines)]
+        references = [f"@{_key('group', each)}" for each in texts(included)]
+        yield _key("group", name), texts(lines) + references
+    for manager in ("uv", "rye"):
+        yield "group:dev", texts(table(tool, manager).get("dev-dependencies"))
+
+
+def _key(kind: str, name: object) -> str:
+    return f"{kind}:{canonicalize_name(str(name).strip())}"
+
+
+def _poetry(tree: Tree, folder: PurePosixPath) -> Iterator[tuple[str, list[str]]]:
+    poetry = table(toml(tree, folder / "pyproject.toml"), "tool", "poetry")
+    main = table(poetry, "dependencies")
+    needed = {name: value for name, value in main.items() if not table(value).get("optional")}
+    yield "runtime", _from_table(needed)
+    for extra, names in table(poetry, "extras").items():
+        yield _key("extra", extra), _from_table({name: main.get(name) for name in texts(names)})
+    yield "group:dev", _from_table(table(poetry, "dev-dependencies"))
+    for name, group in table(poetry, "group").items():
+        yield _key("group", name), _from_table(table(group, "dependencies"))
+
+
+def _pipfile(tree: Tree, folder: PurePosixPath) -> Iterator[tuple[str, list[str]]]:
+    document = toml(tree, folder / "Pipfile")
+    yield "runtime", _from_table(table(document, "packages"))
+    yield "group:dev", _from_table(table(document, "dev-packages"))
+
+
+def _from_table(dependencies: dict[str, Any]) -> list[str]:
+    """Spells the dependencies of Poetry or Pipenv as requirements."""
+    lines = []
+    for name, value in dependencies.items():
+        for each in items(value) or [value]:
+            details = table(each) or {"version": each}
+            line = name + str(texts(details.get("extras")) or "").replace("'", "")
+            if "git" in details:
+                revisions = texts([details.get(key) for key in ("rev", "ref", "tag", "branch")])
+                line += "@".join((f" @ git+{details['git']}", *revisions[:1])) + " "
+            else:
+                line += version_range(details.get("version"))
+            markers = [f"({marker})" for marker in texts([details.get("markers")])]
+            bounds = re.findall(r"([<>=!]+)([\d.*]+)", version_range(details.get("python")))
+            markers += [f"python_version {sign} '{version}'" for sign, version in bounds]
+            markers += [f"sys_platform == '{it}'" for it in texts([details.get("platform")])]
+            if name != "python":
+                lines.append(f"{line}; {' and '.join(markers)}" if markers else line)
+    return lines
+
+
+def version_range(text: object) -> str:
+    """Spells one of Poetry's ranges as a standard one. One with alternatives allows all."""
+    if not isinstance(text, str) or "|" in text:
+        return ""
+    parts = []
+    for sign, version in re.findall(r"([\^~<>=!]*) *(\d[\w.*+]*)", text):
+        if sign in ("^", "~"):
+            numbers = [int(each) for each in re.findall(r"(?:^|(?<=\.))\d+", version)[:3]]
+            fixed = min(1, len(numbers) - 1)
+            if sign == "^":
+                fixed = next((at for at, each in enumerate(numbers) if each), len(numbers) - 1)
+            limit = ".".join(map(str, [*numbers[:fixed], numbers[fixed] + 1]))
+            parts.append(f">={version.removesuffix('.*')},<{limit}")
+        else:
+            parts.append(f"{'==' if sign in ('', '=') else sign}{version}")
+    return ",".join(parts)
+
+
+def _setup_cfg(tree: Tree, folder: PurePosixPath) -> Iterator[tuple[str, list[str]]]:
+    sections = ini(tree, folder / "setup.cfg")
+    options = table(sections, "options")
+    lists = {"runtime": options.get("install_requires"), "group:test": options.get("tests_require")}
+    for name, value in table(sections, "options.extras_require").items():
+        lists[_key("extra", name)] = value
+    for name, value in lists.items():
+        if str(value).strip().startswith("file:"):
+            yield name, [_file(folder, path) for path in str(value).strip()[5:].split(",")]
+        else:
+            yield name, _file_lines(value or "", folder)
+
+
+def _setup_py(tree: Tree, folder: PurePosixPath) -> Iterator[tuple[str, list[str]]]:
+    arguments = setup_arguments(read(tree, folder / "setup.py"))
+    if any(
+        arguments.get(name, []) is None for name in ("install_requires", "extras_require", "**")
+    ):
+        yield "runtime", [COMPUTED]
+    yield "runtime", texts(arguments.get("install_requires"))
+    yield "build", texts(arguments.get("setup_requires"))
+    yield "group:test", texts(arguments.get("tests_require"))
+    for key, lines in table(arguments, "extras_require").items():
+        name, _, marker = str(key).partition(":")
+        marked = [f"{line}; {marker}" if marker else line for line in texts(lines)]
+        yield _key("extra", name) if name else "runtime", marked
+
+
+@lru_cache(maxsize=64)
+def setup_arguments(source: str) -> dict[str, Any]:
+    """Gives the arguments of the call of `setup`. One that is not a plain value is None."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of old escapes in its strings
+            module = ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return {}
+    names: dict[str, Any] = {}
+    for statement in module.body:
+        match statement:
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
+                names[name] = _value(value, names)
+            case ast.Assign([ast.Subscript(ast.Name(name), ast.Constant(key))], value):
+                added = _value(value, names)
+                if isinstance(names.get(name), dict):
+                    names[name] = None if added is None else names[name] | {key: added}
+            case _:
+                names |= dict.fromkeys(_changed_by(statement))
+    for node in ast.walk(module):
+        match node:
+            case ast.Call(ast.Name("setup") | ast.Attribute(_, "setup"), _, keywords):
+                found = {each.arg or "**": _value(each.value, names) for each in keywords}
+                return found | table(found, "**")
+    return {}
+
+
+def _changed_by(statement: ast.stmt) -> Iterator[str]:
+    for node in ast.walk(statement):
+        match node:
+            case ast.Name(name, ast.Store()) | ast.Subscript(ast.Name(name), _, ast.Store()):
+                yield name
+            case ast.Attribute(
+                ast.Name(name) | ast.Subscript(ast.Name(name)), "append" | "extend" | "update"
+            ):
+                yield name
+
+
+def _value(node: ast.expr | None, names: dict[str, Any]) -> Any:
+    """Evaluates literals, known names, their items and their sums. All else is None."""
+    match node:
+        case ast.Constant(value):
+            return value
+        case ast.Name(name):
+            return names.get(name)
+        case ast.List(elements) | ast.Tuple(elements):
+            values = [_value(each, names) for each in elements]
+            return None if None in values else values
+        case ast.Dict(keys, elements):
+            pairs = zip(keys, elements, strict=True)
+            found = {str(_value(key, names)): _value(each, names) for key, each in pairs}
+            return None if None in keys or None in found.values() else found
+        case ast.Subscript(mapping, ast.Constant(str(key))):
+            return table(_value(mapping, names)).get(key)
+        case ast.BinOp(left, ast.Add(), right):
+            parts = [_value(left, names), _value(right, names)]
+            if all(isinstance(part, list) and len(part) < 1000 for part in parts):
+                return parts[0] + parts[1]
+    return None
+
+
+def _runners(tree: Tree, folder: PurePosixPath) -> Iterator[tuple[str, list[str]]]:
+    """Reads what tox, Hatch and nox install before they run the tests."""
+    tool = table(toml(tree, folder / "pyproject.toml"), "tool")
+    tox = toml(tree, folder / "tox.toml") or table(tool, "tox")
+    hatch = toml(tree, folder / "hatch.toml") or table(tool, "hatch")
+    sections = [
+        table(ini(tree, folder / "tox.ini"), "testenv"),
+        table(parse_ini(str(tox.get("legacy_tox_ini", ""))), "testenv"),
+        table(tox, "env_run_base"),
+        *(table(hatch, "envs", name) for name in ("default", "test", "tests", "hatch-test")),
+    ]
+    for section in sections:
+        for key in ("deps", "dependencies", "extra-dependencies"):
+            yield "runner", _file_lines("\n".join(_for_tests(section.get(key))), folder)
+        for key, kind in (
+            ("extras", "extra"),
+            ("features", "extra"),
+            ("dependency_groups", "group"),
+        ):
+            names = ",".join(_for_tests(section.get(key))).split(",")
+            yield "runner", [f"@{_key(kind, name)}" for name in names]
+        commands = "\n".join(_for_tests(section.get("commands")))
+        for arguments in re.findall(r"pip install (.*)", commands):
+            words = [word.strip("'\"") for word in arguments.split()]
+            yield "runner", _pip_arguments(words, folder)
+    session = re.search(r"(?ms)^def tests?\(.*?(?=^[@\w]|\Z)", read(tree, folder / "noxfile.py"))
+    for call in re.findall(r"(?s)\.install\((.*?)\)", session[0] if session else ""):
+        yield "runner", _pip_arguments(re.findall(r"""["']([^"'\n]+)["']""", call), folder)
+
+
+def _for_tests(value: object) -> Iterator[str]:
+    """Yields those of tox's lines that hold in an ordinary run of the tests."""
+    for line in texts(value):
+        line = re.sub(r"\{(?:toxinidir|tox_root)\}/?", "", line)
+        condition = re.match(r"([\w!{},.-]+): +(.*)", line)
+        if not condition:
+            yield line
+        elif re.search(r"(?:^|,)(?:tests?|![\w!-]+)(?:,|$)", condition[1]):
+            yield condition[2]
+
+
+def _file(folder: PurePosixPath, path: str) -> str:
+    return f"@file:{posixpath.normpath(folder / path.strip())}"
+
+
+def _file_lines(text: str, folder: PurePosixPath) -> list[str]:
+    """Reads the format of requirements.txt."""
+    lines = []
+    for line in text.replace("\\\n", " ").splitlines():
+        line = re.sub(r"(?:^|\s)#.*|\s--hash[= ]\S+", "", line).strip()
+        if included := re.fullmatch(r"(?:-r|--requirement)[ =]*(\S+)", line):
+            lines.append(_file(folder, included[1]))
+        elif line:
+            lines += _own_extras(line) or [line]
+    return lines
+
+
+def _own_extras(word: str) -> list[str]:
+    own = re.fullmatch(r"(?:-e *)?(?:file:)?\./?\[(.*)\]", word)
+    return [f"@{_key('extra', name)}" for name in own[1].split(",")] if own else []
+
+
+def _pip_arguments(words: list[str], folder: PurePosixPath) -> list[str]:
+    """Gives the requirements that a command of pip, uv or Poetry installs."""
+    lines = []
+    words = [part for word in words for part in re.split(r"(?<=^-r)(?=.)", word)]
+    for before, word in zip(["", *words], words, strict=False):
+        if before in ("-r", "--requirement"):
+            lines.append(_file(folder, word))
+        elif before in ("--extra", "--extras", "-E"):
+            lines += [f"@{_key('extra', name)}" for name in word.split()]
+        elif before in ("--group", "--with"):
+            lines += [f"@{_key('group', name)}" for name in word.split(",")]
+        elif word == "--all-extras":
+            lines.append("@extra:*")
+        elif not _TAKES_A_VALUE.fullmatch(before):
+            # Any other word may be a command's argument, so only pytest's plug-ins are taken.
+            lines += _own_extras(word) or re.findall(r"^pytest[\w\[\]<>=.,-]*$", word)
+    return lines
+
+
+def locked_versions(tree: Tree, folders: Iterable[PurePosixPath]) -> list[str]:
+    """Gives `name==version` for each package in the lock files of these folders."""
+    found = []
+    for folder in folders:
+        for name in ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml"):
+            # As text, since parsing a large lock takes longer than all the rest.
+            entry = r'(?ms)^\[\[packages?\]\]\n[^\[]*?^name = "([^"]+)"[^\[]*?(?:\[\].*?)?'
+            found += re.findall(entry + r'^version = "([^"]+)"', read(tree, folder / name))
+        pipenv = Json.parse(read(tree, folder / "Pipfile.lock").encode())
+        for section in ("default", "develop"):
+            for name, details in table(pipenv.value, section).items():
+                found.append((name, str(table(details).get("version")).lstrip("=")))
+    return [f"{name}=={version}" for name, version in found if re.match(r"\d", version)]
