@@ -25,17 +25,21 @@ def init(
     sandbox: SandboxKind | None = None,
     remote: str | None = None,
     on_file: Callable[[Path, bool], object] = lambda path, written: None,
+    dockerfile: bool = True,
 ) -> list[Path]:
     """Writes the starting files that are missing, and gives their paths. It replaces none.
 
     `remote` names the git remote that has the pull requests. `on_file` is called with each
-    starting file, and with whether it was written or kept.
+    starting file, and with whether it was written or kept. Without `dockerfile`, it leaves the
+    environments to `setup`.
     """
     if sandbox is not None:
         require_choice("sandbox", sandbox, SandboxKind)
     project = bench.project
     written = []
     for path, text in starting_files(project, sandbox, remote).items():
+        if not dockerfile and path == project.root / project.settings.dockerfile:
+            continue
         if not (path.exists() or path.is_symlink()):
             write_atomically(path, text)
             written.append(path)
