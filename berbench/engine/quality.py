@@ -50,11 +50,12 @@ class Assessments:
     ) -> None:
         self.project = project
         self.results = results
-        self.executor = executor
+        self._executor = executor
         self._progress = progress
         self._lock = threading.Lock()
         self._left = 0  # patches
         self._is_shown = False
+        self._no_sandbox = ""  # why there is none
         self._problems: list[str] = []
         self._unjudged: dict[str, list[str]] = defaultdict(list)  # challenges, by check
 
@@ -64,12 +65,20 @@ class Assessments:
             if self._is_shown:
                 self._progress.begin(_TITLE, [""] * patches)
 
-    def show(self) -> None:
-        """Begins a phase, since sandboxes take their time."""
+    def in_sandbox(self, exam: Exam, work: Callable[[Trial], T]) -> T:
+        """The first call checks that there is one, and begins a phase, as sandboxes take time."""
         with self._lock:
+            if self._no_sandbox:
+                raise InfrastructureError(self._no_sandbox)
             if not self._is_shown:
+                try:
+                    self._executor.check([])
+                except BerbenchError as error:
+                    self._no_sandbox = error.message
+                    raise
                 self._is_shown = True
                 self._progress.begin(_TITLE, [""] * self._left)
+        return self._executor.in_sandbox(exam, work)
 
     def assess(self, exam: Exam, takes: Sequence[Take]) -> None:
         """Stores each take's quality. It raises nothing."""
@@ -220,8 +229,7 @@ class _Assessor:
     def _try(self, work: Callable[[Trial], T]) -> T:
         if len(self._problems) >= _MAX_PROBLEMS:
             raise InfrastructureError(self._problems[0])
-        self._run.show()
-        return self._run.executor.in_sandbox(self._exam, work)
+        return self._run.in_sandbox(self._exam, work)
 
     def _own_tests(self, footprint: Footprint, pre_patch: bytes, folder: Path) -> str | None:
         own_command = self._settings.harvest.test_command

@@ -39,11 +39,16 @@ _PHRASE_WORDS = 5
 _NAME_WORDS = 3
 _PATCH_BYTES = 512 * 1024
 _MOST_PHRASES = 200  # that are looked up in one challenge's base
-_PROSE = re.compile(r"""(?:^|\s)(?:#|//+|/?\*+)\s(.+)|("{3}|["'`])((?:\\.|(?!\2).)+)\2""")
+_PROSE = re.compile(
+    r"""(?:(?:^|\s)(?:#|//+!?|/\*+)|^\s*\*)\s(.+)|("{3}|["'`])((?:\\.|(?!\2).)+)\2"""
+)
 _CODE = re.compile(r"[=(){}\[\];<>]")
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w{9,60}")
+_ENGLISH = re.compile(r"\b(?:the|an?|this|to|of|be)\s\w")
 _BOILERPLATE = re.compile(
-    r"copyright|licen[sc]e|https?://|generated|version(?:added|changed)", re.I
+    r"copyright|licen[sc]e|https?://|generated|version(?:added|changed)|noqa|type: ignore|nolint"
+    r"|eslint-|\b(?:def|fn|func) test",
+    re.IGNORECASE,
 )
 
 Phrase = tuple[str, ...]
@@ -163,8 +168,8 @@ def _phrases(line: str) -> Iterator[tuple[Phrase, str]]:
     if _BOILERPLATE.search(line):
         return
     texts = [match[1] or match[3] for match in _PROSE.finditer(line)]
-    if not texts and not _CODE.search(line) and len(line.split()) > _PHRASE_WORDS + 1:
-        texts = [line.strip()] if re.search(r"\b(?:the|an?|this|to|of)\s\w", line) else []
+    if not _CODE.search(line) and _ENGLISH.search(line):  # as in the middle of a docstring
+        texts = [line.strip(" \t#/*\"'")]
     for text in (text for text in texts if len(text.split()) >= _PHRASE_WORDS):
         words = re.findall(r"[^\W_]+", text.lower())
         for start in range(len(words) - _PHRASE_WORDS + 1):
