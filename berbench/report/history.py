@@ -110,7 +110,7 @@ def change(
     now: dict[str, list[bool]], before: dict[str, list[bool]], comparisons: int
 ) -> tuple[Gap | None, dict[str, float]]:
     """Compares outcomes on the challenges that both have. Gives each one's difference too."""
-    common = [name for name in now if name in before]
+    common = sorted(now.keys() & before.keys(), key=lambda name: (len(name), name))
     paired = differences([now[name] for name in common], [before[name] for name in common])
     gap = gap_of(paired, comparisons) if common else None
     return gap, dict(zip(common, paired, strict=True))

@@ -121,7 +121,7 @@ def test_between_equal_weeks_the_gate_fails_in_at_most_5_percent_of_simulations(
     rng = random.Random(0)
 
     def week(chances):
-        return {n: [rng.random() < p for _ in range(attempts)] for n, p in enumerate(chances)}
+        return {str(n): [rng.random() < p for _ in range(attempts)] for n, p in enumerate(chances)}
 
     def fails():
         each = ([rng.betavariate(2, 2) for _ in range(40)] for _ in range(configs))
