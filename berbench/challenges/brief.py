@@ -55,6 +55,7 @@ _LEFT_OUT = "[left out]"
 _AROUND_LINES = 30
 _MOST_NAMES = 200
 _HUNK = re.compile(r"^@@ -(\d+)(?:,(\d+))? ", re.MULTILINE)
+_TEST_FILE = re.compile(r"(?:^|/)test_[^/]*$|[._](?:test|spec)\.\w+$")
 _DEFINES = "def|class|fn|func|function|struct|enum|interface|trait"
 
 
@@ -147,11 +148,13 @@ def _definitions(base: Tree, tests: str) -> Iterator[tuple[str, int]]:
     with suppress(GitError):  # no match
         options = ("-n", "-z", "-I", "-E", "-w", "-o", "--full-name", "--no-color", "-e", pattern)
         listing = base.git.text("grep", *options, base.id) if names else ""
-        for entry, line, found in re.findall(r"([^\0\n]+)\0(\d+)\0(.*)", listing):
-            places.setdefault(found.split()[1], []).append((entry.partition(":")[2], int(line)))
+        for entry, number, found in re.findall(r"([^\0\n]+)\0(\d+)\0(.*)", listing):
+            places.setdefault(found.split()[1], []).append((entry.partition(":")[2], int(number)))
     for name in names:
         if len(places.get(name, ())) == 1:
-            yield places[name][0]
+            [(path, line)] = places[name]
+            if f"+++ b/{path}\n" in tests or not _TEST_FILE.search(path):
+                yield path, line
 
 
 def _only_in_reference(change: Change, text: str) -> list[str]:
