@@ -5,14 +5,14 @@ import logging
 import math
 import re
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from berbench.agents import mcp
 from berbench.agents.adapters import adapter_for
-from berbench.agents.conventions import prompt_preface, skills_in
+from berbench.agents.conventions import prompt_preface
 from berbench.agents.install import Installed
 from berbench.agents.protocol import (
     USAGE_FILE,
@@ -28,10 +28,11 @@ from berbench.agents.step import Step
 from berbench.config.pricing import Rates
 from berbench.errors import Interrupted
 from berbench.grading.log import Log
-from berbench.grading.workspace import SetupError, Workspace
-from berbench.jobs import conditions, context
+from berbench.grading.workspace import Workspace
+from berbench.jobs import conditions
 from berbench.jobs.change import AgentChanges, handover_folder
 from berbench.jobs.collect import collect, try_to_write
+from berbench.jobs.context import StepContext, tells_of_a_lost_server
 from berbench.jobs.draft import Draft
 from berbench.jobs.metering import MeteredStep
 from berbench.records.take import Fault, StepResult
@@ -69,10 +70,6 @@ def fill_placeholders(template: str, values: Mapping[str, str]) -> str:
     return re.sub(r"\{(prompt|workdir|handover)\}", lambda match: values[match[1]], template)
 
 
-def _tells_of_a_lost_server(event: Event) -> bool:
-    return event.kind == "error" and event.text.startswith(mcp.FAILED)
-
-
 class StepRunner:
     """Runs one step and its commands in a workspace, and writes the result into the draft."""
 
@@ -101,10 +98,8 @@ class StepRunner:
         self._retried_seconds = 0.0  # those of them that an answer has followed
         self._last_heard = 0.0
         self._paths = self._sandbox_paths()
+        self.context = StepContext(self.step, self._paths, workspace, draft)
         self._env = self._environment()
-        self._skills: list[str] = []
-        self._mcp_tools: dict[str, list[str]] = {}  # by server
-        self.find_skills(workspace.current.blobs)
 
     # What the step is given
 
@@ -137,9 +132,8 @@ class StepRunner:
             "BERBENCH_PROMPT_FILE": self._paths.prompt_file,
             "BERBENCH_HANDOVER": self._paths.handover,
             "BERBENCH_USAGE": self._paths.usage_file,
+            **self.context.env,
         }
-        if self.step.mcp_servers(self._paths.tooldir):
-            env["BERBENCH_MCP_CONFIG"] = f"{self._paths.tooldir}/{mcp.SETTINGS}"
         if self._metered and credentials.api:
             env |= dict.fromkeys(credentials.api.variables, self._metered.gateway.placeholder)
             if "127.0.0.1" not in env["NO_PROXY"]:
@@ -158,29 +152,10 @@ class StepRunner:
     def fixed_files(self) -> Iterator[File]:
         """Yields what the step reads, by its path below the sandbox's fixed folder."""
         yield File(f"{self._index}/prompt.md", self._prompt().encode())
-        for file in self.step.tool.files:
+        for file in (*self.step.tool.files, *self.context.tool_files()):
             yield File(f"{self._index}/tool/{file.path}", file.content, file.kind)
-        for server in self.step.context.servers if self.step.context else ():
-            launcher = server.launcher(self._paths.workdir, self._paths.home)
-            yield File(f"{self._index}/tool/{launcher.path}", launcher.content)
-        if servers := self.step.mcp_servers(self._paths.tooldir):
-            yield File(f"{self._index}/tool/{mcp.SETTINGS}", mcp.settings(servers).encode())
         if self._ready.ca_bundle:
             yield File(f"{self._index}/{CA_BUNDLE}", self._ready.ca_bundle)
-
-    def find_skills(self, paths: Collection[str]) -> None:
-        """Notes which skills the step has, so that their uses are counted."""
-        if self.step.tool.kind != "control":
-            self._skills = skills_in(paths, self.step)
-
-    def try_servers(self) -> None:
-        """Starts each MCP server once, and raises SetupError at the first that does not answer."""
-        for server in self.step.mcp_servers(self._paths.tooldir):
-            found = context.try_server(server, self._workspace, self._env)
-            if isinstance(found, Fault):
-                self._draft.fail(found)
-                raise SetupError(found.message)
-            self._mcp_tools[server.name] = found
 
     # Running it
 
@@ -191,6 +166,10 @@ class StepRunner:
                 self._workspace.prepare(what, command, self._env, log=output.write)
             if output.lost:
                 self._draft.drop_logs()
+
+    def try_servers(self) -> None:
+        """Starts each MCP server once, and raises SetupError at the first that does not answer."""
+        self.context.try_servers(self._env)
 
     def run(self, changes: AgentChanges) -> None:
         """Runs the tool. Whatever this raises, the draft holds the step and what it has spent."""
@@ -301,13 +280,12 @@ class StepRunner:
         counts_retries = name == layout.STDOUT and self.step.tool.builtin and not self._metered
 
         # Claude Code would go on without a server, and all that it then spends is lost.
-        has_servers = self._mcp_tools or any("mcp" in arg for arg in self.step.recipe.args)
-        metered = self._metered if has_servers and name == layout.STDOUT else None
+        metered = self._metered if name == layout.STDOUT and self.context.has_servers else None
 
         def on_line(line: str) -> None:
             try:
                 found = events(line)
-                if metered and any(map(_tells_of_a_lost_server, found)):
+                if metered and any(map(tells_of_a_lost_server, found)):
                     metered.stop.set()
                 if counts_retries:
                     self._note_retries(found)
@@ -384,8 +362,7 @@ class StepRunner:
     def _conclude(self, adapter: Adapter, output: Output, machine_fault: Fault | None) -> None:
         """Settles how the step ended, and what it used."""
         result = adapter.read(self.step, output)
-        self._count_skills(adapter, output)
-        if (server_fault := self._count_mcp_calls(output)) and not result.fault:
+        if (server_fault := self.context.note_use(adapter, output)) and not result.fault:
             result = replace(result, ending="fault", fault=server_fault)
         if output.exit.stopped and self._workspace.stop.is_set():
             result = AgentResult("fault", result.usage, INTERRUPTED, notes=result.notes)
@@ -407,26 +384,6 @@ class StepRunner:
         )
         if result.fault:
             self._draft.fail(result.fault)
-
-    def _count_skills(self, adapter: Adapter, output: Output) -> None:
-        shows_calls = self.step.tool.name in ("claude-code", "codex")
-        uses = context.skill_uses(self._skills, output.stdout, adapter.events, shows_calls)
-        self._draft.update_step(skills=uses)
-
-    def _count_mcp_calls(self, output: Output) -> Fault | None:
-        """Notes the calls of each MCP tool. Returns the fault of a server that never answered."""
-        calls: dict[str, int | None] = {}
-        fault = None
-        for server, tools in self._mcp_tools.items():
-            requests = mcp.requests_to(server, output.files)
-            calls |= context.tool_calls(server, tools, requests)
-            if requests is None:
-                self._draft.update_step([f"It was not seen to start the MCP server {server}."])
-            elif not context.got_going(requests) and not output.exit.timed_out:
-                fault = mcp.failure(server, "It did not answer the agent.")
-        storable = self._draft.storable
-        self._draft.update_step(mcp_tools={storable(name): n for name, n in calls.items()})
-        return fault
 
     def _note_usage(self, usage: Usage) -> None:
         self._draft.update_step(usage=usage)

@@ -120,3 +120,29 @@ def test_nor_is_one_that_an_overlay_gives(bench, api):
 
     assert all("MCP server failed to start" in take["fault"]["message"] for take in takes)
     assert len(takes) == 2 and not bench.report("e")["cells"]
+
+
+def test_a_fix_to_a_skills_program_is_still_the_agents_work(bench):
+    program = ".claude/skills/a/run.sh"
+    bench.prepare(files={program: "exit 1\n"})
+    bench.add_challenge("1", {program: "exit 0\n"}, {"t.sh": f"sh {program}\n"}, "sh t.sh")
+    bench.write({program: "exit 0\n"})
+    bench.add_script("fixer", f"sed -i s/1/0/ {program}")
+    bench.add_script("idler", FIX)
+    bench.run({"tool": ["fixer", "idler"], "context": "current"})
+    assert bench.verdicts("e") == {"fixer": "passed", "idler": "failed"}
+
+
+def test_a_workflow_goes_on_with_its_context_in_a_fresh_sandbox(bench):
+    bench.prepare(files=OLD).add_script("first", f"echo more >> AGENTS.md; {FIX}")
+    look = 'cat AGENTS.md CLAUDE.md > $BERBENCH_HANDOVER/seen; exit "${STATUS#status-}"'
+    bench.add_script("second", look, auth={"env": "STATUS"})
+    steps = [{"name": name, "tool": name} for name in ("first", "second")]
+    bench.write({".ber/bench/tools/flow.yaml": {"steps": steps}})
+    add_context(bench, "mine", {"AGENTS.md": "new\n"})
+    block = {"tool": "flow", "context": "mine"}
+    [failed] = bench.run(block, env={"STATUS": "status-75"}, code=1)
+    [take] = bench.run(block, env={"STATUS": "status-0"})
+
+    assert take["steps"][0]["paid_by"] == failed["id"]
+    assert (take.file("steps/1-*/handover/seen"), take["lines_changed"]) == ("new\n", 2)
