@@ -13,7 +13,7 @@ from functools import cached_property
 from berbench.api.bench import Bench, as_names
 from berbench.api.plans import check_budget
 from berbench.challenges.rewrite import Assignment, Outcome, assign, rewrite
-from berbench.challenges.standing import standings
+from berbench.challenges.standing import Standing, standings
 from berbench.config.challenge import load_challenges
 from berbench.config.experiment import experiment_paths
 from berbench.config.pricing import Rates, load_rates
@@ -56,11 +56,7 @@ class WritePlan:
     @cached_property
     def to_buy(self) -> list[Assignment]:
         """Those for which neither the store nor the cache has a reply."""
-        return [each for each in self.assignments if not self._is_paid_for(each)]
-
-    def _is_paid_for(self, assignment: Assignment) -> bool:
-        self.cache.pull([PROMPT.subject(assignment.key)])
-        return bool(writing.stored(self.store, assignment.key))
+        return [each for each in self.assignments if not each.is_paid_for]
 
     @cached_property
     def by_agent(self) -> bool:
@@ -180,21 +176,19 @@ def plan(bench: Bench, model: str, ids: Iterable[str] = (), *, every: bool = Fal
             wanted.append(standing)
         else:
             skipped[standing.challenge.id] = standing.state.replace("untried", "not validated")
-    with ThreadPoolExecutor(_AT_A_TIME) as threads:
-        assigning = (
-            threads.submit(
-                assign,
-                project,
-                each,
-                writer,
-                store=store,
-                cache=cache,
-                named=bool(names),
-                every=every,
+
+    def assigned_or_why_not(standing: Standing) -> Assignment | str:
+        try:
+            return assign(
+                project, standing, writer, store=store, cache=cache, named=bool(names), every=every
             )
-            for each in wanted
-        )
-        assigned = [future.result() for future in list(assigning)]
+        except UserError as error:
+            if names:
+                raise
+            return " ".join(str(error).split())
+
+    with ThreadPoolExecutor(_AT_A_TIME) as threads:
+        assigned = list(threads.map(assigned_or_why_not, wanted))
     assignments = []
     for standing, each in zip(wanted, assigned, strict=True):
         if isinstance(each, str):

@@ -11,6 +11,7 @@ from functools import cached_property
 
 from berbench.challenges.lexer import lex
 from berbench.challenges.tree import Tree
+from berbench.challenges.wording import is_only_subjects
 from berbench.grading import inline, rust
 
 _LARGEST_FILE = 2**20
@@ -34,6 +35,7 @@ _PARAMETERS = re.compile(r"\bdef\s+\w+\(([^)]*)")
 _MEMBER_USE = re.compile(rf"(?:\.|::){_NAME}|(?:[(,{{]|^)\s*{_NAME}(?:=(?!=)|:\s)", re.M)
 _PLACEHOLDER = re.compile(r"\$?\{[^{}]*\}|%(?:\(\w+\))?[-+#\d.]*[a-z]|\\[nrt]|\n")
 _LONG_OUTPUT = 160  # characters
+_LONG_FOR_A_SUBJECT = 40  # a description may settle what a subject line leaves open
 _BEFORE_EXPECTED = re.compile(
     r"""(?: == | (?:expect|want)\w*[ ]*:?=? | \.to(?:Be|Equal|StrictEqual|MatchInlineSnapshot)
           | (?:equals?|_eq!)\([^;"']*, )
@@ -126,11 +128,12 @@ def pinned_outputs(change: Change, prompt: str) -> dict[str, int]:
     It gives the length of the longest in each file.
     """
     told = "".join(prompt.split())
+    shortest = _LONG_FOR_A_SUBJECT if is_only_subjects(prompt) else _LONG_OUTPUT
     outputs = [
         (source.path, re.sub(r"\\n", "\n", text))
         for source in change.tests
         for text in source.strings
-        if len(text) >= _LONG_OUTPUT and _is_compared(text, source.program)
+        if len(text) >= shortest and _is_compared(text, source.program)
     ]
     for path in filter(_RECORDED_OUTPUT.search, change.base.paths_changed_in(change.tested)):
         old = set(change.base.read(path).splitlines())
@@ -141,7 +144,7 @@ def pinned_outputs(change: Change, prompt: str) -> dict[str, int]:
     for path, text in outputs:
         lines = ("".join(line.split()) for line in text.splitlines())
         is_new = any(line not in told and line not in known for line in lines)
-        if is_new and len(text) >= _LONG_OUTPUT:
+        if is_new and len(text) >= shortest:
             longest[path] = max(len(text), longest.get(path, 0))
     return longest
 
@@ -152,7 +155,10 @@ def _is_compared(text: str, program: str) -> bool:
     if start < 0:  # it is written in several pieces
         start = program.find(text.partition("\\")[0][:20])
     before = program[max(0, start - 200) : max(0, start)]
-    return bool(_BEFORE_EXPECTED.search(before))
+    comes_first = (
+        re.search(r"""assert [rbf]?["']\Z""", before) and " ==" in program[start + len(text) :][:6]
+    )
+    return bool(comes_first or _BEFORE_EXPECTED.search(before))
 
 
 def _test_items(text: str) -> str:

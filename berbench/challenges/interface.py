@@ -9,6 +9,7 @@ _LONGEST = 400  # characters of a signature or a message
 _MOST_EXAMPLES = 3
 _TEXTS = "Use these exact texts:"
 _HOLE = re.compile(r"\{[^{}]*\}|%(?:\(\w+\))?[-+#\d.]*[a-z]")
+_CODE_IN_A_HOLE = re.compile(r"\{[\w.]+[(\[][^{}]*\}")  # which is the reference's own business
 _FUNCTION = re.compile(
     r"""^[ \t]*(?P<head>
           (?:(?:pub(?:\(\w+\))?|export|default|async|const|unsafe|static)[ ]+)*
@@ -83,7 +84,7 @@ def _signature(program: str, start: re.Match[str]) -> str:
     while depth and end < min(len(program), start.end() + 4 * _LONGEST):
         depth += {"(": 1, ")": -1}.get(program[end], 0)
         end += 1
-    result = re.split(r"\n|\{|;|=>|:(?= |$)", program[end + 1 : end + _LONGEST], maxsplit=1)[0]
+    result = re.split(r"\n|\{|;|=>|:(?!\S)", program[end + 1 : end + _LONGEST], maxsplit=1)[0]
     separator = program[end : end + 1]
     if separator == "\n" or (separator == ":" and " def " in f" {start['head']}"):
         result = ""
@@ -116,7 +117,7 @@ def _imported_from(name: str, tests: list[Source]) -> str:
 def _in_whole(text: str, change: Change) -> list[str]:
     """Lists the reference's messages that hold the text, with what their holes look like filled."""
     messages = _holding(text, change.reference) or [text]
-    lines = [f'- "{message}"' for message in messages]
+    lines = [f'- "{_CODE_IN_A_HOLE.sub("{...}", message)}"' for message in messages]
     if any(map(_HOLE.search, messages)):
         examples = [each for each in _holding(text, change.tests) if each != text]
         lines += [f'  - as in "{example}"' for example in examples[:_MOST_EXAMPLES]]

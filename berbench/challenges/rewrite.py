@@ -24,12 +24,12 @@ from berbench.config.files import read_text, shown, write_atomically
 from berbench.config.project import Project
 from berbench.errors import BerbenchError, UserError
 from berbench.git import GitError
-from berbench.jobs.write import Writer
+from berbench.jobs.write import Writer, stored
 from berbench.plan.exam import exam_of
 from berbench.records.prompt import WrittenPrompt
 from berbench.store import Store
 from berbench.store.cache import Cache
-from berbench.store.kinds import PROOF
+from berbench.store.kinds import PROMPT, PROOF
 
 _LOG_BYTES = 200_000
 
@@ -42,6 +42,7 @@ class Assignment:
     why: str
     keys: tuple[str, str]  # of the first request, and of the one after a leak
     parts: Mapping[str, str]  # what the writer is shown
+    is_paid_for: bool  # the store has every reply that it needs
 
     @property
     def key(self) -> str:
@@ -110,7 +111,11 @@ def assign(
             return "lint finds nothing wrong with it"
         pull_request = _pull_request(project, challenge, original)
         parts = brief.material(change, pull_request, _failure(project, challenge, store, cache))
-    return Assignment(challenge, why or "was asked for", keys, parts)
+        cache.pull(map(PROMPT.subject, keys))
+        reply = stored(store, keys[0])
+        if reply and _leaks(reply.text, challenge, change):
+            reply = stored(store, keys[1])
+    return Assignment(challenge, why or "was asked for", keys, parts, is_paid_for=bool(reply))
 
 
 def _pull_request(project: Project, challenge: Challenge, original: str) -> str:
@@ -146,12 +151,12 @@ def rewrite(
             reply = reply_to(assignment, after_a_leak)
             if reply.problem:
                 return Outcome(challenge.id, "failed", reply.problem)
-            text = identifiers.remove(reply.text)
-            if not _leaks(text, challenge, change):
+            if not _leaks(reply.text, challenge, change):
                 break
         else:
             message = "both drafts gave away code of the fix; try another model, or edit it"
             return Outcome(challenge.id, "failed", message)
+        text = identifiers.remove(reply.text)
         findings = tuple(findings_in(text, challenge, identifiers, change))
 
     facts = {"key": assignment.key}

@@ -30,11 +30,12 @@ _VAGUE = _words("""fix fixes fixed fixing update updates updated add adds added 
     improves improved change changes changed make use remove removed support handle bug bugs issue
     issues problem error errors message messages code stuff things small minor better new missing
     correct address addressed apply run bring back move rename revert adjust tweak tweaks""")
-_CHORES = _words("""typo typos bump bumped spelling grammar wording whitespace lint linter linting
+_CHORES = _words("""typo typos bump bumped spelling grammar wording whitespace lint linter
     format formatting reformat style wip cleanup clean tidy nit nits oops test tests testing cases
     case coverage changelog changes news fragment fragments entry doc docs docstring docstrings
     documentation readme comment comments review feedback suggestion suggestions ci build version
-    rebase conflict conflicts refactor refactoring refinements simplify typing types annotations
+    rebase conflict conflicts refactor refactoring refinements simplify refine linting typing
+    types annotations
     imports unused mypy pyright ruff black flake8 isort eslint prettier clippy rustfmt fmt gofmt
     pre-commit contributors authors""")
 _FILE_OR_VERSION = re.compile(r"[\w./-]+\.(?:py|md|rst|txt|toml|json|ya?ml|[jt]sx?|rs|go)|v?[\d.]+")
@@ -44,7 +45,8 @@ _GENERATED = re.compile(
 )
 _ASKS = re.compile(
     r"(?:add|allow|support|handle|implement|accept|expose|enable|introduce|deprecate|remove|drop"
-    r"|rename|reject|raise|return|ignore|preserve|configure|validate)(?:s|d|ed)?\b",
+    r"|rename|reject|raise|return|ignore|preserve|configure|validate"
+    r"|ensure|avoid|prevent|stop|never|don't|do not)(?:s|d|ed)?\b",
     re.IGNORECASE,
 )
 _SAYS_WHEN = re.compile(
@@ -86,7 +88,7 @@ def thinness(prompt: str, reference: bytes) -> str | None:
         return None
     words = {word.lower() for subject in subjects for word in _WORD.findall(subject)}
     if len(words - _FILLERS - _VAGUE) < 2:
-        return "it names nothing to change"
+        return "it hardly says what to change"
     if not any(_ASKS.match(subject) or _SAYS_WHEN.search(subject) for subject in subjects):
         return "it names a topic, but no symptom and no wanted behaviour"
     added = len(re.findall(rb"^\+(?!\+\+ )[^\n]*\w", reference, re.MULTILINE))

@@ -18,7 +18,7 @@ from berbench.engine.machine import Machine
 from berbench.errors import BerbenchError, Interrupted
 from berbench.jobs.sandboxes import SandboxFactory
 from berbench.jobs.solve import Job, solve
-from berbench.jobs.write import Writer, last_message, read_reply
+from berbench.jobs.write import Writer, last_message, read_reply, stored
 from berbench.models.client import NoAnswer, ask
 from berbench.models.ledger import Account
 from berbench.models.prices import cost_of, price_charges
@@ -32,7 +32,7 @@ from berbench.records.recipe import Solver
 from berbench.records.run import ConfigLabel
 from berbench.records.usage import Charge, Tokens, Usage
 from berbench.sandbox.source import Source
-from berbench.store import Store, layout
+from berbench.store import layout
 from berbench.store.kinds import PROMPT
 
 # The share of the material and the most output tokens: in full, and for a small context.
@@ -42,11 +42,6 @@ _HALTING = ("credentials", "quota", "unknown_model")
 _CHARACTERS_PER_TOKEN = (4, 2.5)
 _OUTPUT_TOKENS = (300, 3_000)
 _AGENT_TOKENS = (15_000, 100_000)  # its own instructions, and the files that it reads
-
-
-def stored(store: Store, key: str) -> WrittenPrompt | None:
-    """The earliest reply that is of use."""
-    return next((each for each in store.records(PROMPT, key) if not each.problem), None)
 
 
 def price_of(

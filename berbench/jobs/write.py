@@ -21,8 +21,10 @@ from berbench.models.catalogue import provider_of, require_model
 from berbench.models.client import CHAT, MESSAGES, RESPONSES, NoAnswer
 from berbench.models.gateway.upstream import Upstream
 from berbench.records.base import canonical, digest
+from berbench.records.prompt import WrittenPrompt
 from berbench.records.take import Take
-from berbench.store import layout
+from berbench.store import Store, layout
+from berbench.store.kinds import PROMPT
 
 UNFAIR = "UNFAIR:"
 MAX_WORDS = 2000
@@ -152,6 +154,11 @@ def _of_tool(tool: object, model_name: str, name: str) -> Writer:
             f"Give it an `endpoint` in the file of {tool.name}, such as http://localhost:8080.",
         )
     return Writer(name, model, provider, agent=None)
+
+
+def stored(store: Store, key: str) -> WrittenPrompt | None:
+    """Finds the earliest reply to a request that is of use."""
+    return next((each for each in store.records(PROMPT, key) if not each.problem), None)
 
 
 def last_message(take: Take, folder: Path, agent: Step) -> str:

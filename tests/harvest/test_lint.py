@@ -159,6 +159,13 @@ def test_long_exact_output_is_a_warning_until_the_prompt_shows_it(shop):
     assert "checked: ok" in lint(shop, FAIR + (table + fed).replace("\\n", "\n")).out
 
 
+def test_a_subject_line_leaves_shorter_output_open_too(shop):
+    test = 'assert "<bound method Cart.total of Cart(items=2)>" == str(cart.total)'
+    shop.harvest({"shop/__init__.py": "x = 1", "tests/test_a.py": test})
+    assert "pin long exact output" in lint(shop, "Stop sharing the total method\n").out
+    assert "checked: ok" in lint(shop, FAIR).out
+
+
 def test_a_needed_image_is_a_warning_that_fix_leaves(cart):
     found = lint(cart, FAIR + "\n![the cart](https://img.invalid/a.png)\n", "--fix").out
     assert "issue.md:3: warning: depends on an image" in found
@@ -203,6 +210,14 @@ def test_a_needed_image_is_a_warning_that_fix_leaves(cart):
             {"shop/refunds.py": "pass", "tests/test_a.py": "import shop.refunds"},
             "refunds",
             "`refunds`",
+        ),
+        (
+            {
+                "shop/a.py": "class Cart:\n    def refund(self, n: int) -> str:\n        pass",
+                "tests/test_a.py": "cart.refund(1)",
+            },
+            "refund",
+            "`def refund(self, n: int) -> str` in `Cart`",
         ),
     ],
 )
