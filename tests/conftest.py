@@ -21,6 +21,9 @@ def own_environment(tmp_path_factory):
         patch.setenv("DOCKER_CONFIG", docker_config)
         patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+        from tests.support import warm
+
+        warm.start()
         yield
 
 

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import yaml
 
+from tests.support import warm
+
 BERBENCH = [sys.executable, "-m", "berbench"]
 
 
@@ -30,15 +32,13 @@ class Result:
 
 def berbench(*args, cwd, code=0, env=None, stdin=""):
     """Runs the CLI. `code=None` takes any exit code; a traceback always fails the test."""
-    done = subprocess.run(
-        [*BERBENCH, *map(str, args)],
-        cwd=cwd,
-        env=os.environ | (env or {}),
-        input=stdin,
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
+    args = list(map(str, args))
+    env = {name: str(value) for name, value in (os.environ | (env or {})).items()}
+    if warm.can_run(env):
+        done = warm.run(args, cwd, env, stdin, timeout=600)
+    else:
+        options = {"capture_output": True, "text": True, "timeout": 600}
+        done = subprocess.run([*BERBENCH, *args], cwd=cwd, env=env, input=stdin, **options)
     result = Result(done.returncode, done.stdout, done.stderr)
     assert "Traceback" not in result.err and "a bug in berbench" not in result.err, result.text
     assert code in (None, result.code), f"exit {result.code}\n{result.text}"
