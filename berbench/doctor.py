@@ -64,7 +64,7 @@ def examine(project: Project) -> Iterator[Diagnosis]:
     yield _diagnose("cache", _cache, project)
     for tool in tools:
         steps = [step for step in used if step.tool.name == tool.name]
-        if tool.builtin:
+        if tool.is_downloaded:
             yield _diagnose(tool.name, partial(_installed, tool=tool, steps=steps), project)
         if tool.kind != "control":
             check = partial(_credentials, tool=tool, steps=steps)
@@ -113,6 +113,8 @@ def _experiments(project: Project, used: list[Step], tools: list[Tool]) -> Diagn
     for path in paths.values():
         configs = configs_of(project, ExperimentFile.read(path))
         used += (step for config in configs for step in config.steps)
+    others = {step.tool.name: step.tool for step in used if step.tool.shipped}
+    tools += (tool for name, tool in others.items() if name not in registry.own_names)
     for tool in map(registry.get, registry.names):
         try:
             if isinstance(tool, Workflow):
@@ -181,7 +183,8 @@ def _installed(project: Project, tool: Tool, steps: list[Step]) -> Diagnosis:
     if absent := [v for v in versions if not is_installed(tool, v, host_architecture())]:
         return _warning(
             f"{', '.join(absent)} is not installed yet.",
-            "The first run that needs it fetches it. To do it now: berbench tools install",
+            "The first run that needs it fetches it. To do it now: "
+            f"berbench tools install {tool.name}",
         )
     return _ok(f"{', '.join(versions)} installed")
 
@@ -202,7 +205,7 @@ def _credentials(project: Project, tool: Tool, steps: list[Step]) -> Diagnosis:
 
 def _prices(project: Project, used: list[Step]) -> Diagnosis:
     rates = load_rates(project)
-    models = sorted({step.recipe.model for step in used if step.tool.builtin})
+    models = sorted({step.recipe.model for step in used if step.tool.providers} - {""})
     if unknown := [model for model in models if not has_price(model, rates)]:
         return _warning(
             f"No price is known for {', '.join(unknown)}, so reports may show no cost.",

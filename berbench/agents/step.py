@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from berbench.agents.contexts import Context
-from berbench.agents.definition import is_version
 from berbench.agents.mcp import McpServer
-from berbench.agents.models import choose_model, effort_in_effect
+from berbench.agents.models import choose_model, effort_in_effect, with_gateway_for
 from berbench.agents.registry import Tool
 from berbench.config.tool import Effects, ModelSpec, Network, OptionSpec
 from berbench.errors import UserError, suggest
@@ -50,6 +49,7 @@ class Step:
 
 def resolve_step(name: str, tool: Tool, choice: Choice, where: Where) -> Step:
     model_name, model = choose_model(tool, choice.model, choice.effort, where)
+    tool = with_gateway_for(tool, model)
     options = _options(tool, choice, where)
     if "provider" in tool.builtin_options:
         options |= _implied(tool, model_name)
@@ -61,7 +61,9 @@ def resolve_step(name: str, tool: Tool, choice: Choice, where: Where) -> Step:
         tool=tool.name,
         kind=tool.kind,
         revision=tool.revision,
-        version=_version(tool, choice, where),
+        version=tool.version_for(choice.tool_version, where("tool_version")),
+        install=tool.file.install.keyed if tool.file.install else "",
+        protocol="acp" if tool.speaks_acp else "",
         model=model.id
         or (model_name.partition("/")[2] if _implied(tool, model_name) else model_name),
         endpoint=model.endpoint.rstrip("/"),
@@ -123,24 +125,6 @@ def option_effects(option: OptionSpec, value: str) -> list[Effects]:
         for each in (option, option.values.get(value))
         if each
     ]
-
-
-def _version(tool: Tool, choice: Choice, where: Where) -> str:
-    if not choice.tool_version:
-        return tool.version
-    if choice.tool_version == "latest":
-        return tool.pinned or tool.version
-    if tool.builtin and not is_version(choice.tool_version):
-        raise UserError(
-            f"{where('tool_version')}: '{choice.tool_version}' is not a version of {tool.name}.",
-            f"Write it in full, as in {tool.pinned}, or write latest.",
-        )
-    if not tool.builtin and choice.tool_version != tool.version:
-        raise UserError(
-            f"{where('tool_version')}: {tool.name} has no versions to choose from.",
-            "Only built-in agents have. Make an option of it instead.",
-        )
-    return choice.tool_version
 
 
 def _options(tool: Tool, choice: Choice, where: Where) -> dict[str, str]:

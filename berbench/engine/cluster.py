@@ -281,6 +281,8 @@ def _blank_request(project: Project, follow: bool, budget_usd: float | None) -> 
     files = {"pricing.yaml": canonical({"models": rates}).encode()}
     if project.lock_path.exists():
         files[project.lock_path.name] = project.lock_path.read_bytes()
+    for path in sorted(project.folder.glob("locks/*.lock")):
+        files[f"locks/{path.name}"] = path.read_bytes()
     return Request(
         new_id(), settings, project.own_hosts, files, follow=follow, budget_usd=budget_usd
     )

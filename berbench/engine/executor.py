@@ -169,7 +169,7 @@ class LocalExecutor:
         for config, exam in dict.fromkeys((cell.config, cell.exam) for cell in cells):
             if self._results.stop.is_set():
                 return
-            if any(step.tool.kind == "builtin" for step in config.steps):
+            if any(step.tool.kind == "builtin" or step.tool.is_downloaded for step in config.steps):
                 self._machine.ready(config, self._sandboxes.image(exam.environment))
 
     # Proofs

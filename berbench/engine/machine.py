@@ -71,7 +71,7 @@ class Machine:
         steps = []
         for step in config.steps:
             installed = None
-            if step.tool.kind == "builtin":
+            if step.tool.kind != "control":
                 with self._installing:
                     installed = install(
                         step, self.project, image.architecture, image.libc, log.info

@@ -86,6 +86,10 @@ class StepRecipe(Record):
     timeout_seconds: float | None = None
     on_timeout: Literal["fail", "continue"] = "fail"
     run: str = ""
+    install: str = ""
+    """The package that `version` is of, and its interpreter."""
+    protocol: str = ""
+    """`acp` for an agent that speaks it. Its `kind` is one that every release reads."""
     files: dict[str, str] = {}
     """Digests of a script's files, or of the patch that `gold` applies."""
     args: tuple[str, ...] = ()

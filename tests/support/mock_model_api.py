@@ -44,6 +44,7 @@ OPENAI_KEY = "sk-openai-made-up-0123456789"
 GEMINI_KEY = "gemini-made-up-0123456789"
 HOSTS = ("api.anthropic.com", "api.openai.com", "chatgpt.com")
 HOSTS += ("bedrock-runtime.eu-west-1.amazonaws.com", "generativelanguage.googleapis.com")
+HOSTS += ("api.mistral.ai",)
 _APIS = {"messages": "anthropic", "responses": "openai", "completions": "chat"}
 
 
