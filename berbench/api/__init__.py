@@ -25,6 +25,7 @@ __all__ = [
     "repository",
     "review",
     "runs",
+    "setup",
     "tools",
 ]
 
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
         repository,
         review,
         runs,
+        setup,
         tools,
     )
 else:

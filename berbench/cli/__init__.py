@@ -16,7 +16,8 @@ from berbench.errors import EXIT_CHECK_FAILED, EXIT_INTERRUPTED, BerbenchError
 _SECTIONS = {
     "Get started": {
         "demo": "See a whole benchmark of scripted agents, for free.",
-        "init": "Set up this repository.",
+        "setup": "Turn this repository's pull requests into valid challenges.",
+        "init": "Write the settings and a Dockerfile, to go step by step.",
         "doctor": "Check that everything a run needs is in place.",
     },
     "Benchmark": {
