@@ -19,6 +19,7 @@ from berbench.records.take import Take
 from berbench.report import after_race, ranking
 from berbench.report.advice import no_comparison, recommend
 from berbench.report.broken import broken_in_results
+from berbench.report.contexts import counts_of, uses_of
 from berbench.report.effects import effects_of
 from berbench.report.exclusions import with_late_exclusions
 from berbench.report.model import (
@@ -268,6 +269,8 @@ def _measured(
         notes=tuple(dict.fromkeys(note for step in take.steps for note in step.notes)),
         source_lines_changed=take.source_lines_changed,
         image=take.image,
+        skills=counts_of(step.skills for step in take.steps),
+        mcp_tools=counts_of(step.mcp_tools for step in take.steps),
         waited_seconds=sum(step.waited_seconds for step in take.steps),
         frozen_seconds=sum(step.frozen_seconds for step in take.steps),
         starved_seconds=sum(step.starved_seconds for step in take.steps),
@@ -395,6 +398,7 @@ def report_of_cells(
         leaderboard=rows,
         effects=effects,
         workflows=workflows,
+        uses=uses_of(cells),
         spend=spend,
         notes=(),
         skipped=tuple(skipped),

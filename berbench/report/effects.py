@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from itertools import repeat
 
 from berbench.records.run import ConfigLabel
 from berbench.report.model import AxisEffect, WorkflowEffect
@@ -39,10 +39,11 @@ def effects_of(
 
 
 def _contrasts(labels: Sequence[ConfigLabel]) -> dict[tuple[str, str, str], list[tuple[str, str]]]:
-    """By (axis, value, the value before it): the configs that differ in just that."""
+    """By (axis, value, the value that it is set against): the configs that differ in just that."""
     contrasts = defaultdict(list)
     for axis in dict.fromkeys(axis for label in labels for axis in label.axes if axis != "tool"):
-        values = {label.name: label.axes.get(axis, "none") for label in labels}
+        unset = "base" if axis == "context" else "none"
+        values = {label.name: label.axes.get(axis, unset) for label in labels}
         order = list(dict.fromkeys(values.values()))
         if axis.rpartition(".")[2] == "effort":
             order.sort(key=lambda value: _EFFORTS.index(value) if value in _EFFORTS else -1)
@@ -51,7 +52,10 @@ def _contrasts(labels: Sequence[ConfigLabel]) -> dict[tuple[str, str, str], list
             rest = frozenset(item for item in label.axes.items() if item[0] != axis)
             alike[rest].setdefault(values[label.name], label.name)
         for names in alike.values():
-            for baseline, value in pairwise(sorted(names, key=order.index)):
+            first, *others = sorted(names, key=order.index)
+            # Contexts have no order, so each is set against the first.
+            baselines = repeat(first) if axis == "context" else [first, *others]
+            for baseline, value in zip(baselines, others, strict=False):
                 contrasts[axis, value, baseline].append((names[value], names[baseline]))
     return contrasts
 

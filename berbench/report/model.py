@@ -94,6 +94,10 @@ class CellResult:
     """While other work held the processors."""
     record: Annotated[Take | None, _NOT_IN_JSON] = field(default=None, repr=False, compare=False)
     """The stored take, so that no view has to read it again."""
+    skills: Mapping[str, int | None] = field(default_factory=dict)
+    """How often the agent loaded each skill that it had."""
+    mcp_tools: Mapping[str, int | None] = field(default_factory=dict)
+    """How often it called each `SERVER/TOOL` of its context."""
 
     @property
     def cost_missing(self) -> list[str]:
@@ -267,6 +271,19 @@ class AxisEffect:
 
 
 @dataclass(frozen=True)
+class Use:
+    """How much one config used a skill or an MCP tool."""
+
+    config: str
+    kind: Literal["skill", "mcp_tool"]
+    name: str
+    calls: int | None
+    cells_used: int | None
+    cells: int
+    """The measured cells that had it, and in which its use could be seen."""
+
+
+@dataclass(frozen=True)
 class WorkflowEffect:
     """A workflow over its control: a config of one step."""
 
@@ -371,6 +388,7 @@ class Report:
     effects: tuple[AxisEffect, ...]
     """These, `workflows` and the frontier are left out once a race has stopped a config."""
     workflows: tuple[WorkflowEffect, ...]
+    uses: tuple[Use, ...] = ()
     spend: Mapping[SpendKind, Spend]
     """Only the `counted` takes are in the leaderboard."""
     notes: tuple[Note, ...]

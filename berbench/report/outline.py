@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from berbench.report import measured, sections, strengths
+from berbench.report import contexts, measured, sections, strengths
 from berbench.report.blocks import Section
 from berbench.report.model import Report
 
@@ -25,6 +25,7 @@ def findings(report: Report) -> list[Section]:
             Section("How sure is this?", bullets=report.recommendation.reasons, in_summary=True),
             sections.race(report),
             *report.findings,
+            contexts.section(report),
             strengths.section(report),
             Section(sections.EFFECTS, bullets=sections.effects(report)),
             *sections.workflows(report),

@@ -31,7 +31,7 @@ def steps_of(take: Take, rates: Prices) -> tuple[StepFigures, ...]:
                 name=step.name,
                 tool=step.tool,
                 model=step.model,
-                ending=step.ending,
+                ending=step.how_it_ended,
                 cost_usd=cost.usd,
                 cost_at_least_usd=cost.at_least,
                 cost_source=cost.source,

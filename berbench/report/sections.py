@@ -90,7 +90,8 @@ def race(report: Report) -> Section:
 
 
 def effects(report: Report) -> list[str]:
-    return [f"{e.axis} {e.value} over {e.baseline}: {gap_text(e.gap)}" for e in report.effects]
+    others = (effect for effect in report.effects if effect.axis != "context")  # it has a section
+    return [f"{e.axis} {e.value} over {e.baseline}: {gap_text(e.gap)}" for e in others]
 
 
 def workflows(report: Report) -> list[Section]:

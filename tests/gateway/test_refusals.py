@@ -37,6 +37,7 @@ def test_it_is_a_measured_ending_that_the_first_release_can_read(bench, api):
 
     assert [(take.step["ending"], take.step["refused"]) for take in takes] == [("failed", True)] * 3
     assert set(bench.verdicts("e").values()) == {"no_changes"}
+    assert {cell["steps"][0]["ending"] for cell in bench.report("e")["cells"]} == {"refused"}
     assert "The model refused the work" in notes(bench)
     asked = {request.body["model"] for request in api.requests}
     assert asked == {"claude-opus-5", "gpt-5.6-terra", "claude-sonnet-5"}
