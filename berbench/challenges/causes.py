@@ -35,7 +35,7 @@ LEFT_OUT = {
     "only_helpers": Cause("changes test helpers, but no test that a runner collects"),
     "only_deletes_tests": Cause("deletes tests, and changes no other"),
     "no_runner": Cause("changes no test that a known runner collects", "Set harvest.test_command."),
-    "git_lfs": Cause("changes a file in Git LFS"),
+    "git_lfs": Cause("changes a file in Git LFS that cannot be had"),
     "cannot_split": Cause("cannot be split into a fix and its tests"),
     "patch_too_large": Cause(
         "has too large a patch", "Add its largest files to harvest.noise_patterns."

@@ -15,11 +15,12 @@ from berbench.challenges.harvester import Harvester
 from berbench.challenges.history import CommitRange
 from berbench.challenges.runners import LANGUAGES, runnable
 from berbench.challenges.split import Split, items_add_up
-from berbench.challenges.suitability import LFS_POINTER, no_tests, parts_of
+from berbench.challenges.suitability import no_tests, parts_of
 from berbench.challenges.tree import FileChange, read_blobs
 from berbench.config.files import MAX_PATCH_BYTES
 from berbench.errors import UserError
 from berbench.git import Git
+from berbench.sandbox import lfs
 
 _LARGE_BYTES = MAX_PATCH_BYTES // 4  # of all versions of the files: a patch can be larger
 _LARGEST_POINTER_BYTES = 1024
@@ -173,7 +174,7 @@ def _lfs_pointers(git: Git, usable: Sequence[Judgement], sizes: Mapping[str, int
     ids = {change.blobs[1] for each in usable for change in _data(each.split)}
     small = [id for id in ids if 0 < sizes.get(id, 0) <= _LARGEST_POINTER_BYTES]
     contents = zip(small, read_blobs(git, small), strict=True)
-    return {id for id, content in contents if content.startswith(LFS_POINTER.encode())}
+    return {id for id, content in contents if content.startswith(lfs.MARK)}
 
 
 def _without_a_sure_test(git: Git, usable: Sequence[Judgement]) -> set[str]:

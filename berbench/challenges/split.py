@@ -218,6 +218,8 @@ def make_patches(repository: Git, base: str, fix: str, split: Split) -> tuple[by
             )
         if sources := _sources_of_tests(Tree(repository, fix), split):
             reference, tests = _patches_by_item(start, split, sources)
+        reference = start.with_lfs_content(reference, repository, (base, fix))
+        tests = start.with_lfs_content(tests, repository, (base, fix))
     for name, patch in (("reference", reference), ("tests", tests)):
         if len(patch) > MAX_PATCH_BYTES:
             raise UserError(

@@ -10,8 +10,6 @@ from berbench.challenges.split import Split, make_patches
 from berbench.challenges.tree import Tree, changes_between
 from berbench.errors import UserError
 
-LFS_POINTER = "version https://git-lfs.github.com/spec/v1\n"
-
 
 class Parts(NamedTuple):
     split: Split
@@ -38,7 +36,7 @@ def parts_of(harvester: Harvester, id: str, landed: CommitRange) -> Parts:
     fix = Tree(git, landed.fix)
     [changes] = changes_between(git, [(base.id, fix.id)])
     split = harvester.splitter.split_by_use(changes, base, fix)
-    _refuse_what_is_not_in_git(id, fix, split)
+    _refuse_moved_submodules(id, split)
     if not split.with_tests:
         raise UserError(
             f"{id} {no_tests(split)}, so nothing could tell a right fix from a wrong one.",
@@ -74,21 +72,10 @@ def no_tests(split: Split) -> str:
     return LEFT_OUT["no_tests"].what
 
 
-def _refuse_what_is_not_in_git(id: str, fix: Tree, split: Split) -> None:
+def _refuse_moved_submodules(id: str, split: Split) -> None:
     if moved := [change.path for part in split for change in part if change.submodule]:
         raise UserError(
             f"{id} moves the submodule {moved[0]}: the change is in another repository.",
             "Choose a pull request that leaves its submodules where they are.",
             cause="moves_submodule",
         )
-    attributes = fix.read_many(path for path in fix.modes if path.endswith(".gitattributes"))
-    if not any("filter=lfs" in text for text in attributes.values()):
-        return
-    paths = (change.path for change in (*split.reference, *split.tests))
-    for path, text in fix.read_many(paths).items():
-        if text.startswith(LFS_POINTER):
-            raise UserError(
-                f"{id} keeps {path} in Git LFS, so its patch would hold only a pointer.",
-                "Choose a pull request that changes no file in Git LFS.",
-                cause="git_lfs",
-            )

@@ -222,7 +222,8 @@ class ClusterExecutor:
         request = replace(request, subjects=subjects, known=known, results=packed)
         reply = self._wait(self._connection.submit(worker.serve, pickle.dumps(request)), watch)
         if reply.needs_source and request.exam:
-            source = Source.of(self._project.git, request.exam.environment.base_commit)
+            needs = request.exam.environment
+            source = Source.of(self._project.git, needs.base_commit, needs.skip_submodules)
             request = replace(request, source=source.packed())
             reply = self._wait(self._connection.submit(worker.serve, pickle.dumps(request)), watch)
         if isinstance(answer := self._receive(reply), BerbenchError):

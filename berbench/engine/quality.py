@@ -192,7 +192,8 @@ class _Assessor:
         """The base commit's tree. A fetch that failed raises again, and is not repeated."""
         if not self._base_tree:
             try:
-                source = Source.of(self._run.project.git, self._exam.environment.base_commit)
+                needs = self._exam.environment
+                source = Source.of(self._run.project.git, needs.base_commit, needs.skip_submodules)
                 self._base_tree = self._cleanup.enter_context(scratch_tree(source.git, source.tree))
             except BerbenchError as error:
                 self._base_tree = InfrastructureError(error.message)

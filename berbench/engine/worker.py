@@ -102,9 +102,10 @@ def serve(version: str, pickled: bytes) -> Reply:
     request: Request = pickle.loads(pickled)
     if request.exam:
         commit = request.exam.environment.base_commit
+        skip = request.exam.environment.skip_submodules
         if request.source:
-            Source.unpack(commit, request.source)
-        elif not Source.is_here(commit):
+            Source.unpack(commit, request.source, skip)
+        elif not Source.is_here(commit, skip):
             return Reply(needs_source=True)
     store = Store(data_dir() / "worker")
     with _collecting_warnings() as records:

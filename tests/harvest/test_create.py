@@ -9,6 +9,7 @@ from berbench.challenges.create import to_yaml
 from berbench.config.challenge import load_challenges
 from berbench.config.project import Project
 from tests.harvest.shop import Shop, change
+from tests.sandbox.test_source import stored
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
 
@@ -159,13 +160,21 @@ def test_an_unknown_runner_asks_for_the_command(tmp_path):
     assert "harvest.test_command" in repo.create(7, code=2).err
 
 
-def test_lfs_is_refused_by_name(shop):
+def test_a_patch_holds_the_content_of_a_file_in_lfs(shop):
+    files = {".gitattributes": "*.bin filter=lfs", "a.bin": stored(shop, b"the content\n")}
+    shop.commit("Fix (#1)", change("one") | files)
+    shop.create(1)
+    assert "+the content" in (shop.bench / "challenges/1/gold.patch").read_text()
+
+
+def test_lfs_content_that_cannot_be_had_is_refused_by_name(shop):
+    shop.git("config", "lfs.url", shop.path.as_uri())
     shop.commit(
         "Fix (#1)", change("one") | {".gitattributes": "*.bin filter=lfs", "a.bin": POINTER}
     )
     shop.commit("Fix (#2)", change("two"))
     assert "a.bin in Git LFS" in shop.create(1, code=2).err
-    assert shop.scan("--no-api")[1] == {"1": "changes a file in Git LFS"}
+    assert shop.scan("--no-api")[1] == {"1": "changes a file in Git LFS that cannot be had"}
     shop.create(2)
 
 
