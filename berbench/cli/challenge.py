@@ -13,13 +13,11 @@ import berbench
 from berbench import api
 from berbench.cli import completion, output
 from berbench.cli.challenge_harvest import create, scan
-from berbench.cli.params import ids_argument
+from berbench.cli.prompts import lint, write
 from berbench.cli.validate import validate
-from berbench.errors import EXIT_CHECK_FAILED, UserError
-from berbench.text import plural
+from berbench.errors import UserError
 
 _FIRST_STEP = "berbench challenge scan"
-_COLOURS = {"error": "red", "warning": "yellow"}
 
 
 @cloup.group("challenge", aliases=["task"])
@@ -116,56 +114,5 @@ def _open_in_editor(path: str) -> None:
         raise UserError(f"The editor '{editor}' exited with {code}.", hint)
 
 
-@cloup.command("lint")
-@ids_argument
-@click.option(
-    "--fix",
-    is_flag=True,
-    help="Remove identifiers from the prompt, and append the names that the tests need.",
-)
-def lint(ids: tuple[str, ...], fix: bool) -> None:
-    """Find prompts that give the fix away, or withhold what the tests need.
-
-    Exits 1 on errors, and 0 on warnings alone.
-
-    \b
-    Example:
-      berbench challenge lint 123 --fix
-    """
-    bench = berbench.open()
-    challenges = api.challenges.load(bench, ids)
-    if not challenges:
-        output.note("There are no challenges yet.")
-        output.next_step(_FIRST_STEP)
-        return
-    problems = []
-    for each in challenges:
-        for finding in api.challenges.lint(bench, each, fix=fix):
-            if finding.level == "fixed":
-                output.say(f"{each.id}: {finding.message}")
-            else:
-                text = f"{finding.where}: {finding.level}: {finding.message}"
-                output.say(text, fg=_COLOURS[finding.level])
-                problems.append((each.id, finding))
-
-    errors = [(id, finding) for id, finding in problems if finding.level == "error"]
-    counts = f"{plural(len(errors), 'error')}, {plural(len(problems) - len(errors), 'warning')}"
-    output.say(f"{plural(len(challenges), 'challenge')} checked: {counts if problems else 'ok'}.")
-    fixable = sorted({id for id, finding in problems if finding.fixable})
-    with_fix = f"berbench challenge lint {' '.join(fixable)} --fix"
-    if not errors:
-        if fixable:
-            output.note(f"To append what the tests need to the prompt: {with_fix}")
-        named = [each.id for each in challenges] if ids else []
-        output.next_step(" ".join(("berbench challenge validate", *named)))
-        return
-    if any(finding.fixable for _, finding in errors):
-        output.next_step(with_fix)
-    else:
-        first_id, _ = errors[0]
-        output.next_step(f"berbench challenge edit {first_id}")
-    raise click.exceptions.Exit(EXIT_CHECK_FAILED)
-
-
-for _command in (scan, create, list_challenges, edit, lint, validate):
+for _command in (scan, create, list_challenges, edit, lint, write, validate):
     challenge.add_command(_command)
