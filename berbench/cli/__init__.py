@@ -31,7 +31,7 @@ _SECTIONS = {
     "Maintain": {
         "tools": "List, install and update the agent CLIs.",
         "cache": "Share results through a cache, check it, and clear up.",
-        "export": "Write challenges and patches for Harbor or SWE-bench.",
+        "export": "Write challenges, patches or trajectories for other tools.",
         "doit": "Run the same graph through doit's own commands.",
     },
 }

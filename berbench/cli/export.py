@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,11 +12,12 @@ import cloup
 import berbench
 from berbench import api
 from berbench.cli import completion, output
-from berbench.cli.params import ids_argument
+from berbench.cli.params import challenge_option, ids_argument
 from berbench.errors import EXIT_CHECK_FAILED
 from berbench.text import listed, plural
 
 _MAX_LISTED = 5
+_ATIF_VALIDATOR = "harbor.utils.trajectory_validator"
 
 _folder = cloup.option(
     "-o",
@@ -35,9 +37,9 @@ _dockerfile = cloup.option(
 
 @cloup.group(epilog="Example: berbench export harbor --output ../tasks")
 def export() -> None:
-    """Write challenges and patches in the formats of Harbor and SWE-bench.
+    """Write challenges, patches and trajectories for Harbor and SWE-bench.
 
-    An export holds the hidden tests and the reference patches. Writing one needs no Docker.
+    Exported challenges hold the hidden tests and the reference patches. No export needs Docker.
     """
 
 
@@ -79,6 +81,18 @@ def swebench(ids: Sequence[str], folder: Path, dockerfile: Path | None, name: st
             f"To measure what is missing: {output.command(['run', name])}"
         )
     _finish(written)
+
+
+@export.command(epilog="Example: berbench export atif smoke --output ../trajectories")
+@cloup.argument("name", shell_complete=completion.experiments)
+@_folder
+@challenge_option
+def atif(name: str, folder: Path, only: Sequence[str]) -> None:
+    """Write what the agents of experiment NAME did, as a trajectory in ATIF for each cell."""
+    files = api.export.atif(berbench.open(), folder, name, only)
+    what = "trajectory" if len(files) == 1 else "trajectories"
+    output.say(f"Wrote {len(files)} {what} to {folder}")
+    output.next_step(shlex.join(["python", "-m", _ATIF_VALIDATOR, str(files[0])]))
 
 
 def _finish(written: api.export.Export) -> None:
