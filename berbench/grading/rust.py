@@ -6,7 +6,7 @@ The items' texts add up to the file, so a file is edited by dropping some and ad
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 Words = Sequence[str]
@@ -122,6 +122,7 @@ def bracket_pairs(text: str, found: Sequence[tuple[str, int]]) -> dict[int, int]
     return pairs
 
 
+@lru_cache(maxsize=16)  # parting a file from its tests reads the same few texts again
 def parse(text: str) -> tuple[Item, ...]:
     """Reads a file's items. Raises ValueError, with the line, if it is no list of items."""
     found = list(tokens(text))
