@@ -35,9 +35,8 @@ _CHORES = _words("""typo typos bump bumped spelling grammar wording whitespace l
     case coverage changelog changes news fragment fragments entry doc docs docstring docstrings
     documentation readme comment comments review feedback suggestion suggestions ci build version
     rebase conflict conflicts refactor refactoring refinements simplify refine linting typing
-    types annotations
-    imports unused mypy pyright ruff black flake8 isort eslint prettier clippy rustfmt fmt gofmt
-    pre-commit contributors authors""")
+    types annotations imports unused mypy pyright ruff black flake8 isort eslint prettier clippy
+    rustfmt fmt gofmt pre-commit contributors authors""")
 _FILE_OR_VERSION = re.compile(r"[\w./-]+\.(?:py|md|rst|txt|toml|json|ya?ml|[jt]sx?|rs|go)|v?[\d.]+")
 _GENERATED = re.compile(
     r"(?:fixup|squash|amend)! |Merge (?:remote-tracking )?branch |\[pre-commit\.ci\] "
