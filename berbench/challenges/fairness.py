@@ -46,6 +46,7 @@ _RECORDED_OUTPUT = re.compile(
     r"\.(?:snap|ambr|golden|expected|out|stdout|stderr|approved\.\w+)$"
     r"|(?:^|/)(?:_*snapshots_*|golden|expected)/"
 )
+_USUAL_ERRORS = {"Error", "Exception", "KeyError", "TypeError", "ValueError"}  # anyone's choice
 _RAISED = re.compile(
     r"\b(?:raises|warns|assertRaises\w*|assertWarns\w*|toThrow\w*|assertThrows)\(\s*(?:\w+\.)*([A-Z]\w+)"
 )
@@ -207,7 +208,7 @@ def _shared_names(reference: list[Source], tests: list[Source]) -> list[str]:
 def _raised_types(reference: list[Source], tests: list[Source]) -> set[str]:
     """The errors that the tests expect and the reference raises, wherever they are defined."""
     code = "".join(source.code for source in reference)
-    return {name for name in _found(_RAISED, tests) if name in code}
+    return {name for name in _found(_RAISED, tests) - _USUAL_ERRORS if name in code}
 
 
 def unescaped(text: str) -> str:
