@@ -81,8 +81,6 @@ def complete(report: Report, project: Project) -> Report:
     """Adds all that the leaderboard at the end of a run leaves out, unless `report` has it."""
     from berbench.report import details
 
-    if report.is_complete:
-        return report
     return details.complete(report, project, Store(project.results))
 
 

@@ -118,6 +118,7 @@ def report_of_plan(
     return replace(
         report,
         only=ids if only else (),
+        plan=plan,
         references={exam.id: exam.reference_patch for exam in matrix.exams},
         hidden_tests={exam.id: exam.tests_patch for exam in matrix.exams},
         prompts={exam.id: exam.prompt for exam in matrix.exams},

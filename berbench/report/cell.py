@@ -12,7 +12,7 @@ from berbench.records.base import digest
 from berbench.records.grade import Grade
 from berbench.records.recipe import Solver
 from berbench.records.take import Take
-from berbench.report import evidence, squares
+from berbench.report import evidence, quality, squares
 from berbench.report.assertion import failing_assertion
 from berbench.report.blocks import Table
 from berbench.report.model import CellResult, MissingCell, Report
@@ -211,6 +211,8 @@ def _add_take(
     _add_patch(page, "Patch", evidence.excerpt(f"{folder}/{layout.PATCH}", _PATCH_BYTES))
     if reference is not None:
         _add_patch(page, "The real fix (reference)", evidence.shortened(reference, _PATCH_BYTES))
+    if isinstance(of, CellResult) and of.quality and of.verdict == "passed":
+        page.bullets("Would it be merged?", quality.of_cell(of.quality))
     _add_transcripts(page, take, recipe.solver if recipe else None, folder)
     if take.steps:
         page.line()

@@ -3,31 +3,84 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from berbench.challenges.origin import prompt_origin
 from berbench.config.challenge import Challenge, challenge_paths
 from berbench.config.challenge_file import ChallengeFile
+from berbench.config.pricing import load_rates
 from berbench.config.project import Project
 from berbench.errors import UserError
 from berbench.git import Remote
+from berbench.quality.stored import terms_of
 from berbench.records.base import digest
-from berbench.report import strengths
+from berbench.records.quality import Quality
+from berbench.report import audit, findings, history, leaderboard, quality, recall, strengths
 from berbench.report.model import Report
+from berbench.report.results import Prices
 from berbench.report.wording import one_line
 from berbench.store import Store
 
 
 def complete(report: Report, project: Project, store: Store) -> Report:
     """Adds what is read from the repository, and the sections that take time to work out."""
+    if report.is_complete:
+        return report
     challenges = _challenges(report, project)
     titles = {name: one_line(each.file.harvest.title) for name, each in challenges.items()}
+    read_assessment = quality.assessment_reader(store, terms_of(project.settings))
+    cells = [
+        replace(cell, quality=found.quality)
+        if (found := read_assessment(cell.grader, cell.take))
+        else cell
+        for cell in report.cells
+    ]
     report = replace(
         report,
         repository=name_of(project),
         titles={name: title for name, title in titles.items() if title},
-        is_complete=True,
+        cells=tuple(cells),
     )
     if report.run:
         report = _with_patches(report, challenges, store)
-    return replace(report, groups=strengths.groups_of(report))
+    else:
+        origins = {name: prompt_origin(challenge) for name, challenge in challenges.items()}
+        report = replace(report, prompt_origins=origins)
+    rates = load_rates(project)
+    return with_analyses(
+        report,
+        history=_history(report, store, rates),
+        common_failures=audit.common_failures(report, store, report.hidden_tests),
+        recall=recall.signs(report, project, store, rates),
+    )
+
+
+def with_analyses(report: Report, **analyses: object) -> Report:
+    """Completes a report with these analyses, and with those that need only its cells."""
+    ranked = set(report.ranked_challenges)
+    passing: dict[str, list[Quality | None]] = {
+        row.config: [] for row in leaderboard.running(report)
+    }
+    for cell in report.cells:
+        if cell.verdict == "passed" and cell.config in passing and cell.challenge in ranked:
+            passing[cell.config].append(cell.quality)
+    every = {"quality": quality.of_configs(passing), **analyses}
+    report = replace(
+        report,
+        groups=strengths.groups_of(report),
+        analyses={name: data for name, data in every.items() if data},
+        is_complete=True,
+    )
+    return replace(report, findings=findings.sections_of(report))
+
+
+def _history(report: Report, store: Store, rates: Prices) -> history.History | None:
+    """None unless some config has been measured more than once."""
+    if not report.plan:
+        return None
+    # With no other take or cell in the store, there is no need to go through them all.
+    if len(report.spend) == 1 and len(store.keys()) <= len({cell.key for cell in report.cells}):
+        return None
+    past = history.history_of(report.plan, store, rates)
+    return past if any(len(each.generations) > 1 for each in past.configs) else None
 
 
 def name_of(project: Project) -> str:

@@ -14,6 +14,7 @@ _WORDS = (
         "does not see, decide whether it is solved",
     ),
     ("config", r"configs?", "an agent with one model, effort and set of options"),
+    ("pick", r"pick", "the config that this report recommends"),
     ("point", r"points?", "one percentage point of pass rate"),
     ("script", r"\(script", "run by a command of your own, and not by a built-in agent"),
     ("workflow", r"workflows?", "several agents in turn, on one challenge"),

@@ -1,6 +1,6 @@
 """What was measured: the repository, the dates, the versions, and the controls' health check."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from berbench.report.blocks import Section
 from berbench.report.model import Report
@@ -8,6 +8,13 @@ from berbench.report.wording import listing, spent
 from berbench.text import plural
 
 _CONTROLS = {"gold": "the real fix (gold)", "noop": "no change (noop)"}
+_PROMPT_ORIGINS = {
+    "issue": "from the issue",
+    "pr_description": "from the pull request's description",
+    "commit_messages": "from commit messages",
+    "written": "written by a model",
+    "edited": "written or edited by hand",
+}
 
 
 def subject(report: Report) -> str:
@@ -66,6 +73,9 @@ def section(report: Report) -> Section:
         sentences.append(f"The agents ran {when} {dates(report)}.")
     if named := versions(report):
         sentences.append(f"Versions: {listing(named, 12)}.")
+    if origins := Counter(report.prompt_origins.values()).most_common():
+        counts = (f"{count} {_PROMPT_ORIGINS[origin]}" for origin, count in origins)
+        sentences.append(f"Prompts: {listing(counts)}.")
     if spend := spending(report):
         sentences.append(spend)
     return Section("What was measured", sentences)

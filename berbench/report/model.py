@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, TypeAdapter, with_config
+from pydantic import ConfigDict, Field, GetPydanticSchema, TypeAdapter, with_config
 
+from berbench.plan.plan import Plan
 from berbench.records.grade import Verdict
+from berbench.records.quality import Quality
 from berbench.records.recipe import Solver
 from berbench.records.run import ConfigLabel, Skipped
 from berbench.records.take import Ending, Take
@@ -22,6 +24,7 @@ Standing = Literal["leader", "tied", "behind", "stopped", "control"]
 Claim = Literal["wins", "beats_pick", "chance", "too_few", "none"]
 
 _NOT_IN_JSON = Field(exclude=True)
+_NO_SCHEMA = GetPydanticSchema(lambda _, schema_of: schema_of(Any))
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,11 +95,15 @@ class CellResult:
     """While berbench, the machine or the sandbox stood still."""
     starved_seconds: float = 0
     """While other work held the processors."""
-    record: Annotated[Take | None, _NOT_IN_JSON] = field(default=None, repr=False, compare=False)
+    quality: Quality | None = None
+    """Would it be merged? Null until a run has worked that out."""
+    record: Annotated[Take | None, _NO_SCHEMA, _NOT_IN_JSON] = field(
+        default=None, repr=False, compare=False
+    )
     """The stored take, so that no view has to read it again."""
-    skills: Mapping[str, int | None] = field(default_factory=dict)
+    skills: Mapping[str, int | None] = field(default_factory=dict, hash=False)
     """How often the agent loaded each skill that it had."""
-    mcp_tools: Mapping[str, int | None] = field(default_factory=dict)
+    mcp_tools: Mapping[str, int | None] = field(default_factory=dict, hash=False)
     """How often it called each `SERVER/TOOL` of its context."""
 
     @property
@@ -372,6 +379,8 @@ class Report:
     race did not reach them."""
     titles: Mapping[str, str] = field(default_factory=dict)
     """The title of each challenge's pull request, where it is known."""
+    prompt_origins: Mapping[str, str] = field(default_factory=dict)
+    """Where each challenge's prompt comes from, as in `challenge list`. Not in a run's report."""
     configs: Mapping[str, Kind]
     """Every planned config, measured or not."""
     axes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
@@ -385,6 +394,9 @@ class Report:
     leaderboard: tuple[Row, ...]
     groups: tuple[Group, ...] = ()
     """Where each config wins."""
+    analyses: Mapping[str, Any] = field(default_factory=dict)
+    """The data of further sections: `quality` by config, `history`, `common_failures` and
+    `recall`. One with nothing to say is absent."""
     effects: tuple[AxisEffect, ...]
     """These, `workflows` and the frontier are left out once a race has stopped a config."""
     workflows: tuple[WorkflowEffect, ...]
@@ -402,6 +414,10 @@ class Report:
     definitions: Annotated[tuple[tuple[ConfigLabel, Solver | None], ...], _NOT_IN_JSON] = ()
     findings: Annotated[tuple[Section, ...], _NOT_IN_JSON] = ()
     """Further sections for every view."""
+    plan: Annotated[Plan | None, _NO_SCHEMA, _NOT_IN_JSON] = field(
+        default=None, repr=False, compare=False
+    )
+    """Set in the report of an experiment."""
     is_complete: Annotated[bool, _NOT_IN_JSON] = False
     """False for the leaderboard that ends a run, which lacks what `details.complete` adds."""
 

@@ -10,7 +10,7 @@ from berbench.report.model import Report
 _OWN_NOTES = (
     *("not_isolated", "not_sealed", "max_cost", "weak_grading", "restored", "estimated_cost"),
     *("dropped", "other_tolerance", "predates", "unranked", "uneven", "unsolved", "mixed_images"),
-    *("repositories", "left_out", "differs"),
+    *("repositories", "left_out", "late_exclusion", "differs"),
 )
 _IN_OTHER_WORDS = {
     "extra_hosts": "Some agents were allowed to reach more than their model.",
@@ -24,11 +24,12 @@ def findings(report: Report) -> list[Section]:
         [
             Section("How sure is this?", bullets=report.recommendation.reasons, in_summary=True),
             sections.race(report),
-            *report.findings,
+            *(each for each in report.findings if each.in_summary),
             contexts.section(report),
             strengths.section(report),
             Section(sections.EFFECTS, bullets=sections.effects(report)),
             *sections.workflows(report),
+            *(each for each in report.findings if not each.in_summary),
         ]
     )
 

@@ -102,11 +102,15 @@ class Page:
 
     def table(self, table: Table, styles: Sequence[str] = (), remarks: Sequence[str] = ()) -> None:
         """A name is never cut. One that does not fit takes a line of its own."""
-        rows = [[one_line(text) for text in row] for row in (table.header, *table.rows)]
+        headers = [table.header]
+        if not self.fits(table) and any(" " in title for title in table.header):
+            halves = (title.rpartition(" ")[::2] for title in table.header)
+            headers = list(zip(*halves, strict=True))
+        rows = [[one_line(text) for text in row] for row in (*headers, *table.rows)]
         widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
         name = table.name_column
         excess = sum(widths) + 2 * (len(widths) - 1) - self.width
-        widths[name] = max(widths[name] - max(excess, 0), len(table.header[name]))
+        widths[name] = max(widths[name] - max(excess, 0), len(headers[-1][name]))
         indent = " " * sum(width + 2 for width in widths[:name])
         words = [index in table.word_columns for index in range(len(widths))]
 
@@ -117,8 +121,9 @@ class Page:
                 texts.append(text + padding if is_words else padding + text)
             return "  ".join(texts)
 
-        self.line(laid_out(rows[0]), DIM)
-        for index, row in enumerate(rows[1:]):
+        for row in rows[: len(headers)]:
+            self.line(laid_out(row), DIM)
+        for index, row in enumerate(rows[len(headers) :]):
             style = styles[index] if styles else ""
             if width_of(row[name]) > widths[name]:
                 self.line(laid_out(row[: name + 1]), style)

@@ -12,7 +12,7 @@ from berbench.config.project import Project
 from berbench.errors import UserError
 from berbench.records.recipe import Solver
 from berbench.records.run import ConfigLabel, Skipped
-from berbench.report import ranking, strengths
+from berbench.report import details, ranking, strengths
 from berbench.report.blocks import Section, Table
 from berbench.report.build import report_of_cells
 from berbench.report.model import Note, Report, Repository, Spend, SpendKind
@@ -69,12 +69,12 @@ def pooled(sources: Sequence[tuple[Project, Report]]) -> Report:
         titles=_joined([each.titles for each in reports]),
         references=_joined([each.references for each in reports]),
         hidden_tests=_joined([each.hidden_tests for each in reports]),
+        prompt_origins=_joined([each.prompt_origins for each in reports]),
         prompts=_joined([each.prompts for each in reports]),
         notes=(*_notes(parts, left_out), *report.notes),
-        is_complete=True,
     )
-    report = replace(report, groups=strengths.groups_of(report))
-    return replace(report, findings=(_section(report),))
+    report = details.with_analyses(report)
+    return replace(report, findings=(_section(report), *report.findings))
 
 
 def _names(sources: Sequence[tuple[Project, Report]]) -> list[str]:
@@ -125,6 +125,7 @@ def _renamed(report: Report, name: str, project: Project) -> Report:
         titles=keys(report.titles),
         references=keys(report.references),
         hidden_tests=keys(report.hidden_tests),
+        prompt_origins=keys(report.prompt_origins),
         prompts=keys(report.prompts),
     )
 
@@ -189,6 +190,9 @@ def _notes(parts: _Parts, left_out: Sequence[str]) -> Iterator[Note]:
     if raced := [name for name, part in parts.items() if part.race and part.race.stopped]:
         text = f"A race stopped configs in {listing(raced)}, so only what all ran counts there."
         yield Note("repositories", f"{text} `berbench run --no-race` measures the rest.")
+    for name, part in parts.items():
+        late = (note for note in part.notes if note.kind == "late_exclusion")
+        yield from (replace(note, text=f"In {name}: {note.text}") for note in late)
     solvers: dict[str, set[str]] = {}
     for part in parts.values():
         for label, solver in part.definitions:
@@ -214,7 +218,7 @@ def _section(report: Report) -> Section:
         if row:
             line[2:5] = percent(row.pass_rate), percent_range(row.interval), per_solved(row)
         if group:
-            line[5] = strengths.best_of(group)
+            line[5] = strengths.best_of(group, report)
             line[6] = percent(max(group.pass_rates.values()))
         rows.append(line)
     header = ["repository", "tasks", "pass", "95% range", "$/solved", "best here", "pass"]

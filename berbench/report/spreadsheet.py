@@ -5,6 +5,7 @@ import io
 import json
 from collections.abc import Mapping
 
+from berbench.records.quality import Quality
 from berbench.records.usage import BUCKETS
 from berbench.report.model import CellResult, MissingCell, Report
 from berbench.text import printable
@@ -19,6 +20,7 @@ COLUMNS = (
     *("broken", "stopped"),
     *("tool", "model", "effort", "options", "tool_version", "berbench_version"),
     *("started_at", "generation", *(f"{bucket}_tokens" for bucket in BUCKETS)),
+    *("repository", "title", "prompt_origin", *Quality.model_fields),
 )
 
 _Line = dict[str, str | int | float | bool | None]
@@ -28,12 +30,16 @@ def rows_of(report: Report) -> list[_Line]:
     """Gives a flat dict for each cell, with `COLUMNS` as its keys."""
     ranked = set(report.ranked_challenges)
     settings = {config: _settings(axes) for config, axes in report.axes.items()}
+    homes = {name: each.name for each in report.repositories for name in each.challenges}
     cells: list[CellResult | MissingCell] = [*report.cells, *report.missing]
     rows = []
     for cell in cells:
         row = {name: getattr(cell, name, None) for name in COLUMNS}
         row |= settings.get(cell.config, {})
         row["kind"] = report.configs[cell.config]
+        row["repository"] = homes.get(cell.challenge, report.repository) or None
+        row["title"] = report.titles.get(cell.challenge)
+        row["prompt_origin"] = report.prompt_origins.get(cell.challenge)
         row["ranked"] = cell.challenge in ranked
         row["broken"] = report.broken.get(cell.challenge)
         if isinstance(cell, CellResult):
@@ -59,6 +65,8 @@ def _measurement(cell: CellResult) -> _Line:
         "extra_hosts": " ".join(cell.extra_hosts),
         "denied_hosts": " ".join(cell.denied_hosts),
     }
+    for name, value in cell.quality or ():
+        line[name] = " ".join(value) if isinstance(value, tuple) else value
     take = cell.record
     if not take:
         return line

@@ -7,9 +7,10 @@ from berbench.report.blocks import Section, Table
 from berbench.report.changes import sort_by_change
 from berbench.report.model import Claim, Group, Report
 from berbench.report.sample import Sample, by_config, differences
-from berbench.report.wording import listing, percent
+from berbench.report.wording import labelled, listing, percent
 
 TITLE = "Where each config wins"
+_LONGEST_NAME = 22
 LEAD_IN_WORDS: Mapping[Claim, str] = {
     "wins": "shown",
     "beats_pick": "over pick",
@@ -91,14 +92,16 @@ def telling(report: Report) -> list[Group]:
     return [group for group in report.groups if sorts.count(group.by) > 1]
 
 
-def best_of(group: Group) -> str:
+def best_of(group: Group, report: Report) -> str:
+    """Names the group's best config, or gives the numbers of several."""
     if not group.best:
         return "none solved any"
     if len(group.best) == 1:
-        return group.best[0]
+        return labelled(group.best[0], report.configs[group.best[0]])
     if len(group.best) == len(group.passed):
         return "all are level"
-    return f"{len(group.best)} are level"
+    numbers = (f"#{n}" for n, config in enumerate(group.passed, 1) if config in group.best)
+    return f"level: {listing(numbers, 3)}"
 
 
 def count_of(group: Group, config: str) -> str:
@@ -125,6 +128,11 @@ def _place(group: Group) -> str:
     return group.name if group.name == "elsewhere" else f"in {group.name}"
 
 
+def _short(name: str) -> str:
+    """A path's end says more than its start."""
+    return name if len(name) <= _LONGEST_NAME else f"…{name[1 - _LONGEST_NAME :]}"
+
+
 def section(report: Report) -> Section:
     groups = [group for group in telling(report) if group.by != "repository"]
     if not groups or len(groups[0].passed) < 2:
@@ -135,10 +143,9 @@ def section(report: Report) -> Section:
         best = count_of(group, group.best[0]) if group.best else ""
         picked = [count_of(group, pick)] if pick else []
         lead = LEAD_IN_WORDS[group.claim]
-        rows.append([group.name, str(len(group.challenges)), best_of(group), best, *picked, lead])
-    header = ["the real fix", "tasks", "best here", "passed", *(["pick"] if pick else []), "lead"]
+        tasks = str(len(group.challenges))
+        rows.append([_short(group.name), tasks, best_of(group, report), best, *picked, lead])
+    header = ["kind of change", "tasks", "best here", "passed", *(["pick"] if pick else []), "lead"]
     sentences = claims(groups, report) or ["No config is shown to win on any one kind of change."]
-    legend = "Each challenge counts once by size, once by area and once by language. "
-    if pick:
-        legend += f"The pick is {pick}. "
+    legend = "A challenge counts once each by the size, the area and the language of its real fix. "
     return Section(TITLE, sentences, Table(header, rows, 2), legend + LEAD_LEGEND, in_summary=True)

@@ -46,7 +46,7 @@ def add(page: Page, report: Report) -> None:
     ranked = {row.config for row in report.leaderboard}
     legend += [f"{n} is {name}." for n, name in enumerate(configs, 1) if name not in ranked]
     if len(shown) < len(rows):
-        legend.append(f"These are {len(shown)} of {len(rows)}, failures of {first + 1} first.")
+        legend.append(f"{len(shown)} of {len(rows)} are shown, #{first + 1}'s failures first.")
     if len(shown) < len(rows) or len(configs) < len(every):
         legend.append("--html has the whole grid.")
     page.prose(" ".join(legend), DIM)
@@ -83,8 +83,8 @@ def _most_telling(rows: _Rows, first: int) -> _Rows:
 
 def _draw(page: Page, report: Report, rows: _Rows, count: int) -> None:
     step = max(1, min(3, (page.width - _LEAST_FOR_NAMES - 12) // count))
-    id_width = max(map(width_of, rows))
-    names = [one_line(f"{name:<{id_width}} {squares.caption(report, name)}") for name in rows]
+    id_width = min(max(map(width_of, rows)), 12)
+    names = [f"{one_line(name):<{id_width}} {squares.caption(report, name)}" for name in rows]
     room = min(max(map(width_of, names)), _MOST_FOR_NAMES, page.width - step * count - 1)
     numbers = [str(number).rjust(len(str(count))) for number in range(1, count + 1)]
     # Where a number is as wide as its column, its digits stand one above the other.

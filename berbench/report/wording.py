@@ -28,7 +28,7 @@ def listing(names: Iterable[str], most: int = 6) -> str:
 
 def percent(rate: float) -> str:
     """Only all is 100%, and only none is 0%."""
-    points = int(100 * rate + 0.5)
+    points = int(100 * rate + 0.5 + 1e-9)
     if 0 < rate < 1:
         points = min(max(points, 1), 99)
     return f"{points}%"

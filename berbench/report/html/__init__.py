@@ -8,8 +8,10 @@ from importlib.resources import files
 import jinja2
 
 from berbench.report import glossary, leaderboard, measured, outline, sections, strengths, wording
+from berbench.report.findings import HISTORY
 from berbench.report.html import summary
 from berbench.report.html.chart import chart_of, rung_marks
+from berbench.report.html.trend import trends_of
 from berbench.report.model import Report
 from berbench.report.squares import columns, shade
 from berbench.store import Store
@@ -30,6 +32,8 @@ def render(report: Report, store: Store) -> str:
         small_print=small_print,
         words=glossary.words_in(["config challenge reference", *texts, *_names(report)]),
         chart=chart_of(report),
+        trends=trends_of(report),
+        history_title=HISTORY,
         grid_columns=columns(report),
         grid_rows=grid_rows(report, store),
     )
@@ -47,12 +51,14 @@ def render_summary(report: Report) -> str:
         findings=findings,
         summary=summary,
         words=glossary.words_in([*opening, *texts, *_names(report)]),
-        chart=chart_of(report, height=summary.CHART_HEIGHT),
+        chart=chart_of(report, summary.CHART_HEIGHT, summary.numbers_shown(report)),
     )
 
 
 def _names(report: Report) -> list[str]:
-    return [wording.labelled("", row.kind) for row in leaderboard.rivals(report)]
+    """Lists the marks that stand beside the configs' names."""
+    marks = [wording.labelled("", row.kind) for row in leaderboard.rivals(report)]
+    return [*marks, "pick"] if report.recommendation.pick else marks
 
 
 def _page(template: str, sources: Mapping[str, str], report: Report, **values: object) -> str:

@@ -1,7 +1,7 @@
 """Where things go in the chart of cost against pass rate, and in the picture of a race."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 from berbench.report import leaderboard
@@ -15,7 +15,8 @@ RIGHT = 770
 TOP = 18
 BELOW = 48  # for the ticks and the title of the x axis
 _RADIUS = 5
-_MOST_NAMED = 12  # with more configs than this, only the notable ones are named, and have a bar
+_MOST_NAMED = 12  # with more configs than this, only the pick and the leader are named
+_MOST_WITH_BARS = 6
 _ROOM_FOR_A_RUNG = 4.5  # in percent of a lane
 
 Label = tuple[float, float, float, str]  # left, middle height, length and text
@@ -41,8 +42,11 @@ class Chart:
     box: tuple[int, ...]  # width, height, and the plot's left, right and bottom
 
 
-def chart_of(report: Report, height: int = 380) -> Chart | None:
-    """None unless two configs have a cost that ranks."""
+def chart_of(report: Report, height: int = 380, listed: Collection[int] = ()) -> Chart | None:
+    """None unless two configs have a cost that ranks.
+
+    Where the page's table has only the `listed` numbers, no other stands without its name.
+    """
     rivals = leaderboard.rivals(report)
     costs = {row.config: row.ranking_cost_usd for row in rivals if row.ranking_cost_usd is not None}
     if len(costs) < 2:
@@ -67,10 +71,12 @@ def chart_of(report: Report, height: int = 380) -> Chart | None:
         is_named = len(costs) <= _MOST_NAMED or row.config in notable
         # A name must be near its point. A number, which is short, can be at the end of a line.
         texts = {f"{number} {labelled(row.config, row.kind)}": 56} if is_named else {}
+        if not listed or number in listed:
+            texts[str(number)] = 140
         point = Point(row, *place, whisker="", pointer="", label=None)
-        if is_named:
+        if len(costs) <= _MOST_WITH_BARS or row.config in notable:
             point = replace(point, whisker=f"M{place[0]} {y(row.interval[0])}V{y(row.interval[1])}")
-        for text, reach in (texts | {str(number): 140}).items():
+        for text, reach in texts.items():
             length = labels.length_of(text)
             if box := labels.claim(place, length, taken, within=within, reach=reach):
                 label = round(box[0], 1), round(box[1] + labels.HALF_LINE, 1), length, text

@@ -9,13 +9,14 @@ import gzip
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 
 from berbench.records.recipe import Solver
 from berbench.records.take import Take
-from berbench.report import evidence, squares, strengths
+from berbench.report import evidence, quality, squares, strengths
 from berbench.report.assertion import failing_assertion
 from berbench.report.model import CellResult, MissingCell, Report
 from berbench.report.sections import step_table
@@ -28,6 +29,8 @@ _LEAST_ROOM = 2_000
 _MOST_ROOM = 600_000
 
 _Shown = dict[str, object]  # as page.js reads it, which sets every text as text, never as markup
+
+_quality_in_words = lru_cache(maxsize=1024)(quality.of_cell)
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,8 @@ def _attempt(cell: Attempt, solver: Solver | None, store: Store, *, room: int) -
     else:
         steps = step_table(cell.steps)
         shown |= {"verdict": cell.verdict, "steps": [steps.header, *steps.rows]}
+        if cell.quality and cell.verdict == "passed":
+            shown["quality"] = _quality_in_words(cell.quality)
         grade, log = evidence.grade_of(cell, store)
         shown["log"] = evidence.excerpt(log, room // 4)
         if grade and grade.verdict == "failed":

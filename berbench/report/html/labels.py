@@ -10,7 +10,7 @@ Box = tuple[float, float, float, float]  # left, top, right, bottom
 HALF_LINE = 7.5
 _MARGIN = 1.5
 _NARROW_LETTERS = " ./:-()fijlrtI"
-_DIRECTIONS = (0, 180, 315, 45, 225, 135, 270, 90, 340, 20, 200, 160, 295, 65, 245, 115)
+_DIRECTIONS = (180, 0, 315, 45, 225, 135, 270, 90, 340, 20, 200, 160, 295, 65, 245, 115)
 
 
 def length_of(text: str) -> float:

@@ -71,6 +71,7 @@ function evidence(attempt, challenge, isAlone) {
     assertion && section("Why it failed", assertion),
     attempt.failing?.length && section("Tests that did not pass", list(attempt.failing)),
     stored && element("div", { className: "columns" }, patches),
+    attempt.quality && section("Would it be merged?", list(attempt.quality)),
     attempt.log && section("Test log", block(attempt.log)),
     ...(attempt.transcripts ?? []).map(transcript),
     attempt.steps && section("Cost and time", table(attempt.steps)),

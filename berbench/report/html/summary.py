@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from berbench.report import leaderboard, measured, outline
+from berbench.report import leaderboard, measured, outline, strengths
 from berbench.report.blocks import Section
 from berbench.report.model import Report
 from berbench.report.wording import labelled, listing, one_line
 
 CHART_HEIGHT = 230
 MOST_CONFIGS = 12
-_MOST_ROWS = 8
+_MOST_ROWS = 6
+_MOST_GROUPS = 12
 _MOST_SENTENCES = 4
 _MOST_TITLES = 14
 
@@ -36,22 +37,23 @@ def not_shown(report: Report) -> str:
 
 def sections_of(report: Report) -> list[Section]:
     findings = [each for each in outline.findings(report) if each.in_summary]
-    every = [*findings, outline.summary_notes(report), measured.section(report)]
+    every = [*findings, outline.summary_notes(report)]
     marked = [labelled(row.config, row.kind) for row in leaderboard.running(report)]
     pick = report.recommendation.pick
     kept = {pick, *(name for name in marked if name.partition(" (")[0] == pick)}
-    return [_abridged(section, kept) for section in every if section]
+    return [*(_abridged(each, kept) for each in every if each), measured.section(report)]
 
 
 def _abridged(section: Section, kept: set[str | None]) -> Section:
     """Shortens a section's lists. A table keeps the row of a name in `kept`."""
     table = section.table
     legend = section.legend
-    if table and len(table.rows) > _MOST_ROWS:
-        rows = list(table.rows[:_MOST_ROWS])
+    most = _MOST_GROUPS if section.title == strengths.TITLE else _MOST_ROWS
+    if table and len(table.rows) > most:
+        rows = list(table.rows[:most])
         if not any(row[table.name_column] in kept for row in rows):
             rows[-1] = next((row for row in table.rows if row[table.name_column] in kept), rows[-1])
-        legend = f"The full report has {len(table.rows) - _MOST_ROWS} more rows. {legend}"
+        legend = f"{legend} The full report has more rows."
         table = replace(table, rows=rows)
     return replace(
         section,
@@ -66,7 +68,7 @@ def _abridged(section: Section, kept: set[str | None]) -> Section:
 def _first(sentences: Sequence[str]) -> list[str]:
     first = [one_line(sentence, 400) for sentence in sentences[:_MOST_SENTENCES]]
     if len(sentences) > _MOST_SENTENCES:
-        first[-1] += f" (The full report says more: {len(sentences) - _MOST_SENTENCES} left out.)"
+        first[-1] += " (The full report has more.)"
     return first
 
 
