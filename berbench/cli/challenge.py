@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import os
-import shutil
-import sys
+from collections import Counter, defaultdict
 
 import click
 import cloup
 
 import berbench
 from berbench import api
-from berbench.cli import completion, output
+from berbench.cli import output
 from berbench.cli.challenge_harvest import create, scan
 from berbench.cli.prompts import lint, write
+from berbench.cli.review import edit, exclude, include, review
 from berbench.cli.validate import validate
-from berbench.errors import UserError
-
-_FIRST_STEP = "berbench challenge scan"
+from berbench.text import listed, plural
 
 
 @cloup.group("challenge", aliases=["task"])
@@ -36,83 +33,75 @@ def challenge() -> None:
 @cloup.command("list")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def list_challenges(as_json: bool) -> None:
-    """List this repository's challenges.
+    """List the challenges: valid, refused, untried or excluded, and why.
 
     \b
     Example:
       berbench challenge list --json
     """
-    challenges = api.challenges.load(berbench.open())
+    found = api.review.standings(berbench.open())
     if as_json:
-        listed = [
-            {
-                "id": each.id,
-                "title": each.file.harvest.title,
-                "validated": each.file.opted_in,
-                "base_commit": each.file.source.base_commit,
-                "fix_commit": each.file.fix_commit or None,
-                "pull_request": each.file.source.pull_request or None,
-                "prompt_source": each.file.harvest.prompt_source or None,
-                "path": str(each.path.parent),
-            }
-            for each in challenges
-        ]
-        output.say_json({"challenges": listed})
+        output.say_json({"challenges": [_as_json(each) for each in found]})
         return
-    if not challenges:
+    if not found:
         output.note("There are no challenges yet.")
-        output.next_step(_FIRST_STEP)
+        output.next_step("berbench setup")
         return
     rows = [
         (
-            each.id,
-            "yes" if each.file.opted_in else "no",
-            each.file.source.base_commit[:12],
-            each.file.harvest.prompt_source or "-",
-            each.file.harvest.title,
+            each.challenge.id,
+            each.date or "-",
+            each.state,
+            each.cause if each.state == "refused" and each.cause else "-",
+            each.prompt,
+            each.challenge.file.harvest.title,
         )
-        for each in challenges
+        for each in found
     ]
-    output.table(("ID", "VALIDATED", "BASE", "PROMPT", "TITLE"), rows)
-    ready = all(each.file.opted_in for each in challenges)
-    output.next_step("berbench experiment create NAME" if ready else "berbench challenge validate")
+    output.table(("ID", "DATE", "STATE", "CAUSE", "PROMPT", "TITLE"), rows)
+    states = Counter(each.state for each in found)
+    counts = ", ".join(f"{count} {state}" for state, count in states.most_common())
+    output.note(f"\n{plural(len(found), 'challenge')}: {counts}.")
+    _explain(found)
+    if states["untried"] or (states["refused"] and not states["valid"]):
+        output.next_step("berbench challenge validate")
+    elif states["valid"]:
+        output.next_step("berbench experiment create NAME")
 
 
-@cloup.command("edit")
-@click.argument("id", shell_complete=completion.challenges)
-@click.option(
-    "--file",
-    type=click.Choice(["prompt", "challenge", "tests", "gold"]),
-    default="prompt",
-    show_default=True,
-    help="Which of its files.",
-)
-def edit(id: str, file: api.challenges.FileKind) -> None:
-    """Open a challenge's file in $VISUAL or $EDITOR.
-
-    \b
-    Example:
-      berbench challenge edit 123 --file prompt
-    """
-    bench = berbench.open()
-    _open_in_editor(str(api.challenges.path(bench, id, file)))
-    [edited] = api.challenges.load(bench, [id])  # refuses a file that the edit broke
-    output.next_step(f"berbench challenge {'lint' if file == 'prompt' else 'validate'} {edited.id}")
+def _as_json(standing: api.review.Standing) -> dict[str, object]:
+    fields = standing._asdict()
+    challenge = fields.pop("challenge")
+    file = challenge.file
+    return {
+        "id": challenge.id,
+        "title": file.harvest.title,
+        **fields,
+        "validated": file.opted_in,
+        "base_commit": file.source.base_commit,
+        "fix_commit": file.fix_commit or None,
+        "pull_request": file.source.pull_request or None,
+        "prompt_source": file.harvest.prompt_source or None,
+        "path": str(challenge.path.parent),
+    }
 
 
-def _open_in_editor(path: str) -> None:
-    import subprocess  # which `--help` need not wait for
+def _explain(found: list[api.review.Standing]) -> None:
+    """Gives each cause of refusal once, with its fix, and the reason of each exclusion."""
+    by_cause = defaultdict(list)
+    for each in found:
+        if each.state == "refused":
+            by_cause[each.cause].append(each)
+    for cause, refused in by_cause.items():
+        fix = (refused[0].hint or "").partition("\n")[0]
+        output.note(f"  {cause} ({listed([each.challenge.id for each in refused])}): {fix}")
+    if by_cause:
+        output.note("  --json gives each one's whole message, and its log.")
+    for each in found:
+        if each.state == "excluded":
+            output.note(f"  {each.challenge.id} is excluded: {each.message}")
 
-    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR")
-    if not editor and sys.stdin.isatty():
-        editor = next(filter(shutil.which, ("sensible-editor", "nano", "vi")), None)
-    hint = f"Set EDITOR, or open the file yourself: {path}"
-    if not editor:
-        raise UserError("There is no editor to open.", hint)
-    # As git does it: the setting may hold arguments, and the path is never shell text.
-    if code := subprocess.run(["/bin/sh", "-c", f'{editor} "$1"', "sh", path]).returncode:
-        raise UserError(f"The editor '{editor}' exited with {code}.", hint)
 
-
-for _command in (scan, create, list_challenges, edit, lint, write, validate):
+_COMMANDS = (scan, create, list_challenges, edit, lint, write, validate, review, exclude, include)
+for _command in _COMMANDS:
     challenge.add_command(_command)
