@@ -40,10 +40,10 @@ LEFT_OUT = {
     "patch_too_large": Cause(
         "has too large a patch", "Add its largest files to harvest.noise_patterns."
     ),
+    "no_issue": Cause("closes no issue that can be read", "Set harvest.prompt_source to auto."),
     # Only `create` gives these.
     "not_found": Cause("is not in the local history", "Fetch it with: git fetch --all"),
     "not_merged": Cause("is not merged"),
-    "no_issue": Cause("closes no issue that can be read", "Set harvest.prompt_source to auto."),
     "exists": Cause("is a challenge already"),
     "cannot_create": Cause("cannot be created", "`berbench challenge create` says why."),
     # Doubts, from the lightest. Such a pull request is a candidate, but after all the others.

@@ -38,7 +38,7 @@ _FORMAT_TITLE = re.compile(
 )
 _TIDY_TITLE = re.compile(
     rf"\b(?:{_TOOLS}|typos?|spelling|lint(?:ers?|ing|s)?|pre-commit|mypy|pyright|code style"
-    r"|type (?:hints|annotations|checking)|clean ?up|refactor\w*|f-strings|unused)\b",
+    r"|type (?:hints|annotations|checking)|f-strings)\b",
     re.IGNORECASE,
 )
 _COMMENT = re.compile(r"(?:^|\s)(?:#(?![\[!]|\w)|//(?!go:)).*")
@@ -79,12 +79,12 @@ def doubt_by_diff(
     """Judges by the changed lines. `tests` are the files that a runner collects."""
     sources = [change for change in split.reference if not _is_setting(change.path)]
     bumped = [change for change in split.reference if _is_bump(change.path, edits[change])]
-    if bumped and set(sources).issubset(bumped):
+    if set(sources or split.reference).issubset(bumped):
         return "version_bump"
     if sources and all(_is_cosmetic(git, change, edits[change]) for change in sources):
         return "formatting"
     if all(_is_cosmetic(git, change, edits[change]) for change in split.with_tests):
-        return "formatting"
+        return "formatting" if _sounds_like_tidying(title) else "no_new_test"
     removed = [line for change in split.with_tests for line in edits[change].removed]
     added = [line for change in split.with_tests for line in edits[change].added]
     is_text = all(edits[change] != ([], []) for change in split.with_tests)
@@ -96,9 +96,13 @@ def doubt_by_diff(
     checks_more = new_tests > 0 or _count(_CHECK, added) > _count(_CHECK, removed)
     if not checks_more and _BUMP_TITLE.match(title):
         return "version_bump"
-    if not checks_more and (_FORMAT_TITLE.match(title) or _TIDY_TITLE.search(title)):
+    if not checks_more and _sounds_like_tidying(title):
         return "formatting"
     return _by_paths(split, tests)
+
+
+def _sounds_like_tidying(title: str) -> bool:
+    return bool(_FORMAT_TITLE.match(title) or _TIDY_TITLE.search(title))
 
 
 def _by_paths(split: Split, tests: Sequence[str]) -> str | None:

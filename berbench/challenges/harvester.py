@@ -68,7 +68,9 @@ class Harvester:
 
     @cached_property
     def is_partial_clone(self) -> bool:
-        return any(self.git.objects().glob("pack/*.promisor"))
+        """Whether git downloads a file's content only when it is first read."""
+        names = self.git.text("config", "--list", "--name-only").split()
+        return any(name.endswith((".promisor", ".partialclone")) for name in names)
 
     @cached_property
     def _forge(self) -> Forge:

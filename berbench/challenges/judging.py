@@ -54,7 +54,8 @@ def judge(
 ) -> list[Judgement]:
     """Judges each pull request, and reads the diffs of the first `most_diffs` that are usable."""
     git = harvester.git
-    judged = [Judgement(landed, harvester.splitter.split(changes)) for landed, changes in batch]
+    split = harvester.splitter.split
+    judged = [Judgement(landed, split(changes, quickly=True)) for landed, changes in batch]
     for each in judged:
         _by_names(harvester, each, max_gold_files)
     if not harvester.is_partial_clone:  # where each file that is read would be a download
@@ -64,8 +65,7 @@ def judge(
         uncertain = [each for each in judged if _may_have_test_data(each, max_gold_files)]
         for each in (*uncertain, *_may_be_refused(git, usable, sizes)):
             _as_create_would(harvester, each, max_gold_files)
-        readable = (each for each in usable[:most_diffs] if not each.cause)
-        _doubt_by_diffs(git, [each for each in readable if _size(each.split, sizes) < _LARGE_BYTES])
+        _doubt_by_diffs(git, [each for each in usable[:most_diffs] if _is_readable(each, sizes)])
     return judged
 
 
@@ -168,6 +168,13 @@ def _sizes(git: Git, to_read: Sequence[Judgement], others: Sequence[Judgement]) 
 
 def _size(split: Split, sizes: Mapping[str, int]) -> int:
     return sum(sizes.get(id, 0) for part in split for change in part for id in change.blobs)
+
+
+def _is_readable(each: Judgement, sizes: Mapping[str, int]) -> bool:
+    """Whether it is still usable, and git has all of its files, and they are not too large."""
+    ids = (id for part in each.split for change in part for id in change.blobs if id.strip("0"))
+    is_whole = all(id in sizes for id in ids)
+    return not each.cause and is_whole and _size(each.split, sizes) < _LARGE_BYTES
 
 
 def _lfs_pointers(git: Git, usable: Sequence[Judgement], sizes: Mapping[str, int]) -> set[str]:

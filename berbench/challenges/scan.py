@@ -8,9 +8,16 @@ from itertools import islice
 from typing import NamedTuple
 
 from berbench.challenges.causes import LEFT_OUT
-from berbench.challenges.forge.protocol import Forge, PullRequest
+from berbench.challenges.forge.protocol import Forge, Issue, PullRequest
 from berbench.challenges.harvester import Harvester
-from berbench.challenges.history import DEEPEN, CommitRange, History, day_of, is_shallow
+from berbench.challenges.history import (
+    DEEPEN,
+    CommitRange,
+    History,
+    day_of,
+    is_shallow,
+    read_commits,
+)
 from berbench.challenges.judging import Judgement, judge
 from berbench.challenges.locate import locate
 from berbench.challenges.tree import FileChange, changes_between
@@ -61,9 +68,12 @@ def scan(
     period = range(since or 0, sys.maxsize if until is None else until + 1)
     step = min(most or _STEP, _STEP) if most or stepwise else None
     judged = _judged(harvester, _ranges(harvester, history, period), max_gold_files, step=step)
+    must_be_issue = harvester.project.settings.harvest.prompt_source == "issue"
     doubted = []
     found = 0
     for each in judged:
+        if not each.cause and must_be_issue and _closes_no_issue(harvester, each.landed):
+            each.leave_out("no_issue")
         if each.doubt:
             doubted.append(each)
             continue
@@ -177,6 +187,17 @@ def _only_the_forge_places(
 
     harvester.ask(collect)
     return unplaced
+
+
+def _closes_no_issue(harvester: Harvester, landed: CommitRange) -> bool:
+    """Whether the forge says so. Without its answer, `create` makes do with another text."""
+
+    def issues(forge: Forge) -> list[Issue]:
+        pull = forge.pull_request(landed.number or 0)
+        commits = read_commits(harvester.git, f"{landed.base}..{landed.fix}").values()
+        return forge.issues(pull, (pull.title, pull.body, *(each.message for each in commits)))
+
+    return not _must_save_requests(harvester) and harvester.ask(issues) == []
 
 
 def _must_save_requests(harvester: Harvester) -> bool:

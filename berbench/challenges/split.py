@@ -3,17 +3,18 @@
 import logging
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
 from berbench.challenges import usage
-from berbench.challenges.tree import FileChange, Tree, read_blobs, scratch_tree
+from berbench.challenges.rust_changes import apart, shortened, tests_differ, versions
+from berbench.challenges.tree import FileChange, Tree, scratch_tree
 from berbench.config.files import MAX_PATCH_BYTES
 from berbench.config.project import Project
 from berbench.errors import UserError
 from berbench.git import Git, GitError
-from berbench.grading import inline, rust
+from berbench.grading import inline
 from berbench.text import listed
 from berbench.units import format_size
 
@@ -42,7 +43,6 @@ _NOISE = re.compile(
 
 
 _RUST_SOURCE = re.compile(r"(?!(?:examples|benches)/|.*/(?:examples|benches)/[^/]*$).*\.rs")
-_FIRST_TEST = re.compile(r"#\s*!?\s*\[[^\]]*(?:test|bench|quickcheck)")
 
 
 class Split(NamedTuple):
@@ -81,12 +81,12 @@ class Splitter:
         self._own_noise = own("noise_patterns")
         self.part_of = cache(self._choose_part)  # a long history changes the same paths again
 
-    def split(self, changes: Iterable[FileChange]) -> Split:
-        """Sorts the files by their names, which is quick enough for a whole history."""
+    def split(self, changes: Iterable[FileChange], quickly: bool = False) -> Split:
+        """Sorts the files by their names. `quickly`, it parses only what changed in Rust files."""
         split = Split(reference=[], tests=[], noise=[], inline=[])
         for change in changes:
             getattr(split, self.part_of(change.path)).append(change)
-        return self._with_inline_tests(split)
+        return self._with_inline_tests(split, quickly)
 
     def split_by_use(self, changes: Sequence[FileChange], base: Tree, fix: Tree) -> Split:
         """Sorts the files by what uses them. The project's own `test_patterns` are final."""
@@ -124,7 +124,7 @@ class Splitter:
         if paths := [each.path for each in split.reference if self.part_of(each.path) == "tests"]:
             log.info(f"Part of the fix, since the source uses them: {listed(paths)}.")
 
-    def _with_inline_tests(self, split: Split) -> Split:
+    def _with_inline_tests(self, split: Split, quickly: bool = False) -> Split:
         sources = [
             change
             for change in split.reference
@@ -133,10 +133,11 @@ class Splitter:
         if not sources:
             return split
         only_tests = []
-        for change, (old, new) in zip(sources, _versions(self._git, sources), strict=True):
-            if _tests_differ(old, new):
+        for change, texts in zip(sources, versions(self._git, sources), strict=True):
+            old, new = shortened(*texts) if quickly else texts
+            if tests_differ(old, new):
                 split.inline.append(change)
-                if old and inline.without_tests(old) == inline.without_tests(new):
+                if texts[0] and inline.without_tests(old) == inline.without_tests(new):
                     only_tests.append(change)
         return split._replace(reference=[c for c in split.reference if c not in only_tests])
 
@@ -161,32 +162,6 @@ class Splitter:
             if chosen not in shared and chosen.isprintable():
                 patterns.append("/" + re.sub(r"[][*?\\]| $", r"\\\g<0>", chosen))
         return list(dict.fromkeys(patterns))
-
-
-def _versions(git: Git, changes: Sequence[FileChange]) -> list[tuple[str, str]]:
-    """Each file's text before the change and after it."""
-    ids = [id for change in changes for id in change.blobs]
-    texts = [inline.decode(content) for content in read_blobs(git, ids)]
-    return list(zip(texts[::2], texts[1::2], strict=True))
-
-
-def _tests_differ(old: str, new: str) -> bool:
-    """Whether a Rust file's test items changed. No, if a version cannot be parsed."""
-
-    def from_first_test(text: str) -> str:
-        return text[found.start() :] if (found := _FIRST_TEST.search(text)) else ""
-
-    if from_first_test(old) == from_first_test(new):  # which spares most of the parsing
-        return False
-    try:
-        return _test_words(old) != _test_words(new)
-    except ValueError:
-        return False
-
-
-@lru_cache(maxsize=256)  # one pull request's new version is often the next one's old
-def _test_words(text: str) -> list[str]:
-    return rust.words_of_tests(rust.parse(text))
 
 
 def _lineage(path: str) -> list[PurePosixPath]:
@@ -248,8 +223,8 @@ def _patches_by_item(start: Tree, split: Split, sources: Sequence[str]) -> tuple
     """
     fixed = {}
     tested = {}
-    for change, (old, new) in zip(split.inline, _versions(start.git, split.inline), strict=True):
-        both = _apart(old, new, has_fix=change in split.reference)
+    for change, (old, new) in zip(split.inline, versions(start.git, split.inline), strict=True):
+        both = apart(old, new, has_fix=change in split.reference)
         if not both:
             raise UserError(
                 f"The tests inside {change.path} cannot be split from its source: joined again, "
@@ -269,16 +244,11 @@ def _patches_by_item(start: Tree, split: Split, sources: Sequence[str]) -> tuple
 
 
 def items_add_up(git: Git, split: Split) -> bool:
-    """Whether `make_patches` can part the test items of these Rust files from their source."""
-    versions = zip(split.inline, _versions(git, split.inline), strict=True)
-    return all(_apart(*texts, has_fix=change in split.reference) for change, texts in versions)
-
-
-def _apart(old: str, new: str, has_fix: bool) -> tuple[str, str] | None:
-    """A Rust file with only the fix, and with only the tests. None if the two do not add up."""
-    source = inline.with_tests_of(new, old, add_containers=False) if has_fix else old
-    tests = inline.with_tests_of(old, new)
-    return (source, tests) if inline.same_items(inline.with_tests_of(source, tests), new) else None
+    """Whether `make_patches` is likely to part these Rust files' test items from their source."""
+    return all(
+        apart(*shortened(*texts), has_fix=change in split.reference)
+        for change, texts in zip(split.inline, versions(git, split.inline), strict=True)
+    )
 
 
 def with_empty_list(base: Tree) -> Tree:

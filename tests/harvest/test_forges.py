@@ -339,3 +339,20 @@ def test_a_token_is_only_for_its_own_host(tmp_path, monkeypatch, host, source, e
     site, project = site_of(tmp_path, monkeypatch, f"git@{host}:a/b", source, tokens | env)
     found = site.token(project)
     assert site.api and (found and found.secret) == token
+
+
+def test_scan_create_exits_1_only_if_it_had_to_refuse_every_candidate(shop, github):
+    squashed(shop, github, 1, merged_at=None)
+    assert "refused 1" in shop.ber("challenge", "scan", "--create", code=1).err
+    squashed(shop, github, 2)
+    shop.ber("challenge", "scan", "--create")
+    assert "1 existed already" in shop.ber("challenge", "scan", "--create").err
+
+
+def test_scan_leaves_out_what_has_no_issue_if_prompts_must_be_issues(shop, github):
+    shop.configure(source={"api_url": github.api_url}, harvest={"prompt_source": "issue"})
+    github.add_issue(1, "An issue", "Text")
+    squashed(shop, github, 2, message="Closes #1")
+    squashed(shop, github, 3, body="What I did.")
+    candidates, left_out = shop.scan()
+    assert (list(candidates), left_out) == (["2"], {"3": "closes no issue that can be read"})

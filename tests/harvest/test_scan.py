@@ -149,3 +149,35 @@ def test_a_shallow_clone_is_told_how_to_deepen(shop, tmp_path):
 @pytest.mark.parametrize("command", [["scan"], ["create", "1"]])
 def test_an_empty_repository_is_named(tmp_path, command):
     assert "no commits" in Shop(tmp_path).ber("challenge", *command, "--no-api", code=2).err
+
+
+def land_on(shop, day, number):
+    shop.write(change(f"n{number}"))
+    shop.git("add", "-A")
+    shop.git("commit", "-qm", f"Fix (#{number})", env={"GIT_COMMITTER_DATE": day})
+
+
+def test_until_takes_in_its_whole_day_and_dates_are_shown(shop):
+    land_on(shop, "2021-06-01T00:00:00Z", 1)
+    land_on(shop, "2021-06-01T23:59:59Z", 2)
+    land_on(shop, "2021-06-02T00:00:00Z", 3)
+    day = ("--since", "2021-06-01", "--until", "2021-06-01")
+    candidates, left_out = shop.scan("--no-api", *day)
+    assert [(id, each["date"]) for id, each in candidates.items()] == [
+        ("2", "2021-06-01"),
+        ("1", "2021-06-01"),
+    ]
+    assert not left_out
+    assert "3   2021-06-02" in shop.ber("challenge", "scan", "--no-api").out
+
+
+def test_a_period_that_ends_before_it_starts_is_refused(shop):
+    period = ("--since", "2022-01-01", "--until", "2021-01-01")
+    assert "Swap" in shop.ber("challenge", "scan", *period, code=2).err
+
+
+def test_a_period_does_not_hide_another_claim_to_the_same_number(shop):
+    land_on(shop, "2021-06-01T00:00:00Z", 1)
+    shop.write(change("again"))
+    land_on(shop, "2022-06-01T00:00:00Z", 1)
+    assert "several commits" in shop.scan("--no-api", "--since", "2022-01-01")[1]["1"]

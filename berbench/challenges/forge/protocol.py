@@ -130,7 +130,7 @@ def read_issues(
     if fault and not issues:
         log.warning(
             f"{pull.number}: the issues that it closes could not be read ({fault}). "
-            "Its description or commit messages stand in as the prompt, and may state the fix. "
+            "A prompt from its description or commit messages may state the fix. "
             "Read it, or remove the challenge's folder and create it again later."
         )
     return issues
