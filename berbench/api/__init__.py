@@ -26,6 +26,7 @@ __all__ = [
     "review",
     "runs",
     "setup",
+    "skill",
     "tools",
 ]
 
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
         review,
         runs,
         setup,
+        skill,
         tools,
     )
 else:

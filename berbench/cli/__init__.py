@@ -32,6 +32,7 @@ _SECTIONS = {
         "tools": "List, install and update the agent CLIs.",
         "cache": "Share results through a cache, check it, and clear up.",
         "export": "Write challenges, patches or trajectories for other tools.",
+        "skill": "Teach your own coding agent to set a benchmark up.",
         "doit": "Run the same graph through doit's own commands.",
     },
 }
