@@ -4,12 +4,8 @@ import json
 import subprocess
 
 import pytest
-import yaml
 
-from berbench.challenges.services import detect
-from berbench.challenges.tree import Tree
-from berbench.git import Git
-from tests.export.conftest import build  # noqa: F401
+from tests.export.conftest import build, docker  # noqa: F401
 from tests.export.test_harbor import Trial
 from tests.support.repo import Repo
 from tests.support.sandboxes import require_docker
@@ -73,15 +69,11 @@ def project(tmp_path_factory):
     origin.git("clone", "-q", origin.path, root / "shop")
     repo = Repo(root / "shop")
     repo.env = {"HOME": str(root)}
-    found = detect(Tree(Git(repo.path), "HEAD"))
-    services = [each.model_dump(mode="json", exclude_defaults=True) for each in found]
-    repo.write({".ber/bench/config.yaml": yaml.safe_dump({"environment": {"services": services}})})
     repo.write({"Dockerfile.berbench": f"FROM {BASE_IMAGE}\nWORKDIR /workspace\nCOPY . .\n"})
-    repo.ber("challenge", "create", 1, "--no-api", env=repo.env)
-    repo.ber("challenge", "validate", "--repeat", 1, env=repo.env)
+    assert repo.ber("setup", "--no-api", "--json", env=repo.env).json["valid"] == ["1"]
+    [repo.image] = {json.loads(path.read_text())["image"] for path in root.rglob("proof.json")}
     yield repo
-    images = {json.loads(path.read_text())["image"] for path in root.rglob("proof.json")}
-    subprocess.run(["docker", "rmi", *images], capture_output=True)
+    subprocess.run(["docker", "rmi", repo.image], capture_output=True)
 
 
 def test_the_leaderboard_tells_a_fix_from_none(project):
@@ -91,6 +83,11 @@ def test_the_leaderboard_tells_a_fix_from_none(project):
     project.ber("run", "x", env=project.env)
     cells = project.report("x", env=project.env)["cells"]
     assert {c["config"]: c["verdict"] for c in cells} == {"right": "passed", "wrong": "failed"}
+
+
+def test_the_servers_are_in_a_layer_that_challenges_share(project):
+    sizes = docker("history", "--human=false", "--format={{.Size}}", project.image).split()
+    assert int(sizes[0]) < 2**20
 
 
 def test_a_harbor_task_starts_the_servers(project, build, tmp_path):  # noqa: F811
