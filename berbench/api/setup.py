@@ -20,6 +20,7 @@ from berbench.challenges.causes import LEFT_OUT
 from berbench.challenges.environments import folder
 from berbench.challenges.environments.search import Search, commit_of, name_added_dependencies
 from berbench.challenges.environments.tries import Tries, Try
+from berbench.challenges.origin import prompt_origin
 from berbench.config.challenge import Challenge, challenge_id, load_challenges
 from berbench.config.exclusion import is_excluded
 from berbench.config.files import read_text, write_atomically
@@ -280,11 +281,16 @@ class _Work:
         except BerbenchError as error:
             name_cause(error)
             return error
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            # A manifest may hold anything, and one odd commit must not end the work on the rest.
+            log.debug("%s met a bug:", challenge.id, exc_info=error)
+            message = f"Its environment could not be derived: {error!r}. --debug shows where."
+            return BerbenchError(message, CAUSES["no_toolchain"], cause="no_toolchain")
 
     def _outcome(self, challenge: Challenge, say: Callable[[str], None]) -> Try:
         if self._was_ever_valid(challenge):  # results may have been paid for, under its keys
             return self._tries.as_it_is(challenge)
-        findings = challenges.lint(self._bench, challenge, fix=True)
+        findings = challenges.lint(self._bench, challenge, fix=prompt_origin(challenge) != "edited")
         if any(finding.level == "error" for finding in findings):
             self.funnel.flawed_prompts.append(challenge.id)
         [challenge] = load_challenges(self._project, [challenge.id])

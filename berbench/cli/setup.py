@@ -11,7 +11,6 @@ import click
 import cloup
 
 import berbench
-import berbench.api.setup
 from berbench import api
 from berbench.cli import output
 from berbench.cli.params import no_api_option, since_option, until_option

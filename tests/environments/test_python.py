@@ -196,3 +196,14 @@ def test_a_caret_allows_the_versions_that_keep_the_first_number_above_zero():
         allowed = SpecifierSet(version_range("^" + ".".join(map(str, floor))))
         expected = other >= floor and other[:kept] == floor[:kept]
         assert (".".join(map(str, other)) in allowed) == expected
+
+
+def test_a_namespace_is_not_taken_for_a_copy_of_the_project(pull_request):
+    commit = pull_request({"pyproject.toml": PROJECT, "zope/__init__.py": "declare_namespace()"})
+    assert "rm -r" not in rendered(commit)
+
+
+def test_an_application_below_a_root_with_settings_gets_its_requirements(pull_request):
+    base = {"pyproject.toml": "[tool.ruff]", "backend/requirements.txt": "six"}
+    commit = pull_request(base, {"backend/app.py": "", "backend/tests/test_app.py": ""})
+    assert needs(commit) == {"six"}

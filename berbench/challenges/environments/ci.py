@@ -103,9 +103,9 @@ def system_packages(tree: Tree) -> list[str]:
     return sorted({word for word in map(str, words) if re.fullmatch(r"[a-z][a-z0-9+.-]+", word)})
 
 
-def variables(tree: Tree) -> dict[str, str]:
-    """Gives the variables that the tests' jobs set to a fixed value."""
-    found: dict[str, str] = {}
+def variables(tree: Tree, known: dict[str, str] | None = None) -> dict[str, str]:
+    """Gives those of `known` and of the tests' jobs' fixed variables that the tests may read."""
+    found = known or {}
     for job, document in _test_jobs(tree):
         steps = [step for step in items(job.get("steps")) if isinstance(step, dict)]
         testing = [step for step in steps if _RUNS_TESTS.search(str(step.get("run", "")))]

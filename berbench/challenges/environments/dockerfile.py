@@ -34,7 +34,7 @@ def render(commit: Commit, choices: Choices, settings: EnvironmentSettings) -> s
     languages = used(choices).values()
     blocks = [[_HEAD], *_toolchains(commit, choices, settings)]
     blocks += [language.shared_steps(commit, choices) for language in languages]
-    last = ["WORKDIR /workspace", "COPY . ."]
+    last = ["COPY . ."]
     last += [step for language in languages for step in language.project_steps(commit, choices)]
     return _joined([*blocks, last])
 
@@ -46,7 +46,7 @@ def _toolchains(commit: Commit, choices: Choices, settings: EnvironmentSettings)
     }
     first, *others = images
     stages = []
-    main = [f"FROM {images[first]}"]
+    main = [f"FROM {images[first]}", "WORKDIR /workspace"]
     for name in others:
         copies = [f"cp -a{'L' if name in ('go', 'java') else ''} {_HOMES[name]} /toolchain"]
         main.append(f"COPY --from={name}-tools /toolchain /opt/{name}")

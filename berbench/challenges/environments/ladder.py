@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 
 from berbench.challenges.environments import ci, languages, node, python_needs, toolchains
 from berbench.challenges.environments.commit import Choices, Commit, Install
+from berbench.challenges.environments.python_manifests import tox_variables
 
 Rung = tuple[str, Choices]  # what it changes, in words, and the result
 
@@ -79,7 +80,7 @@ _PLUGINS = {
     "pytest-rerunfailures": r"arguments:.* --reruns",
     "pytest-mock": r"fixture 'mocker' not found",
     "pytest-subtests": r"fixture 'subtests' not found",
-    "pytest-asyncio": r"option: asyncio_|'asyncio' not found in|mark\.asyncio - is this a typo",
+    "pytest-asyncio": r"option: asyncio_|'asyncio' not found in|mark\.asyncio - is",
     "pytest-django": r"option: DJANGO_SETTINGS|fixture '(?:db|rf|settings|admin_client)' not found",
 }
 _NAME = r"`?([A-Za-z0-9][\w.-]*)"
@@ -87,6 +88,7 @@ _NO_RELEASE = re.compile(
     rf"there (?:is no version|are no versions) of {_NAME}|\bonly {_NAME}\S* (?:is|are) available"
     rf"|only the following versions of {_NAME}|{_NAME}`? was filtered by"
 )
+_IN_CONFLICT = re.compile(rf"you require {_NAME}[^\s,]*[<>=~]")
 _UNAVAILABLE = re.compile(rf"{_NAME} was not found in the package registry")
 _DOES_NOT_BUILD = re.compile(rf"Failed to (?:download and )?(?:build|download) {_NAME}")
 _NEEDS_NEWER = re.compile(
@@ -150,7 +152,8 @@ def _for_the_resolver(commit: Commit, choices: Choices, log: str) -> Iterator[Ru
     yield f"no {', '.join(missing)}", replace(choices, dropped=_more(choices.dropped, missing))
     if _NEEDS_NEWER.search(log):
         return  # which a newer toolchain mends
-    for names in (too_new, broken):
+    in_conflict = [*map(canonicalize_name, _names(_IN_CONFLICT, log))]
+    for names in (too_new, broken, in_conflict):
         words = f"today's {', '.join(names)}"
         yield words, replace(choices, exempt=_more(choices.exempt, names))
     yield f"no {', '.join(broken)}", replace(choices, dropped=_more(choices.dropped, broken))
@@ -202,11 +205,16 @@ def alternatives(commit: Commit, choices: Choices, cause: str, log: str) -> Iter
 def _with_everything(commit: Commit, choices: Choices) -> Rung:
     """Adds all that the tests might use: what CI sets up, extras, and the fix's languages."""
     _, choices = _with_languages(commit, choices, languages.of_files(commit, commit.sources))
+    known = {}
+    if "python" in choices.versions:
+        known = tox_variables(commit.fix, python_needs.projects(commit)[0])
+        optional = {python_needs.package_of(commit, it) for it in python_needs.imports(commit)}
+        choices = replace(choices, added=_more(choices.added, optional - {""}))
     return "all extras, and what CI sets up", replace(
         choices,
         all_extras="python" in choices.versions,
         system=_more(choices.system, ci.system_packages(commit.fix)),
-        variables=ci.variables(commit.fix),
+        variables=ci.variables(commit.fix, known),
     )
 
 

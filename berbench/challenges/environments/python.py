@@ -146,11 +146,12 @@ def tool_steps(commit: Commit, choices: Choices) -> list[str]:
     ]
 
 
-def _date_options(choices: Choices) -> str:
+def _date_options(choices: Choices, *floors: datetime) -> str:
+    """Gives uv's options for the date, which also binds the tools that build a package."""
     if not choices.date:
         return ""
     has_wheels = toolchains.released("python", choices.versions["python"]) + _WHEELS_FOLLOW
-    options = f" --exclude-newer {stamp(max(choices.date, has_wheels))}"
+    options = f" --exclude-newer {stamp(max(choices.date, has_wheels, *floors))}"
     return options + "".join(f" --exclude-newer-package {name}=false" for name in choices.exempt)
 
 
@@ -171,7 +172,7 @@ def _resolving(commit: Commit, choices: Choices) -> list[str]:
 
 def probe(commit: Commit, choices: Choices) -> list[str]:
     """Gives the steps that resolve the requirements. The last command prints the result."""
-    before = ["WORKDIR /workspace", "COPY . ."] if python_needs.computed(commit, choices) else []
+    before = ["COPY . ."] if python_needs.computed(commit, choices) else []
     return [*before, run(*_resolving(commit, choices), "cat /tmp/pins")]
 
 
@@ -183,7 +184,7 @@ def pins_among(commit: Commit, lines: list[str]) -> list[str]:
 
 
 def shared_steps(commit: Commit, choices: Choices) -> list[str]:
-    install = "uv pip install --no-deps --compile-bytecode"
+    install = f"uv pip install --no-deps --compile-bytecode{_date_options(choices)}"
     if "python" in choices.pins:
         options = [word for line in python_needs.indexes(commit) for word in line.split()]
         commands = [install + wrapped([*options, *choices.pins["python"]])]
@@ -230,8 +231,8 @@ def project_steps(commit: Commit, choices: Choices) -> list[str]:
     commands = []
     if packages:
         options = "--no-deps --no-sources"
-        if choices.date and choices.install == "usual":
-            options += f" --exclude-newer {stamp(max(choices.date, _EDITABLE_SINCE))}"
+        if choices.install == "usual":
+            options += _date_options(choices, _EDITABLE_SINCE)
         # From elsewhere, since the project's settings may ask for another release of uv.
         commands += ["cd /", f"uv pip install {options}{wrapped(packages)}"]
     if plain:

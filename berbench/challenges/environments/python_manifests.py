@@ -75,12 +75,18 @@ def name_of(tree: Tree, folder: PurePosixPath) -> str:
     return canonicalize_name(name)
 
 
+@lru_cache(maxsize=64)
 def packages_in(tree: Tree, folder: PurePosixPath) -> list[str]:
     """Lists the names that a project's packages are imported by."""
     prefix = re.escape(f"{source_folder(tree, folder)}/").removeprefix(r"\./")
     pattern = re.compile(rf"{prefix}(\w+)/__init__\.py", re.ASCII)
     names = (match[1] for match in map(pattern.fullmatch, tree.modes) if match)
-    return [name for name in names if not is_aside(f"{name}/") and name not in _NO_PACKAGES]
+    names = (name for name in names if not is_aside(f"{name}/") and name not in _NO_PACKAGES)
+    source = source_folder(tree, folder)
+    starts = tree.read_many(str(source / name / "__init__.py") for name in names)
+    # A namespace is shared with other projects' packages.
+    own = (path for path in starts if not re.search("extend_path|declare_namespace", starts[path]))
+    return [PurePosixPath(path).parent.name for path in own]
 
 
 def _pyproject(tree: Tree, folder: PurePosixPath) -> Iterator[tuple[str, list[str]]]:
@@ -283,6 +289,13 @@ def _runners(tree: Tree, folder: PurePosixPath) -> Iterator[tuple[str, list[str]
     session = re.search(r"(?ms)^def tests?\(.*?(?=^[@\w]|\Z)", read(tree, folder / "noxfile.py"))
     for call in re.findall(r"(?s)\.install\((.*?)\)", session[0] if session else ""):
         yield "runner", _pip_arguments(re.findall(r"""["']([^"'\n]+)["']""", call), folder)
+
+
+def tox_variables(tree: Tree, folder: PurePosixPath) -> dict[str, str]:
+    """Gives the variables that tox sets to a fixed value for the tests."""
+    section = table(ini(tree, folder / "tox.ini"), "testenv")
+    lines = "\n".join(_for_tests(section.get("setenv") or section.get("set_env")))
+    return dict(re.findall(r"(?m)^(\w+) *= *([^{}\n]+)$", lines))
 
 
 def _for_tests(value: object) -> Iterator[str]:

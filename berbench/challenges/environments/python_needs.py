@@ -1,6 +1,7 @@
 """Which of a Python project's requirements its tests need."""
 
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import PurePosixPath
@@ -69,10 +70,15 @@ _WELL_KNOWN = {
 }
 
 
+@lru_cache(maxsize=32)
 def projects(commit: Commit) -> list[PurePosixPath]:
     """Gives the folders of the projects that the pull request touches, and of those they use."""
     found = commit.folders((".py", ".pyi", ".pyx"), *_PACKAGE_FILES)
-    found = found or commit.folders((".py",), "requirements.txt", "Pipfile") or [PurePosixPath()]
+    touched = upwards(PurePosixPath(path).parent for path in (*commit.tests, *commit.sources))
+    for folder in commit.folders((".py",), "requirements.txt", "Pipfile"):  # an application
+        if folder in touched and folder not in found and not is_aside(f"{folder}/"):
+            found.append(folder)
+    found = found or [PurePosixPath()]
     own = own_projects(commit.fix)
     for folder in found:  # it grows meanwhile
         for requirement in parsed(_lines(commit.fix, folder, all_extras=False)):
@@ -110,7 +116,8 @@ def requirements(commit: Commit, choices: Choices) -> list[Requirement]:
     declared = _declared(commit)
     for name in sorted(wanted - {each.name for each in (*own, *for_tests)}):
         for_tests.append(declared.get(name) or Requirement(name))
-    found = [*own, *map(_loosened, for_tests)]
+    for_tests = [_unbound(it) if it.name in choices.exempt else _loosened(it) for it in for_tests]
+    found = [*own, *for_tests]
     if not any(each.name == "pytest" and each.specifier for each in found):
         found.append(Requirement("pytest>=4.6"))  # or a gap in the index would yield an ancient one
     found = [_loosened(each) if each.name in choices.exempt else each for each in found]
@@ -173,13 +180,19 @@ def _spellings(module: str) -> list[str]:
 
 def _imported_by_tests(commit: Commit) -> Iterator[str]:
     """Yields the packages that the tests import, among those that any list names."""
+    declared = _declared(commit)
+    for module in imports(commit):
+        yield from [name for name in _spellings(module) if name in declared][:1]
+
+
+def imports(commit: Commit) -> set[str]:
+    """Gives the modules that the pull request's tests, or a conftest.py above them, import."""
     above = upwards(PurePosixPath(path).parent for path in commit.tests)
     paths = [*commit.tests, *(str(folder / "conftest.py") for folder in above)]
     code = "\n".join(commit.fix.read_many(p for p in paths if p.endswith(".py")).values())
     pattern = r"""(?m)(?:^\s*(?:from|import) +|importorskip\(\s*["'])(\w[\w.]*)"""
-    declared = _declared(commit)
-    for module in set(re.findall(pattern, code)):
-        yield from [name for name in _spellings(module) if name in declared][:1]
+    found = set(re.findall(pattern, code))
+    return {name for name in found if name.partition(".")[0] not in sys.stdlib_module_names}
 
 
 @lru_cache(maxsize=32)
@@ -272,8 +285,10 @@ def _is_exact(requirement: Requirement) -> bool:
 
 
 def _loosened(requirement: Requirement) -> Requirement:
-    if not _is_exact(requirement):
-        return requirement
+    return _unbound(requirement) if _is_exact(requirement) else requirement
+
+
+def _unbound(requirement: Requirement) -> Requirement:
     loose = Requirement(str(requirement))
     loose.specifier = SpecifierSet()
     return loose

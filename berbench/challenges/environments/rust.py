@@ -4,6 +4,7 @@ import json
 import posixpath
 import re
 from collections.abc import Iterator
+from datetime import timedelta
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import Any
@@ -28,6 +29,7 @@ _PIN = re.compile(r"[\w-]+@\d[\w.+-]*")
 _LOCKED = r'(?m)^name = "([\w-]+)"\nversion = "([\w.+-]+)"\nsource = "(?:registry|sparse)\+'
 _STAND_IN = PurePosixPath("/opt/dependencies")
 _PACKAGE = ["[package]", 'name = "dependencies"', 'version = "0.0.0"', 'edition = "2021"']
+_DAYS_LATER = (0, 90, 365, 730)
 _DATED_SINCE = "1.95"  # an older Cargo cannot resolve as of a date
 
 
@@ -205,13 +207,24 @@ def probe(commit: Commit, choices: Choices) -> list[str]:
     """Gives the step that resolves the dependencies, unless a lock has. It prints the result."""
     if _is_locked(commit):
         return []
-    resolve = "CARGO_RESOLVER_INCOMPATIBLE_RUST_VERSIONS=fallback cargo generate-lockfile"
+    resolve = "cargo generate-lockfile"
     is_able = toolchains.number(choices.versions["rust"]) >= toolchains.number(_DATED_SINCE)
     if choices.date and is_able:
-        dated = f"-Zunstable-options --publish-time {stamp(choices.date)}"
-        resolve = f"RUSTC_BOOTSTRAP=1 {resolve} {dated}"
+        # All that a day had of some crate may have been yanked since, so the date moves on.
+        dates = (stamp(choices.date + timedelta(days=days)) for days in _DAYS_LATER)
+        tries = [f"{resolve} -Zunstable-options --publish-time {date}" for date in dates]
+        resolve = "{ " + " \\\n        || ".join([*tries, resolve]) + "; }"
+    commands = [
+        "export RUSTC_BOOTSTRAP=1 CARGO_RESOLVER_INCOMPATIBLE_RUST_VERSIONS=fallback",
+        resolve,
+    ]
+    for crate in _crates(commit):  # a dependency may use it, and a later release has the fix
+        package = table(toml(commit.base, crate / "Cargo.toml"), "package")
+        if len(own := texts([package.get("name"), package.get("version")])) == 2:
+            update = f"cargo update --package={quote(own[0])} --precise={quote(own[1])}"
+            commands.append(f"{{ {update} 2>/dev/null || true; }}")
     pins = """awk -F'"' '/^name/ {name = $2} /^version = "/ {print name "@" $2}' Cargo.lock"""
-    return [run(*_new_crate(_STAND_IN, _stand_in(commit)), resolve, pins)]
+    return [run(*_new_crate(_STAND_IN, _stand_in(commit)), *commands, pins)]
 
 
 def pins_among(commit: Commit, lines: list[str]) -> list[str]:

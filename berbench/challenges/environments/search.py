@@ -169,6 +169,7 @@ class Search:
             return replace(made[repr(entry)], choices=choices)
 
         last = attempt(", ".join(map(" ".join, start.versions.items())), start, may_borrow=True)
+        first = last
         if not last.valid and last.found.cause not in ladder.FINAL:
             assert last.choices
             if replace(last.choices, pins={}) != tries.available(commit, start):
@@ -191,7 +192,7 @@ class Search:
             ):
                 best = last
                 others = _alternatives(commit, best)
-        return best
+        return max(best, first, key=lambda tried: tried.progress)
 
     def _ready(
         self, challenge: Challenge, commit: Commit, choices: Choices, may_borrow: bool
