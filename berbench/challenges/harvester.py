@@ -37,6 +37,7 @@ class Harvester:
         self.test_command = project.settings.harvest.test_command
         self.names_test_files = "{tests}" in (self.test_command or "{tests}")
         self.has_api = use_api and bool(self.site.api)
+        self.lfs_works = False  # until a scan has had some content from Git LFS
         self._client: Client | None = None
         self._warned: set[str] = set()
 

@@ -4,7 +4,8 @@ File names settle nearly all of them. Where names may mislead, it asks what `cre
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from berbench.challenges import usage
@@ -24,6 +25,7 @@ from berbench.sandbox import lfs
 
 _LARGE_BYTES = MAX_PATCH_BYTES // 4  # of all versions of the files: a patch can be larger
 _LARGEST_POINTER_BYTES = 1024
+_POINTER = re.compile(re.escape(lfs.MARK) + rb"\s+oid \S+\s+size (\d{1,18})")
 _MOST_FIXTURES = 20  # finding what uses one takes a search of the whole tree
 _MANIFESTS = [name for language in LANGUAGES for name in language.manifests]
 _SUFFIXES = tuple(suffix for language in LANGUAGES for suffix in language.suffixes)
@@ -62,9 +64,12 @@ def judge(
         _leave_out_without_runner(harvester, [each for each in judged if each.doubt])
         usable = [each for each in judged if not each.cause]
         sizes = _sizes(git, usable[:most_diffs], usable[most_diffs:])
+        in_lfs = _sizes_in_lfs(git, usable, sizes)
+        sizes |= in_lfs
         uncertain = [each for each in judged if _may_have_test_data(each, max_gold_files)]
         for each in (*uncertain, *_may_be_refused(git, usable, sizes)):
             _as_create_would(harvester, each, max_gold_files)
+        _try_lfs(harvester, usable, in_lfs.keys(), max_gold_files=max_gold_files)
         _doubt_by_diffs(git, [each for each in usable[:most_diffs] if _is_readable(each, sizes)])
     return judged
 
@@ -140,7 +145,6 @@ def _may_have_test_data(each: Judgement, max_gold_files: int) -> bool:
 def _may_be_refused(
     git: Git, usable: Sequence[Judgement], sizes: Mapping[str, int]
 ) -> Iterator[Judgement]:
-    pointers = _lfs_pointers(git, usable, sizes)
     testless = _without_a_sure_test(git, usable)
     for each in usable:
         split = each.split
@@ -148,7 +152,6 @@ def _may_be_refused(
             each.landed.fix in testless
             or all(usage.looks_like_a_fixture(change.path) for change in split.reference)
             or (split.inline and not items_add_up(git, split))
-            or (pointers and any(change.blobs[1] in pointers for change in _data(split)))
             or (sizes and _size(split, sizes) >= _LARGE_BYTES)
             or _swaps_file_and_folder(split)
         ):
@@ -177,11 +180,26 @@ def _is_readable(each: Judgement, sizes: Mapping[str, int]) -> bool:
     return not each.cause and is_whole and _size(each.split, sizes) < _LARGE_BYTES
 
 
-def _lfs_pointers(git: Git, usable: Sequence[Judgement], sizes: Mapping[str, int]) -> set[str]:
-    ids = {change.blobs[1] for each in usable for change in _data(each.split)}
+def _sizes_in_lfs(
+    git: Git, usable: Sequence[Judgement], sizes: Mapping[str, int]
+) -> dict[str, int]:
+    """Gives the size of the content that each pointer stands for, by the pointer's id."""
+    ids = {id for each in usable for change in _data(each.split) for id in change.blobs}
     small = [id for id in ids if 0 < sizes.get(id, 0) <= _LARGEST_POINTER_BYTES]
     contents = zip(small, read_blobs(git, small), strict=True)
-    return {id for id, content in contents if content.startswith(lfs.MARK)}
+    return {id: int(found[1]) for id, content in contents if (found := _POINTER.match(content))}
+
+
+def _try_lfs(
+    harvester: Harvester, usable: Sequence[Judgement], pointers: Set[str], max_gold_files: int
+) -> None:
+    """Tries those with files in LFS until one shows that they can be had: each is a download."""
+    for each in usable:
+        if harvester.lfs_works or not pointers:
+            return
+        if not each.cause and any(pointers & set(change.blobs) for change in _data(each.split)):
+            _as_create_would(harvester, each, max_gold_files)
+            harvester.lfs_works = not each.cause and shutil.which("git-lfs") is not None
 
 
 def _without_a_sure_test(git: Git, usable: Sequence[Judgement]) -> set[str]:

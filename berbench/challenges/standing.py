@@ -14,7 +14,7 @@ from berbench.config.project import Project
 from berbench.errors import UserError
 from berbench.git import GitError
 from berbench.grading.causes import CAUSES
-from berbench.jobs.refusals import Refusal, recall
+from berbench.jobs.refusals import Refusal, has_refusals, recall
 from berbench.plan.exam import exam_of
 from berbench.records.base import now
 from berbench.store import Store
@@ -35,7 +35,11 @@ class Standing(NamedTuple):
 
 
 def standings(project: Project, challenges: Sequence[Challenge]) -> list[Standing]:
-    store = Store(project.results)
+    store = None
+    with suppress(UserError):  # the challenges can be listed whatever is wrong with the results
+        store = Store(project.results)
+    if store and not has_refusals(store):  # which spares reading every patch
+        store = None
     exclusions = exclusions_in(project)
     days = _days(project, challenges)
     found = []
@@ -60,11 +64,11 @@ def standings(project: Project, challenges: Sequence[Challenge]) -> list[Standin
     return found
 
 
-def _refusal(project: Project, store: Store, challenge: Challenge) -> Refusal | None:
+def _refusal(project: Project, store: Store | None, challenge: Challenge) -> Refusal | None:
     """This machine's refusal of today's files, or else one that the challenge's file tells of."""
     file = challenge.file
     with suppress(UserError):  # `validate` says what is wrong with the files
-        refusal = recall(store, exam_of(project, challenge).grader.key)
+        refusal = recall(store, exam_of(project, challenge).grader.key) if store else None
         if refusal and not _validated_after(challenge, refusal.at):
             return refusal
     if file.opted_in:

@@ -13,6 +13,8 @@ from berbench.jobs.validate import Validation
 from berbench.records.base import Record, now
 from berbench.store import Store, disk
 
+_FOLDER = "refusals"
+
 
 class Refusal(Record):
     at: datetime
@@ -32,6 +34,10 @@ def remember(store: Store, grader: str, found: Validation | BerbenchError) -> No
             disk.replace_file(_path(store, grader), refusal_of(found).model_dump_json().encode())
 
 
+def has_refusals(store: Store) -> bool:
+    return (store.paths.root / _FOLDER).is_dir()
+
+
 def recall(store: Store, grader: str) -> Refusal | None:
     """Gives the last refusal of exactly these patches, commands and environment."""
     try:
@@ -49,4 +55,4 @@ def refusal_of(found: Validation | BerbenchError) -> Refusal:
 
 
 def _path(store: Store, grader: str) -> Path:
-    return store.paths.root / "refusals" / f"{grader}.json"
+    return store.paths.root / _FOLDER / f"{grader}.json"
