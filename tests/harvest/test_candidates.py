@@ -1,5 +1,6 @@
 """Which pull requests a scan offers, in what order, and that `create` takes all that it offers."""
 
+import random
 import re
 from pathlib import Path
 
@@ -7,6 +8,9 @@ import pytest
 
 import berbench
 from berbench import api
+from berbench.challenges.rust_changes import shortened
+from berbench.challenges.rust_changes import tests_differ as differ
+from berbench.grading.inline import without_tests
 from tests.harvest.shop import Shop, change
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
@@ -166,6 +170,30 @@ def test_a_partial_clone_downloads_no_file_for_a_scan(history, tmp_path):
     partial.git("remote", "set-url", "origin", tmp_path / "gone")
     partial.git("update-ref", "-d", "refs/remotes/origin/main")
     assert len(partial.scan("--no-api")[0]) == len(EDITS)
+
+
+def test_a_shortened_rust_file_is_judged_as_the_whole_one_is():
+    chance = random.Random(7)
+
+    def file(values):
+        def method(name):
+            return f"    fn {name}() {{\n        check({values[name]});\n    }}\n"
+
+        text = f"fn a() {{\n    if b {{\n        {values['a']};\n    }}\n}}\n"
+        text += f"impl A {{\n{method('b')}{method('c')}}}\n"
+        text += f'const D: &str = r#"\n}}\nfn d() {{\n{values["d"]}\n}}\n"#;\n'
+        tests = "".join(f"    #[test]\n{method(name)}" for name in "efg" if values[name])
+        return f"{text}#[cfg(test)]\nmod tests {{\n{tests}{method('h')}}}\n"
+
+    def judged(old, new):
+        return differ(old, new) and (True, without_tests(old) == without_tests(new))
+
+    for _ in range(150):
+        before = {name: chance.randrange(3) for name in "abcdefgh"}
+        after = before | {name: chance.randrange(3) for name in chance.sample("abcdefgh", 2)}
+        old = file(before)
+        new = file(after)
+        assert judged(*shortened(old, new)) == judged(old, new), (old, new)
 
 
 def test_the_manual_lists_every_cause():

@@ -11,8 +11,11 @@ from pathlib import Path
 import pytest
 
 import berbench
+from tests.compatibility.conftest import released
 from tests.harvest.shop import Shop
-from tests.support.repo import BERBENCH
+from tests.support.repo import BERBENCH, Repo
+
+__all__ = ["released"]
 
 REASON = "Pins <b>exact</b> wording"
 
@@ -160,6 +163,13 @@ def test_an_exclusion_written_by_hand_is_checked_against_the_runs(shop, encoding
 def test_an_exclusion_needs_a_short_reason(shop, reason, said):
     assert said in exclude(shop, 1, reason, code=2).err
     assert states(shop)[0] == "valid"
+
+
+def test_the_first_release_reads_past_exclusions_and_reviews(shop, released):
+    exclude(shop, 2)
+    berbench.api.review.accept(berbench.open(shop.path), "1")
+    old = Repo(shop.path).ber("challenge", "list", "--json", env=released).json
+    assert [each["validated"] for each in old["challenges"]] == [True, True, False, False]
 
 
 def test_validate_passes_over_the_excluded(shop):
