@@ -4,8 +4,6 @@ from berbench.config.challenge import Challenge
 from berbench.config.exclusion import (
     Exclusion,
     checked_reason,
-    exclusions_in,
-    is_excluded,
     remove_exclusion,
     write_exclusion,
 )
@@ -45,10 +43,7 @@ def _fingerprint(challenge: Challenge) -> str:
 def exclude(project: Project, challenge: Challenge, reason: str) -> Exclusion:
     """Writes the exclusion, with the number of results that whoever made it could have seen."""
     reason = checked_reason(reason)
-    results = count_results(project, challenge.id)
-    if is_excluded(challenge):
-        results = max(results, exclusions_in(project)[challenge.id].results)
-    return write_exclusion(challenge, reason, results)
+    return write_exclusion(challenge, reason, count_results(project, challenge.id))
 
 
 def count_results(project: Project, id: str) -> int:

@@ -3,6 +3,7 @@
 It is a file of its own, so it is in no key, and the first release passes over it.
 """
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +17,7 @@ from berbench.config.model import FileModel, Text, fault
 from berbench.config.project import Project
 from berbench.errors import UserError
 from berbench.records.base import now
+from berbench.text import printable
 
 _LONGEST_REASON = 500
 _NAMES = ("excluded.yaml", "excluded.yml")
@@ -55,7 +57,7 @@ def is_excluded(challenge: Challenge) -> bool:
 
 def checked_reason(text: str) -> str:
     """Gives a reason as one line, or refuses it."""
-    reason = " ".join(text.split())
+    reason = printable(" ".join(text.split()))
     if not reason:
         raise UserError(
             "An exclusion needs a reason, since reports show it.",
@@ -72,6 +74,8 @@ def checked_reason(text: str) -> str:
 def write_exclusion(challenge: Challenge, reason: str, results: int) -> Exclusion:
     paths = _paths(challenge)
     path = next(filter(Path.exists, paths), paths[0])
+    with suppress(UserError):  # there is no earlier one, or this takes a broken one's place
+        results = max(results, Exclusion.read(path).results)
     fields = {"reason": reason, "at": now().isoformat(), "results": results}
     text = yaml.safe_dump(fields, sort_keys=False, allow_unicode=True, width=2**20)
     write_atomically(

@@ -172,6 +172,13 @@ def test_the_first_release_reads_past_exclusions_and_reviews(shop, released):
     assert [each["validated"] for each in old["challenges"]] == [True, True, False, False]
 
 
+def test_a_reason_stays_text_and_mends_a_broken_file(shop):
+    shop.file(1, "excluded.yaml").write_text("reason:\n")
+    assert "excluded.yaml:1" in shop.ber("challenge", "list", code=2).err
+    exclude(shop, 1, "no: #x\x1b[2J \udcff\nmore")
+    assert listed(shop)["1"]["message"] == r"no: #x\x1b[2J \udcff more"
+
+
 def test_validate_passes_over_the_excluded(shop):
     for id in (1, 3, 4):
         exclude(shop, id)
