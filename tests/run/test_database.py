@@ -78,11 +78,10 @@ def project(tmp_path_factory):
 
 def test_the_leaderboard_tells_a_fix_from_none(project):
     project.add_script("right", AGENT)
-    project.add_script("wrong", "sed -i s/count/max/ shop.py")
-    project.add_experiment("x", "right", "wrong", concurrency=2)
+    project.add_experiment("x", "right", "noop", concurrency=2)
     project.ber("run", "x", env=project.env)
     cells = project.report("x", env=project.env)["cells"]
-    assert {c["config"]: c["verdict"] for c in cells} == {"right": "passed", "wrong": "failed"}
+    assert {c["config"]: c["verdict"] for c in cells} == {"right": "passed", "noop": "no_changes"}
 
 
 def test_the_servers_are_in_a_layer_that_challenges_share(project):
