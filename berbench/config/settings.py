@@ -74,6 +74,24 @@ def _command(text: str) -> str:
     return text.strip()
 
 
+def _password(text: str) -> str:
+    if len(text) > 200 or not text.isprintable():
+        raise fault("must be one line of at most 200 characters")
+    return text
+
+
+def _few_checks(checks: dict[str, str]) -> dict[str, str]:
+    if len(checks) > MAX_CHECKS:
+        raise fault(f"has more than {MAX_CHECKS} checks", "Join some of their commands with &&.")
+    return checks
+
+
+def _service_by_name(value: object) -> object:
+    if isinstance(value, dict) and (names := sorted(value.keys() & USUAL_PORTS.keys())):
+        raise fault("needs a 'name'", f"Write each as: - {{name: {names[0]}, password: s3cret}}")
+    return {"name": value} if isinstance(value, str) else value
+
+
 PlainName = Annotated[str, AfterValidator(_plain_name)]
 HostPath = Annotated[str, AfterValidator(_absolute)]
 SandboxName = Annotated[
@@ -154,7 +172,7 @@ class ServiceSettings(Model):
     name: ServiceName
     port: Annotated[int, Field(ge=1024, le=65535)] | None = None
     user: PlainName = ""
-    password: Annotated[Text, Field(max_length=200, pattern=r"^[^\x00-\x1f]*$")] = ""
+    password: Annotated[Text, AfterValidator(_password)] = ""
     database: PlainName = ""
     hosts: Many[PlainName] = ()
     """More names for it than localhost."""
@@ -181,7 +199,7 @@ Services = Annotated[
         Annotated[
             ServiceSettings,
             BeforeValidator(
-                lambda value: {"name": value} if isinstance(value, str) else value,
+                _service_by_name,
                 json_schema_input_type=ServiceSettings | ServiceName,
             ),
         ]
@@ -214,7 +232,7 @@ class Settings(FileModel):
     dockerfile: Text = "Dockerfile.berbench"
     environment: EnvironmentSettings = Field(default_factory=EnvironmentSettings)
     checks: Annotated[
-        dict[str, Annotated[Text, AfterValidator(_command)]], Field(max_length=MAX_CHECKS)
+        dict[str, Annotated[Text, AfterValidator(_command)]], AfterValidator(_few_checks)
     ] = {}
     """Lint and type checks by name. They change no verdict, and are in no cell's key."""
     source: SourceSettings = Field(default_factory=SourceSettings)

@@ -8,6 +8,7 @@ import pytest
 
 from berbench.config.challenge import load_challenges
 from berbench.config.project import Project
+from berbench.errors import UserError
 from berbench.plan.exam import exam_of
 from tests.support.repo import BERBENCH
 from tests.support.services import require
@@ -90,6 +91,23 @@ def test_a_challenge_adds_to_the_projects_setup_and_replaces_its_server(shop):
     environment = environment_of(shop)
     assert environment.setup == ("first", "second")
     assert [server.user for server in environment.services] == ["shop", ""]
+
+
+@pytest.mark.parametrize(
+    ("environment", "words"),
+    [
+        ({"services": {"postgres": {"user": "a"}}}, "- {name: postgres,"),
+        ({"services": ["redis", "redis"]}, "names 'redis' twice"),
+        ({"services": {"name": "redis", "password": "a\nb"}}, "must be one line"),
+        ({"images": {"python": "https://me:pw@a.example/b"}}, "is not the name of an image"),
+        ({"skip_submodules": "../a"}, "is not a path in the repository"),
+    ],
+)
+def test_a_wrong_setting_is_refused_with_its_line(repo, environment, words):
+    repo.configure(environment=environment)
+    with pytest.raises(UserError, match=r"config\.yaml:\d+: environment") as error:
+        Project.load(repo.path)
+    assert words in str(error.value)
 
 
 def test_a_token_in_build_args_is_warned_of_and_not_shown(shop, caplog):
