@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from berbench.agents.definition import Architecture
@@ -18,7 +19,8 @@ _PREFIX = "/opt/berbench"
 def fetch_interpreter(name: str, version: str, architecture: Architecture, staging: Path) -> str:
     """Installs `python` or `node` as staging/tree/NAME. Returns the list of its packages."""
     try:
-        return asyncio.run(_install(name, version, architecture, staging))
+        with ThreadPoolExecutor(1) as pool:  # a notebook's thread has an event loop already
+            return pool.submit(asyncio.run, _install(name, version, architecture, staging)).result()
     except Exception as error:  # the library's errors share no base class
         said = without_credentials(str(error)).strip()[:500]
         raise UserError(

@@ -89,7 +89,7 @@ class Script:
         if code == NOT_MY_FAULT:
             message = f"{step.tool.name} says that the fault is not its own: {last_words(output)}"
             return faulted("tool", message, usage, notes)
-        if code and _never_started(output, usage):
+        if code and _never_started(step, output, usage):
             message = f"{step.tool.name} could not start: {last_words(output)}"
             return faulted("tool", message, usage, notes)
         return AgentResult("failed" if code else "finished", usage, notes=notes)
@@ -115,11 +115,11 @@ def require_effort(step: Step, efforts: Sequence[str]) -> None:
         )
 
 
-def _never_started(output: Output, usage: Usage) -> bool:
+def _never_started(step: Step, output: Output, usage: Usage) -> bool:
     """A shell gives the same status when it is the last of many commands that is missing."""
     if output.worked or usage.tool_cost_usd or (usage.tokens and usage.tokens.total):
         return False
-    if output.exit.code in _CANNOT_EXECUTE:
+    if step.tool.shipped or output.exit.code in _CANNOT_EXECUTE:
         return True
     return not output.stdout and bool(_CANNOT_OPEN.match(last_words(output)))
 

@@ -6,9 +6,14 @@ import shutil
 import pytest
 import yaml
 
-from berbench.agents.install import install
+from berbench.agents.adapters import adapter_for
+from berbench.agents.definition import SHIPPED
+from berbench.agents.install import host_architecture, install
+from berbench.agents.protocol import Credentials, SandboxPaths
+from berbench.agents.registry import Registry
 from berbench.config.project import Project
 from berbench.errors import UserError
+from berbench.models.catalogue import listed_models
 from berbench.paths import cache_dir
 from berbench.records.recipe import Solver
 from tests.agents.bench import step_of
@@ -35,8 +40,10 @@ def fixer(bench, pypi):
     bench.add_script("mine", "fix", install={"pypi": "fixer==1.2.3"})
 
 
-def installed(bench, architecture="x86_64", libc="glibc"):
-    return install(step_of(bench, "mine"), Project.load(bench.path), architecture, libc, print)
+def installed(bench, libc="glibc"):
+    return install(
+        step_of(bench, "mine"), Project.load(bench.path), host_architecture(), libc, print
+    )
 
 
 def pins(bench):
@@ -72,6 +79,10 @@ def test_a_teammate_gets_the_same_dependencies(bench, fixer, pypi):
     second = installed(bench)
     assert second.name == first.name
     assert "fixed" in next(second.folder.rglob("words.py")).read_text()
+
+
+def test_a_package_is_compiled_since_its_folder_will_be_read_only(bench, fixer):
+    assert list(installed(bench).folder.rglob("words.cpython-312.pyc"))
 
 
 def test_a_lock_cannot_name_another_index(bench, fixer, pypi):
@@ -170,6 +181,26 @@ def test_a_users_tool_of_the_same_name_wins(bench, name):
         "kind": "script",
         "run": "true",
     }
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_each_agent_is_told_its_model_and_the_gateway(bench, name):
+    bench.write({".ber/bench/tools.lock": {"tools": {"copilot-cli": {"version": "1.0.0"}}}})
+    paths = SandboxPaths("/w", "/h", "/n", "/p", "/u", "/t", "/i", "", "http://gateway")
+    for provider in Registry(Project.load(bench.path)).get(name).providers:
+        model = next(iter(listed_models((provider,)).values())).id
+        step = step_of(bench, name, model=model)
+        launch = adapter_for(name, "builtin").launch(step, paths, Credentials(), "Fix it.")
+        told = repr((launch.argv, launch.files, launch.env))
+        assert model in told or "BERBENCH_MODEL" in told
+        assert step.tool.file.gateway == provider.replace("mistral", "openai")
+        assert launch.env["BERBENCH_GATEWAY"] == paths.gateway
+
+
+def test_an_effort_that_an_agent_would_drop_is_refused(bench):
+    step = step_of(bench, "openhands", model="opus-5", effort="max")
+    with pytest.raises(UserError, match="cannot ask its model for the effort 'max'"):
+        install(step, Project.load(bench.path), "x86_64", "glibc", print)
 
 
 def test_list_marks_what_has_not_been_run(bench):

@@ -35,6 +35,7 @@ def _install(*names):
 def _download(names):
     from concurrent.futures import ThreadPoolExecutor
 
+    from berbench.agents import packages
     from berbench.agents.install import host_architecture, install_version
     from berbench.agents.package_install import interpreter
     from berbench.agents.registry import Registry
@@ -43,6 +44,12 @@ def _download(names):
     from berbench.config.tool import Install
 
     project = Project(Path.cwd(), Settings(), None, None)
+
+    # To compile a whole agent takes longer than its few starts in the tests would save.
+    compile_bytecode = packages.compile_bytecode
+    packages.compile_bytecode = lambda tree, folder, version: (
+        folder.name == "site-packages" or compile_bytecode(tree, folder, version)
+    )
 
     def download(name):
         if name in ("python", "node"):

@@ -45,7 +45,8 @@ class MistralVibe(Script):
         return Launch(
             ["vibe-acp", *paths.filled(step.recipe.args)],
             prompt.encode(errors="replace"),
-            {"VIBE_HOME": f"{paths.home}/.vibe"},
+            # A variable wins over the repository's own .vibe/config.toml, too.
+            {"VIBE_HOME": f"{paths.home}/.vibe", "VIBE_ACTIVE_MODEL": model},
             tuple(File(f".vibe/{name}", tomlkit.dumps(files[name]).encode()) for name in files),
         )
 
