@@ -63,23 +63,26 @@ def install_package(
     installed = folders.find_or_make(build, locked and _checksum(locked), make)
     if project.folder.is_dir():
         with suppress(OSError):  # the checkout may be read-only
-            _pin(tool, version, project, say)
+            written = [project.lock_path] if _pin(tool, version, project) else []
             if not path.exists():
                 write_atomically(path, (installed.folder / _LOCK_COPY).read_text(encoding="utf-8"))
-                say(f"Wrote {shown(path)}. Commit it, so that all install the same dependencies.")
+                written.append(path)
+            if written:
+                say(f"Pinned {tool.name} {version}. Commit {' and '.join(map(shown, written))}.")
     return installed
 
 
-def _pin(tool: Tool, version: str, project: Project, say: Say) -> None:
-    """Notes the tool's own version in tools.lock, so that no upgrade of berbench moves it."""
+def _pin(tool: Tool, version: str, project: Project) -> bool:
+    """Notes the tool's version in tools.lock, so that no upgrade moves it. True if it is new."""
     pin = Pin(version=version)
     # The first release cannot read a lock that has another form of version.
     if version != tool.pinned or not is_version(version):
-        return
-    if read_pins(project).get(tool.name) != pin:
-        write_lock(project)
-        write_pins(project, read_pins(project) | {tool.name: pin})
-        say(f"Pinned {tool.name} {version} in {shown(project.lock_path)}. Commit it.")
+        return False
+    if read_pins(project).get(tool.name) == pin:
+        return False
+    write_lock(project)
+    write_pins(project, read_pins(project) | {tool.name: pin})
+    return True
 
 
 def _read_lock(package: Install, path: Path) -> str:
