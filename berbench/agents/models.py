@@ -54,6 +54,8 @@ def with_gateway_for(tool: Tool, model: ModelSpec) -> Tool:
     if not tool.file.providers:
         return tool
     provider = provider_of(model.id)
+    if provider not in tool.providers and not {"openai", "mistral"} & set(tool.providers):
+        provider = tool.providers[0]
     # Mistral's models, and anyone else's at an endpoint, are reached by OpenAI's protocol.
     return _with_gateway(tool, provider if provider in ("anthropic", "gemini") else "openai")
 
@@ -91,9 +93,11 @@ def _nearest(tool: Tool, name: str) -> str:
 def _overlay_hint(tool: Tool, name: str, effort: str) -> str:
     if tool.kind == "control":
         return "A control takes no model: leave it out."
+    known = find_model(name)
+    if known and tool.file.providers:  # another maker's, which no file would make it run
+        return ""
     efforts = ", ".join(dict.fromkeys(["low", "medium", "high", effort or "high"]))
     header = f"  tool: {tool.name}\n  extends: builtin\n" if tool.kind == "builtin" else ""
-    known = find_model(name)
     model_id = known.id if known else name
     return (
         f"To add it, put this in .ber/bench/tools/{tool.name}.yaml, with the model's API id:\n\n"

@@ -35,7 +35,9 @@ def newest_pin(tool: str, current: Pin, warn: Callable[[str], None]) -> Pin:
 def package_pin(tool: Tool, version: str) -> Pin:
     """Returns the pin of a tool with `install`: of this version, or of its registry's newest."""
     package = tool.file.install
-    if not (package and tool.follows_lock):
+    if not package:
+        raise UserError(f"{tool.name} has no `install`, and so no version to pin.")
+    if not tool.follows_lock:
         raise UserError(
             f"{tool.layers[-1].where('install')}: tools.lock does not choose this version.",
             "Change it in this file, or write the package's name alone under `install`.",
