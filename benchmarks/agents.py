@@ -35,7 +35,7 @@ def main() -> None:
         use_packages(*(spec.partition("/")[0] for spec in specs))
         bench = Bench(folder / "repo")
         with AgentModelApi(folder) as bench.api:
-            results = line_up.run_all(bench, specs)
+            results = line_up.run_all(bench, specs, "docker")
         print("| config | passed | cost | the mock billed | requests |\n|---|---|---|---|---|")
         for spec, (row, _, requests) in results.items():
             costs = f"${row['cost_usd']:.5f} | ${billed_usd(requests):.5f}"

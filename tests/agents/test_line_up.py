@@ -1,4 +1,4 @@
-"""Five real agents on one leaderboard. benchmarks/agents.py adds those that are slow to install."""
+"""Five real agents on one leaderboard. benchmarks/agents.py adds OpenHands, and uses Docker."""
 
 from tests.agents import line_up
 from tests.support.agent_clis import use_packages
@@ -17,7 +17,7 @@ SPECS = [
 def test_real_agents_pass_at_the_mocks_price_and_see_no_key(bench, tmp_path):
     use_packages("claude-code", "codex", "mini-swe-agent", "mistral-vibe", "antigravity")
     with AgentModelApi(tmp_path) as bench.api:
-        results = line_up.run_all(bench, SPECS)
+        results = line_up.run_all(bench, SPECS, "local")
     assert sorted(results) == sorted(SPECS)
     for result in results.values():
         line_up.check(*result)
