@@ -28,7 +28,11 @@ def main():
 """
 FIXER_JS = """#!/usr/bin/env node
 require("fs").writeFileSync("hello.txt", require("words"))
-console.log(process.execPath)
+console.error(process.execPath)
+require("readline").createInterface({input: process.stdin}).on("line", line => {
+  const result = {protocolVersion: 1, sessionId: "s", stopReason: "refusal"}
+  console.log(JSON.stringify({id: JSON.parse(line).id, result}))
+})
 """
 
 
@@ -112,17 +116,18 @@ def test_update_leaves_a_version_that_a_file_names(bench, fixer):
     assert "mine.yaml" in bench.ber("tools", "update", "mine", code=2).err
 
 
-def test_an_npm_agent_runs_on_its_own_node_and_no_install_script_does(bench, npm, tmp_path):
-    use_packages("node")
+def test_an_npm_agent_speaks_acp_on_its_own_node_and_no_install_script_does(bench, npm, tmp_path):
+    use_packages("node", "python")
     scripts = {"postinstall": f"touch {tmp_path}/ran"}
     npm.publish("words", "1.0.0", {"index.js": "module.exports = 'fixed'"}, scripts=scripts)
     manifest = {"bin": {"fix": "cli.js"}, "dependencies": {"words": "^1"}, "scripts": scripts}
     npm.publish("@acme/fixer", "1.2.3", {"cli.js": FIXER_JS}, **manifest)
-    bench.prepare().add_script("mine", "fix", install={"npm": "@acme/fixer@1.2.3"})
+    bench.prepare().add_script("mine", "fix", type="acp", install={"npm": "@acme/fixer@1.2.3"})
     [take] = bench.run("mine")
 
     assert bench.verdicts("e") == {"mine": "passed"}
-    assert take.file("steps/*/stdout.log").endswith("/node/bin/node\n")
+    assert take.step["refused"]
+    assert take.file("steps/*/stderr.log").endswith("/node/bin/node\n")
     assert not (tmp_path / "ran").exists()
     lock = (bench.bench / "locks/acme-fixer-1.2.3.lock").read_text()
     assert "sha512-" in lock and npm.url not in lock
