@@ -123,7 +123,7 @@ class StepContext:
                 calls[self._draft.storable(f"{server}/{tool}")] = count
             if requests is None:
                 self._draft.update_step([f"It was not seen to start the MCP server {server}."])
-            elif _was_left_waiting(requests) and not output.exit.timed_out:
+            elif tools and _was_left_waiting(requests) and not output.exit.timed_out:
                 fault = mcp.failure(server, "It did not answer the agent.")
         uses = self._skill_uses(adapter, output)
         skills = {self._draft.storable(name): count for name, count in uses.items()}
