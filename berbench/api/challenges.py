@@ -2,16 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from importlib import import_module
 from pathlib import Path
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from berbench.api.arguments import require_choice, require_positive
 from berbench.api.bench import Bench, as_names
-from berbench.challenges import lint as linting
 from berbench.challenges.causes import LEFT_OUT
 from berbench.challenges.create import folder_of, from_commits, from_pull_request
 from berbench.challenges.harvester import Harvester
-from berbench.challenges.lint import Finding
 from berbench.challenges.scan import Candidate, scan
 from berbench.config.challenge import Challenge, challenge_id, challenge_paths, load_challenges
 from berbench.config.challenge_file import ChallengeFile
@@ -33,6 +32,16 @@ __all__ = [
 ]
 
 FileKind = Literal["prompt", "challenge", "tests", "gold"]
+
+# Lint is loaded on its first use: a scan need not wait for it.
+if TYPE_CHECKING:
+    from berbench.challenges.lint import Finding
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "Finding":
+            raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+        return import_module("berbench.challenges.lint").Finding
 
 
 class PullRequests:
@@ -166,11 +175,13 @@ def path(bench: Bench, id: str, file: FileKind = "prompt") -> Path:
     return challenge.prompt_path
 
 
-def lint(bench: Bench, challenge: Challenge, *, fix: bool = False) -> list[Finding]:
+def lint(bench: Bench, challenge: Challenge, *, fix: bool = False) -> "list[Finding]":
     """Finds where a challenge's prompt gives the fix away, or withholds what the tests need.
 
     With `fix`, it rewrites the prompt, and each change is a finding of the level "fixed".
     """
+    from berbench.challenges import lint as linting
+
     # A challenge keeps the files that it has read, and they may have been edited since.
     today = Challenge(challenge.id, ChallengeFile.read(challenge.path), challenge.root)
     return linting.lint(bench.project, today, fix)

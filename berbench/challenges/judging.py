@@ -138,6 +138,8 @@ def _may_have_test_data(each: Judgement, max_gold_files: int) -> bool:
     if each.cause not in ("no_tests", "too_many_files"):
         return False
     reference = each.split.reference
+    if len(reference) < 2:
+        return False
     fixtures = sum(usage.looks_like_test_data(change.path) for change in reference)
     return 0 < fixtures <= _MOST_FIXTURES and 0 < len(reference) - fixtures <= max_gold_files
 

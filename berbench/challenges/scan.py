@@ -140,9 +140,10 @@ def _ranges(harvester: Harvester, history: History, period: range) -> Iterator[C
     """Yields where each pull request of the period landed, newest first."""
     local = history.claims
     unplaced = _only_the_forge_places(harvester, history, period.start)
-    times = {number: history.commits[ids[0]].time for number, ids in local.items()}
+    times: dict[int, int] = {}
     numbers = list(local)
     if unplaced:
+        times = {number: history.commits[ids[0]].time for number, ids in local.items()}
         for number, pull in unplaced.items():
             commit = history.commits.get(pull.landed)
             times[number] = commit.time if commit else pull.merged_at or pull.opened
