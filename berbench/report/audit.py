@@ -25,14 +25,19 @@ _MOST_TESTS = 5  # of a challenge, whose failures are read
 # How the runners begin their account of another test's failure.
 _NEXT_TEST = re.compile(
     r"^(?:_+ \S.* _+$|={3,} \w|(?:FAIL|ERROR): |\s*--- (?:FAIL|PASS)|=== RUN|---- .* ----$|\s*● "
-    r"|\s*(?:not )?ok \d|\s*\d+\) |\s*[✖✔] | ?FAIL\s|test \S+ \.\.\. |failures:)"
+    r"|\s*(?:not )?ok \d|\s*\d+\) |\s*[✖✔] | ?FAIL\s|test \S+ \.\.\. |failures:|(?:failed|passed) )"
 )
 _ASSERTION = re.compile(
     r"""^(?:>\s+\S | E\s+\S | \s*>\s*\d+\s*\| | \s*\w+_test\.go:\d+: | \s*(?:self\.)?assert
     | \s*(?:[Ee]xpected|[Aa]ctual|Received|left|right|Error)[\w ]{0,12}: | \s*error:\ ['"]
+    | \s*[-+]\ ?['"\d]
     | \s*[\w.]*(?:Error|Exception|Failure)\b(?:\ \[\w+\])?: )""",
     re.VERBOSE,
 )
+_SUMMARY = re.compile(
+    r"(?:FAILED .*? -|\[ERROR\] +\S+:\d+) (.+)"
+)  # pytest's and Maven's last words
+_COLOUR = re.compile(r"(?:\x1b|\\x1b)\[[0-9;]*m")
 _LITERAL = re.compile(r"""(?<!\w)[rbf]?(["'`])((?:\\.|(?!\1).){2,200}?)\1(?!\w)""")
 _NUMBER = re.compile(r"(?<![\w.:])\d[\d.]*\d(?![\w:])")
 _NAME = re.compile(r"[A-Za-z_]\w{3,}")
@@ -120,24 +125,22 @@ def assertion_in(log: str, test: str) -> str | None:
     """The lines with which a runner says why the test failed."""
     whole = re.split(r"::| > ", test.partition("[")[0].partition("(")[0])[-1].strip()
     case = test[test.index("[") :] if "[" in test else ""
-    lines = [
-        line[:1000] for line in re.sub(r"\x1b\[[0-9;]*m|\\x1b\[[0-9;]*m", "", log).splitlines()
-    ]
+    lines = [line[:1000] for line in _COLOUR.sub("", log).splitlines()]
     for name in dict.fromkeys([whole + case, whole, whole.rpartition(".")[2]]):
-        is_named = re.compile(rf"(?<!\w){re.escape(name)}(?![\w/])").search
+        spelled = "[ \u203a>]+".join(map(re.escape, name.split()))  # jest puts marks between groups
+        is_named = re.compile(rf"(?<!\w){spelled}(?![\w/])").search
         for number in (n for n, line in enumerate(lines) if name and is_named(line)):
             if found := list(_account(lines[number : number + _WINDOW], is_named))[:_MOST_LINES]:
                 return "\n".join(found)
     # A lone script, or a module that does not load, names no test.
     found = [line.strip() for line in lines if _ASSERTION.match(line)]
-    return "\n".join(found[-_MOST_LINES:]) if found and whole not in log else None
+    is_alone = whole not in log and len(found) <= _MOST_LINES  # or they may be another test's
+    return "\n".join(found) if found and is_alone else None
 
 
 def _account(lines: Sequence[str], is_named: Callable[[str], object]) -> Iterator[str]:
     """The telling lines of the failure whose test is named in the first of `lines`."""
-    if summary := re.match(
-        r"(?:FAILED .*? -|\[ERROR\] +\S+:\d+) (.+)", lines[0]
-    ):  # has it in brief
+    if summary := _SUMMARY.match(lines[0]):
         yield summary[1]
         return
     has_marks = any(line.startswith("E  ") for line in lines)  # pytest lists the whole test too

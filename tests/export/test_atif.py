@@ -102,6 +102,16 @@ def test_a_command_of_codex_is_one_call_with_its_exit_code(repo):
     assert command["observation"]["results"][0]["extra"]["exit_code"] == 0
 
 
+def test_the_events_of_an_acp_agent_become_calls_and_results(repo):
+    events = [("thinking", "Hm."), ("tool", "ls"), ("result", "a.py"), ("message", "Done.")]
+    lines = [json.dumps({"berbench": kind, "text": text}) for kind, text in [*events, ("end", "")]]
+    (trajectory,) = exported(repo, "script", "\n".join(lines))
+    _, call, done = trajectory["steps"]
+    assert (call["reasoning_content"], done["message"]) == ("Hm.", "Done.")
+    assert call["tool_calls"][0]["arguments"] == {"input": "ls"}
+    assert call["observation"]["results"][0]["content"] == "a.py"
+
+
 def test_unknown_usage_is_left_out_and_never_zero(repo):
     (trajectory,) = exported(repo, "script", HOSTILE, usage=Usage())
     assert trajectory["final_metrics"] == {"total_steps": 2}

@@ -55,6 +55,24 @@ def test_other_failures_a_pass_or_a_lone_patch_name_nothing(repo, other):
     assert not audited(repo, "Fix it.", a=("F", "t::test_refusal"), b=other)
 
 
+# In the runners' formats, each with another failure first.
+LOGS = {
+    "j::calc refuses": "● calc \u203a adds\n Expected: 3\n ● calc \u203a refuses\n Expected: 'no'",
+    "a.js::calc refuses": "failed calc adds\nError: 3\nfailed calc refuses\nError: unequal\n- 'no'",
+    "m/calc::TestA/b": "--- FAIL: TestZ\n z_test.go:1: 3\n--- FAIL: TestA/b\n a_test.go:5: 'no'",
+    "it::b": "---- a stdout ----\n left: 3\n---- b stdout ----\n panicked at a.rs:3:5:\n'no'",
+    "T::test_b": "FAIL: test_a (T)\nAssertionError: 3\nFAIL: test_b (T)\nAssertionError: 'no'",
+    "ATest::b": "[ERROR]   ATest.a:4 expected 3\n[ERROR]   ATest.b:5 expected 'no'",
+    "t::test_b[y]": "__ test_b[x] __\nE   assert 3\n__ test_b[y] __\nE   assert 'no'",
+}
+
+
+@pytest.mark.parametrize("test", LOGS)
+def test_the_assertion_is_that_tests_own(test):
+    assertion = audit.assertion_in(LOGS[test], test)
+    assert "'no'" in assertion and " 3" not in assertion
+
+
 def test_a_name_that_the_reference_makes_up_is_a_demand():
     reference = adding("def total(cart, round_up=False):").encode()
     tests = adding("assert total(cart, round_up=True) == 125").encode()
