@@ -5,8 +5,13 @@ from importlib.resources import files
 from pathlib import Path
 
 from berbench.challenges.create import to_yaml
+from berbench.challenges.environments.python import remove_copies
+from berbench.challenges.environments.python_manifests import name_of, packages_in
+from berbench.challenges.environments.toolchains import number
 from berbench.challenges.forge.site import Site, shareable
 from berbench.challenges.runners import language_of
+from berbench.challenges.runners.shell import ROOT
+from berbench.challenges.tree import Tree
 from berbench.config.files import yaml_files
 from berbench.config.model import API_VERSION
 from berbench.config.project import Project
@@ -16,16 +21,25 @@ from berbench.errors import UserError, suggest
 _OPTIONAL_SETTINGS = """
 # Every key is optional. These are the ones that projects change most:
 # defaults: {attempts: 1, concurrency: 1, cell_timeout: 20m}
+# environment:
+#   images: {python: "mirror.example/python:{version}"}
 # harvest:
 #   test_patterns: ["tests/**"]
 #   test_command: python -m pytest -q {tests}
 """
 _MOUNTS = "# sandbox_mounts: [/path/to/venv]   # what the tests need beyond the system's folders\n"
 _DOCKERFILE_HEAD = """\
-# The environment of every challenge, built once for each base commit with that commit's tree as
-# the context. Agents and tests run later, in /workspace, with no network, as the user `agent`.
+# The environment of each challenge that names no other, built with its base commit's tree as the
+# context. Agents and tests run later, in /workspace, with no network, as the user `agent`.
 # berbench adds that user and gives it /workspace and /home/agent: keep caches there.
+# Commits with the same manifests share all the steps before `COPY . .`.
 """
+# By template: the manifest that names the oldest toolchain that will do, and how.
+_OLDEST_ALLOWED = {
+    "python": ("pyproject.toml", r"""requires-python *= *["'][>~=]= *(3\.\d\d)"""),
+    "rust": ("Cargo.toml", r'^rust-version *= *"(1\.\d{1,3})'),
+    "go": ("go.mod", r"^go +(1\.\d{1,3})"),
+}
 _ATTRIBUTES = """\
 # A patch is bytes: converting its line ends would break it.
 *.patch -text
@@ -41,7 +55,7 @@ def starting_files(project: Project, sandbox: str | None, remote: str | None) ->
     text = editor_line(project, "config", config) + _config(project, sandbox, url)
     found = {config: text, project.folder / ".gitattributes": _ATTRIBUTES}
     if sandbox == "docker":
-        found[project.root / project.settings.dockerfile] = _dockerfile(project.root)
+        found[project.root / project.settings.dockerfile] = _dockerfile(project)
     return found
 
 
@@ -71,7 +85,8 @@ def _config(project: Project, sandbox: str, url: str) -> str:
     return to_yaml(document) + _OPTIONAL_SETTINGS + (_MOUNTS if sandbox == "local" else "")
 
 
-def _dockerfile(root: Path) -> str:
+def _dockerfile(project: Project) -> str:
+    root = project.root
     language = language_of(lambda name: (root / name).is_file())
     name = language.name if language else "generic"
     if not language and any(any(root.glob(f"{at}*.py")) for at in ("", "*/", "src/*/")):
@@ -79,8 +94,30 @@ def _dockerfile(root: Path) -> str:
     if name == "java" and not (root / "pom.xml").is_file():
         name = "gradle"
     text = files(__package__).joinpath("dockerfiles", f"{name}.txt").read_text()
-    if name == "python" and (root / "pyproject.toml").is_file():
-        manifest = (root / "pyproject.toml").read_text(errors="replace")
-        if newer := re.search(r"""requires-python *= *["'][>~=]= *(3\.(?:1[3-9]|2\d))""", manifest):
-            text = text.replace("python:3.12", f"python:{newer[1]}")
+    if name in _OLDEST_ALLOWED:
+        text = _new_enough(text, root, name)
+    if not language:  # the older builder refuses a COPY that finds no file
+        text = re.sub(r"(?s)# As much as can be installed.*?\n\n", "", text)
+    if name == "python":
+        text = _with_own_names(text, project)
     return _DOCKERFILE_HEAD + text
+
+
+def _new_enough(template: str, root: Path, language: str) -> str:
+    """Raises the template's toolchain to the oldest one that the checkout allows."""
+    manifest, pattern = _OLDEST_ALLOWED[language]
+    usual = template.partition("\n")[0].partition(":")[2]
+    text = (root / manifest).read_text(errors="replace") if (root / manifest).is_file() else ""
+    newest = max([usual, *re.findall(pattern, text, re.MULTILINE)], key=number)
+    return template.replace(f":{usual}\n", f":{newest}\n", 1)
+
+
+def _with_own_names(template: str, project: Project) -> str:
+    """Fills in the step that removes other copies of the project, or leaves it out."""
+    head = project.git.commit_id("HEAD") if (project.root / ".git").exists() else None
+    tree = Tree(project.git, head) if head else None
+    name = name_of(tree, ROOT) if tree else ""
+    if not tree or not re.fullmatch(r"[a-z0-9-]+", name):
+        return re.sub(r"(?m)^.*\{(?:name|remove_copies)\}.*\n", "", template)
+    modules = "|".join(packages_in(tree, ROOT) or [name.replace("-", "_")])
+    return template.replace("{name}", name).replace("{remove_copies}", remove_copies(modules))
