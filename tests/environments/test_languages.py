@@ -134,6 +134,12 @@ def test_a_later_neighbour_with_a_release_of_the_crate_is_not_used(pull_request)
     assert not rust.fits(commit, replace(later, pins={"rust": ("itoa@1.0.0", "shop@1.1.0")}))
 
 
+def test_a_neighbours_crates_must_be_of_the_wanted_series(pull_request):
+    commit = pull_request({"Cargo.toml": CRATE}, RUST)
+    pins = {"rust": ("itoa@0.4.8", "itoa@2.0.0")}
+    assert not rust.fits(commit, replace(languages.first_choices(commit), pins=pins))
+
+
 MONOREPO = {"api/go.mod": "module api", "web/package.json": PACKAGE % "", "ml/setup.py": ""}
 
 

@@ -1,6 +1,8 @@
 """What is read from each way of packaging a Python project."""
 
 import random
+import re
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -207,3 +209,12 @@ def test_an_application_below_a_root_with_settings_gets_its_requirements(pull_re
     base = {"pyproject.toml": "[tool.ruff]", "backend/requirements.txt": "six"}
     commit = pull_request(base, {"backend/app.py": "", "backend/tests/test_app.py": ""})
     assert needs(commit) == {"six"}
+
+
+def test_the_password_of_pips_index_is_not_written_for_uv(pull_request):
+    commit = pull_request(PACKAGE)
+    step = python.tool_steps(commit, languages.first_choices(commit))[-1]
+    filters = re.search(r"(?s)config list \| (.*?) >/etc", step)[1]
+    listing = ":env:.index-url='https://me:s3cret@mirror.test/simple'\nglobal.index-url='x'\n"
+    done = subprocess.run(["sh", "-c", filters], input=listing, capture_output=True, text=True)
+    assert done.stdout == "index-url='https://mirror.test/simple'\n"

@@ -68,6 +68,8 @@ class Choices:
     """Each language's toolchain."""
     date: datetime | None
     """No dependency is newer. None takes today's."""
+    first_versions: dict[str, str] = field(default_factory=dict)
+    """The toolchains that the commit's files suggested, before the ladder."""
     locked: bool = True
     """Whether the versions in the commit's lock come before those of the date."""
     added: tuple[str, ...] = ()

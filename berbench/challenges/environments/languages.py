@@ -82,7 +82,7 @@ def used(choices: Choices) -> dict[str, Language]:
 
 def first_choices(commit: Commit) -> Choices:
     versions = {name: MODULES[name].versions(commit)[0] for name in needed(commit)}
-    return Choices(versions, date=commit.time)
+    return Choices(versions, date=commit.time, first_versions=versions)
 
 
 def setup_commands(commit: Commit, choices: Choices) -> list[str]:

@@ -21,10 +21,10 @@ from berbench.challenges.environments.python_manifests import (
     lists_of,
     name_of,
     packages_in,
-    setup_arguments,
     version_range,
 )
 from berbench.challenges.environments.python_needs import added, projects
+from berbench.challenges.environments.setup_py import setup_arguments
 from berbench.challenges.environments.steps import WORKSPACE, quote, run, wrapped, write
 from berbench.challenges.runners.python import source_folder
 
@@ -135,12 +135,12 @@ def tool_steps(commit: Commit, choices: Choices) -> list[str]:
     return [
         "ENV VIRTUAL_ENV=/opt/venv PATH=/opt/venv/bin:$PATH:/opt/uv/bin \\\n"
         "    UV_NO_CACHE=1 UV_SYSTEM_CERTS=1 UV_PYTHON_DOWNLOADS=never",
-        "# uv gets its packages where pip does.",
+        "# uv gets its packages where pip does. A password in that address stays out of the layer.",
         run(
             "python3 -m pip install -q --no-cache-dir --target /opt/uv 'uv<0.14'",
             "mkdir -p /etc/uv",
             "python3 -m pip config list | sed -n 's/.*\\.index-url=/index-url=/p' \\\n"
-            "        | head -n 1 >/etc/uv/uv.toml",
+            "        | sed 's#//[^/]*@#//#;q' >/etc/uv/uv.toml",
             "python3 -m venv --without-pip /opt/venv",
         ),
     ]

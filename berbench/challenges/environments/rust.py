@@ -3,6 +3,7 @@
 import json
 import posixpath
 import re
+import tomllib
 from collections.abc import Iterator
 from datetime import timedelta
 from fnmatch import fnmatchcase
@@ -112,6 +113,11 @@ def _dependencies(
                 yield str(details.get("package", name)), always, details
 
 
+def _series(version: str) -> str:
+    """Gives the part of a version that compatible releases have in common."""
+    return "".join(re.findall(r"0\.\d+|\d+", version)[:1])
+
+
 def _stand_in(commit: Commit) -> list[str]:
     """Gives the lines of a manifest with all that the workspace takes from crates.io."""
     root = _root(commit)
@@ -125,8 +131,7 @@ def _stand_in(commit: Commit) -> list[str]:
                 version = details.get("version")
                 if {"path", "git", "registry"} & details.keys() or not isinstance(version, str):
                     continue
-                series = re.search(r"0\.\d+|\d+|$", version)
-                key = (name, series[0] if series else "")
+                key = (name, _series(version))
                 start = {"version": version, "optional": True, "default-features": False}
                 entry = found.setdefault(key, start | {"features": []})
                 features = {*details["features"], *details["possible"]}
@@ -181,7 +186,19 @@ def fits(commit: Commit, choices: Choices) -> bool:
     is_later = not choices.date or choices.date > commit.time
     if "rust" not in choices.pins or (is_later and names & _own_names(commit)):
         return False  # a dependency uses a release of the project, which may have the fix
-    return names >= _registry_names(commit, commit.fix) | _registry_names(commit, commit.base)
+    pins = [pin.split("@") for pin in choices.pins["rust"]]
+    for alias, entry in tomllib.loads("\n".join(_stand_in(commit)))["dependencies"].items():
+        offered = [version for name, version in pins if name == entry.get("package", alias)]
+        if not any(_meets(version, entry["version"]) for version in offered):
+            return False
+    return True
+
+
+def _meets(version: str, wanted: str) -> bool:
+    have, floor = ([int(n) for n in re.findall(r"\d+", it)[:3]] for it in (version, wanted))
+    if wanted.startswith(("=", "~")):
+        return have[: len(floor)] == floor
+    return not floor or (_series(version) == _series(wanted) and have >= floor)
 
 
 def tool_steps(commit: Commit, choices: Choices) -> list[str]:

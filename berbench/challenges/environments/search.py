@@ -130,11 +130,8 @@ class Search:
         """Finds the nearest commit's choices that meet this one's needs, a valid one's if any."""
         for known in (self._proven, self._resolved):
             for each in sorted(known, key=lambda each: _distance(each, start)):
-                is_near = _distance(each, start) <= _NEIGHBOURHOOD
-                if is_near and each.versions == start.versions:
-                    modules = languages.used(each).values()
-                    if all(module.fits(commit, each) for module in modules):
-                        return each
+                if _distance(each, start) <= _NEIGHBOURHOOD and _suits(commit, start, each):
+                    return each
         return None
 
     def _climb(
@@ -187,9 +184,8 @@ class Search:
                 break
             goes_on_from_best = bool(mended) and last is best
             last = attempt(*rung)
-            if last.progress > best.progress or (
-                goes_on_from_best and last.progress == best.progress
-            ):
+            is_level = goes_on_from_best and last.progress == best.progress
+            if last.progress > best.progress or is_level:
                 best = last
                 others = _alternatives(commit, best)
         return max(best, first, key=lambda tried: tried.progress)
@@ -225,6 +221,17 @@ def _alternatives(commit: Commit, tried: Try) -> Iterator[ladder.Rung]:
         if choices not in seen:
             seen.append(choices)
             yield words, choices
+
+
+def _suits(commit: Commit, start: Choices, other: Choices) -> bool:
+    """Whether another commit started from the same toolchains, and ended with what will do here."""
+    if other.first_versions != start.first_versions:
+        return False
+    for name, module in languages.used(other).items():
+        allowed = (start.versions.get(name), *module.versions(commit))
+        if other.versions[name] not in allowed or not module.fits(commit, other):
+            return False
+    return True
 
 
 def _distance(one: Choices, other: Choices) -> timedelta:
