@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from berbench.report import evidence
 
-_LOG_BYTES = 256_000
+LOG_BYTES = 256_000  # as much of a log as is worth searching
 _MOST_LINES = 12
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
@@ -28,12 +27,12 @@ _SIGNS = [
 ]
 
 
-def failing_assertion(log: Path | str, failing: Sequence[str] = ()) -> str:
+def failing_assertion(log: str, failing: Sequence[str] = ()) -> str:
     """Quotes the first failure in a log, looking first from where a `failing` test is named.
 
     A log may also hold failures that were set aside, and so are no reason. Empty if none is found.
     """
-    text = _COLOUR.sub("", evidence.excerpt(log, _LOG_BYTES)).replace("\r\n", "\n") + "\n"
+    text = _COLOUR.sub("", log).replace("\r\n", "\n") + "\n"
     signs = [pattern for word, pattern in _SIGNS if word in text]
     if not signs:
         return ""

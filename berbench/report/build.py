@@ -19,7 +19,7 @@ from berbench.records.take import Take
 from berbench.report import after_race, ranking
 from berbench.report.advice import no_comparison, recommend
 from berbench.report.broken import broken_in_results
-from berbench.report.contexts import counts_of, uses_of
+from berbench.report.contexts import uses_of
 from berbench.report.effects import effects_of
 from berbench.report.exclusions import with_late_exclusions
 from berbench.report.model import (
@@ -32,7 +32,7 @@ from berbench.report.model import (
 )
 from berbench.report.notes import notes_of, unfinished_note
 from berbench.report.racing import replay
-from berbench.report.results import Prices, spend_by_kind, steps_of
+from berbench.report.results import Prices, as_one_step, spend_by_kind, steps_of
 from berbench.report.sample import ByChallenge, Sample, by_config, disagreement_in_results, total
 from berbench.stats.race import Race
 from berbench.store import Store
@@ -241,21 +241,23 @@ def _measured(
     challenge, config, attempt = place
     take = summary.take
     steps = steps_of(take, rates)
-    tokens = total(step.tokens for step in steps)
+    # Nearly every take has one step, whose figures are then the cell's with nothing to add up.
+    work = take.steps[0] if len(steps) == 1 else as_one_step(take.steps)
+    tokens = total([step.tokens for step in steps])
     return CellResult(
         key=take.key,
         challenge=challenge,
         config=config,
         attempt=attempt,
         verdict=summary.verdict,
-        timed_out=take.timed_out,
-        cost_usd=total(step.cost_usd for step in steps),
-        cost_at_least_usd=sum((step.cost_at_least_usd for step in steps), 0.0),
-        requests=sum(step.usage.requests for step in take.steps),
-        unknown_requests=sum(step.usage.unknown_requests for step in take.steps),
+        timed_out=work.ending == "timeout",
+        cost_usd=total([step.cost_usd for step in steps]),
+        cost_at_least_usd=sum([step.cost_at_least_usd for step in steps], 0.0),
+        requests=work.usage.requests,
+        unknown_requests=work.usage.unknown_requests,
         tokens=None if tokens is None else int(tokens),
         lines_changed=take.lines_changed,
-        seconds=take.seconds,
+        seconds=work.seconds,
         path=f"{store.paths.takes(take.key)}/{take.id}",
         take=take.id,
         grader=grader,
@@ -267,14 +269,14 @@ def _measured(
         extra_hosts=take.extra_hosts,
         denied_hosts=take.denied_hosts,
         refused_requests=take.refused_requests,
-        notes=tuple(dict.fromkeys(note for step in take.steps for note in step.notes)),
+        notes=tuple(dict.fromkeys(work.notes)),
         source_lines_changed=take.source_lines_changed,
         image=take.image,
-        skills=counts_of(step.skills for step in take.steps),
-        mcp_tools=counts_of(step.mcp_tools for step in take.steps),
-        waited_seconds=sum(step.waited_seconds for step in take.steps),
-        frozen_seconds=sum(step.frozen_seconds for step in take.steps),
-        starved_seconds=sum(step.starved_seconds for step in take.steps),
+        skills=work.skills,
+        mcp_tools=work.mcp_tools,
+        waited_seconds=work.waited_seconds,
+        frozen_seconds=work.frozen_seconds,
+        starved_seconds=work.starved_seconds,
         record=take,
     )
 

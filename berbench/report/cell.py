@@ -13,7 +13,7 @@ from berbench.records.grade import Grade
 from berbench.records.recipe import Solver
 from berbench.records.take import Take
 from berbench.report import evidence, quality, squares
-from berbench.report.assertion import failing_assertion
+from berbench.report.assertion import LOG_BYTES, failing_assertion
 from berbench.report.blocks import Table
 from berbench.report.model import CellResult, MissingCell, Report
 from berbench.report.page import BOLD, CYAN, DIM, GREEN, RED, YELLOW, Page
@@ -237,7 +237,7 @@ def _add_transcripts(page: Page, take: Take, solver: Solver | None, folder: str)
 
 def _add_failure(page: Page, grade: Grade, log: str) -> None:
     failing = evidence.failing_tests(grade)
-    if assertion := failing_assertion(log, failing):
+    if assertion := failing_assertion(evidence.excerpt(log, LOG_BYTES), failing):
         page.heading("Why it failed")
         page.quote(assertion, RED)
     elif lines := evidence.excerpt(log, 16_000).rstrip().splitlines():

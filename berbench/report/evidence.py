@@ -8,7 +8,7 @@ import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from berbench.agents.adapters import transcript_adapter
@@ -22,6 +22,9 @@ from berbench.store import Store, disk, layout
 from berbench.text import plural, printable
 from berbench.units import format_size
 
+GAP = "left out …]"
+
+_USUAL_BYTES = 4096  # a smaller file takes one read
 _RAW_PER_READABLE = 6  # most of an agent's stream is bookkeeping
 
 
@@ -33,9 +36,12 @@ def _ends(path: Path | str, limit: int) -> tuple[bytes, int, bytes]:
     except OSError:
         return b"", 0, b""
     try:
+        start = os.read(descriptor, _USUAL_BYTES)
+        if len(start) < _USUAL_BYTES and len(start) <= limit:
+            return start, 0, b""
         size = os.lseek(descriptor, 0, os.SEEK_END)
         if size <= limit:
-            return os.pread(descriptor, size, 0) if size else b"", 0, b""
+            return os.pread(descriptor, size, 0), 0, b""
         half = limit // 2
         start = os.pread(descriptor, half, 0)
         return start, size - 2 * half, os.pread(descriptor, half, size - half)
@@ -47,7 +53,7 @@ def _ends(path: Path | str, limit: int) -> tuple[bytes, int, bytes]:
 
 def _joined(start: bytes, skipped: int, end: bytes) -> str:
     if skipped:
-        start += f"\n[… {format_size(skipped)} left out …]\n".encode() + end
+        start += f"\n[… {format_size(skipped)} {GAP}\n".encode() + end
     return start.decode(errors="replace")
 
 
@@ -116,8 +122,11 @@ def transcript(folder: Path | str, tool: str, kind: ToolKind, limit: int) -> lis
 
 def connections(take_folder: Path | str) -> list[str]:
     """One line for each host and decision, denials first."""
+    log = _ends(f"{take_folder}/{layout.EGRESS_LOG}", 8 * 1024**2)[0]
+    if not log:
+        return []
     counts: dict[tuple[bool, str, str], int] = {}
-    for line in _ends(f"{take_folder}/{layout.EGRESS_LOG}", 8 * 1024**2)[0].splitlines():
+    for line in log.splitlines():
         with suppress(ValueError):
             event = EgressEvent.model_validate_json(line)
             place = event.allowed, f"{event.host}:{event.port}", event.reason
@@ -141,9 +150,16 @@ def failing_tests(grade: Grade) -> tuple[str, ...]:
     return grade.not_passed or grade.broken
 
 
+@lru_cache(maxsize=64)
+def _grade_folders(store: Store, grader: str, id: str) -> str:
+    """Gives the path of a grader's grades, with a %s for the cell's key and one for the take."""
+    path = str(store.paths.grade("\0", "\0", grader, id))
+    return path.replace("%", "%%").replace("\0", "%s")
+
+
 def grade_of(cell: CellResult, store: Store) -> tuple[Grade | None, str]:
     """Reads a cell's grade, and gives the path of the log that decided it."""
-    folder = str(store.paths.grade(cell.key, cell.take, cell.grader, cell.grade))
+    folder = _grade_folders(store, cell.grader, cell.grade) % (cell.key, cell.take)
     try:
         grade = Grade.model_validate_json(disk.read(f"{folder}/{layout.GRADE_RECORD}"))
     except (OSError, ValueError):

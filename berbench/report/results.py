@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from berbench.config.pricing import Rates
 from berbench.models.ledger import Account
 from berbench.models.prices import Cost, cost_of
-from berbench.records.take import Take
+from berbench.records.take import StepResult, Take
 from berbench.records.usage import Usage
+from berbench.report.contexts import counts_of
 from berbench.report.model import Spend, SpendKind, StepFigures
 
 Prices = Mapping[str, Rates]
@@ -43,6 +44,26 @@ def steps_of(take: Take, rates: Prices) -> tuple[StepFigures, ...]:
             )
         )
     return tuple(figures)
+
+
+def as_one_step(steps: Sequence[StepResult]) -> StepResult:
+    """Adds a workflow's steps up, less their tokens. It timed out if any of them did."""
+    return StepResult(
+        name="",
+        tool="",
+        ending="timeout" if any(step.ending == "timeout" for step in steps) else "finished",
+        seconds=sum(step.seconds for step in steps),
+        waited_seconds=sum(step.waited_seconds for step in steps),
+        frozen_seconds=sum(step.frozen_seconds for step in steps),
+        starved_seconds=sum(step.starved_seconds for step in steps),
+        usage=Usage(
+            requests=sum(step.usage.requests for step in steps),
+            unknown_requests=sum(step.usage.unknown_requests for step in steps),
+        ),
+        notes=tuple(note for step in steps for note in step.notes),
+        skills=counts_of(step.skills for step in steps),
+        mcp_tools=counts_of(step.mcp_tools for step in steps),
+    )
 
 
 def spend_on(take: Take, rates: Prices) -> Spend:

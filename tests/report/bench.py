@@ -1,13 +1,20 @@
 """A repository whose store is filled directly, with no agent and no sandbox."""
 
+import json
+
+import berbench
+from berbench import api
 from berbench.config.project import Project
 from berbench.plan.cells import load_matrix
+from berbench.quality.stored import assessment_id, terms_of
 from berbench.records.base import digest, new_id, now
 from berbench.records.grade import Grade
+from berbench.records.quality import Assessment, Quality
 from berbench.records.run import Run, RunCell
 from berbench.records.take import Fault, StepResult, Take
 from berbench.records.usage import ModelUsage, Tokens, Usage
 from berbench.store import Store, layout
+from berbench.store.kinds import QUALITY
 
 OUTCOMES = {"P": "passed", "F": "failed", "N": "no_changes", "T": "failed"}
 PATCH = "--- a/shop.py\n+++ b/shop.py\n@@ -1 +1 @@\n-total = 0\n+total = {}\n"
@@ -31,7 +38,7 @@ class Bench:
             self.add_challenge(number)
         self.touched = []
 
-    def add_challenge(self, number):
+    def add_challenge(self, number, title="", reference=None):
         folder = f".ber/bench/challenges/{number}"
         self.repo.write(
             {
@@ -39,9 +46,10 @@ class Bench:
                     source: {{base_commit: {"a" * 40}}}
                     verify: {{script: [pytest], guard: {{apply_patch: tests.patch}}}}
                     validated: {{at: 2026-08-01T10:48:30Z, base_fail: true, gold_pass: true}}
+                    harvest: {{title: {json.dumps(title)}}}
                     """,
                 f"{folder}/issue.md": f"Fix bug {number}.\n",
-                f"{folder}/gold.patch": PATCH.format(f"reference({number})"),
+                f"{folder}/gold.patch": reference or PATCH.format(f"reference({number})"),
                 f"{folder}/tests.patch": PATCH.format("tested"),
             }
         )
@@ -52,6 +60,7 @@ class Bench:
 
     def load(self):
         self.store = Store(self.project.results, print)
+        self.terms = terms_of(self.project.settings)
         self.matrix = load_matrix(self.project, "exp")
         self.cells = {(c.config.name, c.exam.id, c.attempt): c for c in self.matrix.cells}
 
@@ -133,6 +142,25 @@ class Bench:
         self.touched = []
         return run.id
 
+    def assess(self, take, **facts):
+        grader = self.cells[take.config, take.challenge, 1].exam.grader.key
+        id = assessment_id(take.id, self.terms)
+        record = Assessment(id=id, grader=grader, quality=Quality(**facts))
+        folder = self.store.paths.root / QUALITY.name(grader, id)
+        _write(folder / QUALITY.record_file, record.model_dump_json())
+
+    def built(self):
+        return berbench.open(self.repo.path).report("exp")
+
+    def write(self, kind, report=None):
+        return api.reports.write(berbench.open(self.repo.path), report or self.built(), kind)
+
+    def view(self, kind):
+        """The report in the terminal or as a file, on one line."""
+        if kind == "terminal":
+            return " ".join(api.reports.render(self.built()).split())
+        return " ".join(self.write(kind).read_text().split())
+
     def text(self, *args):
         """The terminal report on one line, so that wrapping does not matter."""
         return " ".join(self.repo.ber("report", *(args or ["exp"])).out.split())
@@ -141,6 +169,10 @@ class Bench:
 def _write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def results(passed, of, failed_first=0):
+    return " ".join("F" * failed_first + "P" * passed + "F" * (of - passed - failed_first))
 
 
 def rows(report):

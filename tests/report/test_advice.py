@@ -4,11 +4,7 @@ import pytest
 
 import berbench
 from berbench.records.usage import ModelUsage, Tokens, Usage
-from tests.report.bench import Bench, rows
-
-
-def results(passed, of, failed_first=0):
-    return " ".join("F" * failed_first + "P" * passed + "F" * (of - passed - failed_first))
+from tests.report.bench import Bench, results, rows
 
 
 def advice(repo):

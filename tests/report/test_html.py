@@ -1,8 +1,10 @@
 """The page, in a real browser that can reach no network."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 import pytest
@@ -22,6 +24,8 @@ OFFLINE = [
     "--host-resolver-rules=MAP * ~NOTFOUND",
     "--no-proxy-server",
 ]
+BOXES = """all => all.map(text => text.getBoundingClientRect())
+    .map(box => [box.x, box.y, box.right, box.bottom])"""
 
 
 @pytest.fixture(scope="module")
@@ -39,12 +43,14 @@ def visit(browser):
     """Opens a page. The test fails if that page asks for anything, or logs any error."""
     context, trouble = browser.new_context(offline=True), []
 
-    def visit(path):
+    def visit(path, fragment=""):
         page, url = context.new_page(), Path(path).as_uri()
-        page.on("request", lambda request: request.url == url or trouble.append(request.url))
+        page.on(
+            "request", lambda request: request.url.startswith(url) or trouble.append(request.url)
+        )
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda what: trouble.append(str(what)))
-        page.goto(url)
+        page.goto(url + fragment)
         return page
 
     yield visit
@@ -177,3 +183,103 @@ def test_ten_thousand_squares(repo, visit):
     assert page.evaluate("document.activeElement.getBoundingClientRect().bottom <= innerHeight")
     page.keyboard.press("Enter")
     assert "agent-9 (script) on challenge c499" in opened(page)
+
+
+@pytest.fixture
+def mixed(repo):
+    bench = Bench(repo, "careful", "hasty", challenges=3, attempts=2)
+    bench.add_challenge(2, title=HOSTILE)
+    log = {"tests.log": ">   assert total([]) == 0\nE   assert None == 0\n"}
+    bench.fill("careful", "PP PP FF", files={"agent.patch": "+careful\n"})
+    bench.fill("hasty", "PP PF FF", files={"agent.patch": "+hasty\n", **log})
+    return bench
+
+
+def test_a_link_opens_two_configs_side_by_side_with_the_hidden_tests(mixed, visit):
+    path = mixed.write("html")
+    page = visit(path)
+    page.click("td.some")
+    assert "assert None == 0" in opened(page)
+    page.select_option("#versus", "careful")
+    page.wait_for_selector(".pane >> nth=1")
+    link = page.get_attribute("#link", "href")
+    assert page.url.endswith(link)
+
+    page = visit(path, link)
+    assert "hasty (script) on challenge 2: =1+1" in opened(page)
+    left, right = (page.get_by_text(f"+{of}").bounding_box() for of in ("hasty", "careful"))
+    assert left["x"] + left["width"] <= right["x"]
+    assert page.inner_text("[aria-pressed=true] >> nth=0") == "Attempt 2: failed"
+    page.click("text=Hidden tests")
+    assert "+total = tested" in opened(page) and page.locator("img").count() == 0
+
+
+def test_filters_narrow_the_grid(mixed, visit):
+    page = visit(mixed.write("html"))
+
+    def challenges():
+        return page.locator("#grid tbody th b:visible").all_inner_texts()
+
+    for outcome, expected in {"differ": ["2"], "unsolved": ["3"], "": ["1", "2", "3"]}.items():
+        page.select_option("#outcome", outcome)
+        assert challenges() == expected
+    page.fill("#find", "<IMG src")
+    page.fill("#find-config", "hast")
+    assert challenges() == ["2"] and page.locator("#grid td:visible").all_inner_texts() == ["1/2"]
+
+
+def test_a_config_that_got_worse_is_drawn_so(repo, visit):
+    bench = Bench(repo, "a", challenges=8)
+    bench.fill("a", "P " * 8)
+    bench.fill("a", "F " * 8, generation=1)
+    page = visit(bench.write("html"))
+    before, now = (page.locator(f"#trends .{of} circle").bounding_box() for of in ("tied", "worse"))
+    assert before["x"] < now["x"] and before["y"] < now["y"]
+    assert "a has got worse" in page.inner_text("main")
+
+
+def test_the_summary_has_no_source_prompt_or_log(repo, visit):
+    bench = Bench(repo, "a", "b", challenges=3)
+    bench.add_challenge(1, title=HOSTILE)
+    names = ("agent.patch", "tests.log", "steps/0-agent/stdout.log", "steps/0-agent/stderr.log")
+    private = {
+        "files": dict.fromkeys(names, "E   assert PRIVATE"),
+        "step": {"notes": ["PRIVATE"]},
+        "grade": {"not_passed": ["PRIVATE"], "reason": "PRIVATE"},
+        "denied_hosts": ["PRIVATE"],
+    }
+    bench.fill("a", "P F P", **private)
+    bench.fill("b", "F F E", **private, isolated=False)
+    bench.fill("b", "- - E", fault=Fault(kind="tool", message="PRIVATE"))
+    assert "PRIVATE" in bench.view("terminal")
+    path = Path(repo.ber("report", "exp", "--html", "--summary").out.strip())
+    assert not re.search("PRIVATE|Fix bug|total =|<script", path.read_text())
+    page = visit(path)
+    assert "<img src=x" in page.inner_text("#titles") and page.locator("img").count() == 0
+    assert "Not isolated" in page.inner_text("main")
+
+
+@pytest.mark.parametrize("count", [12, 40])
+def test_labels_never_collide_and_the_summary_prints_on_two_pages(repo, visit, count):
+    """All configs are in two small clusters."""
+    names = [f"scripted-agent-with-a-long-name-{number}" for number in range(count)]
+    bench = Bench(repo, *names, challenges=9)
+    for number in range(1, 10):
+        path = f"part{number % 3}/a.{('py', 'rs', 'go')[number % 3]}"
+        reference = f"--- a/{path}\n+++ b/{path}\n@@ -0,0 +1,{8 * number} @@\n" + "+\n" * 8 * number
+        bench.add_challenge(number, title="A long title " * 9, reference=reference)
+    bench.load()
+    for (config, challenge, _), cell in bench.cells.items():
+        number = names.index(config)
+        letter = "F" if int(challenge) <= number % 2 else "P"
+        take = bench.add(cell, letter, cost=1 + number / 1000, isolated=False, grade={"weak": True})
+        bench.assess(take, own_tests="vacuous", new_dependencies=["left-pad"])
+    report = bench.built()
+    for kind in ("html", "summary"):
+        page = visit(bench.write(kind, report))
+        boxes = page.eval_on_selector_all("#chart text", BOXES)
+        assert page.locator("#chart .name").count() >= (count if kind == "html" else 12)
+        for (left, top, right, bottom), other in combinations(boxes, 2):
+            assert right <= other[0] or other[2] <= left or bottom <= other[1] or other[3] <= top
+    for paper in ("A4", "Letter"):
+        assert len(re.findall(rb"/Type /Page\b", page.pdf(format=paper))) <= 2

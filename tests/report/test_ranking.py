@@ -186,6 +186,8 @@ def test_what_weakens_a_result_is_called_out(repo):
         (["20260101-000000"], "berbench report list"),
         (["exp", "--json", "--csv"], "mutually exclusive"),
         (["cell"], "report cell KEY"),
+        (["exp", "--summary"], "--html --summary"),
+        (["exp", "--repo", ".", "--challenge", "1"], "takes no --challenge"),
         (["cell", "abc"], "No stored cell"),
     ],
 )

@@ -17,7 +17,8 @@ from pathlib import Path
 from berbench.records.recipe import Solver
 from berbench.records.take import Take
 from berbench.report import evidence, quality, squares, strengths
-from berbench.report.assertion import failing_assertion
+from berbench.report.assertion import LOG_BYTES, failing_assertion
+from berbench.report.html.forked import map_forked
 from berbench.report.model import CellResult, MissingCell, Report
 from berbench.report.sections import step_table
 from berbench.report.squares import Attempt, Square
@@ -27,6 +28,7 @@ from berbench.store import Store, layout
 _PAGE_ROOM = 120_000_000
 _LEAST_ROOM = 2_000
 _MOST_ROOM = 600_000
+_WORTH_FORKING = 2_000  # cells
 
 _Shown = dict[str, object]  # as page.js reads it, which sets every text as text, never as markup
 
@@ -56,16 +58,21 @@ def grid_rows(report: Report, store: Store) -> list[GridRow]:
     remarks = dict.fromkeys(report.unranked_challenges, "unranked")
     remarks |= dict.fromkeys(report.broken, "broken")
 
-    rows = []
-    for challenge in (*report.ranked_challenges, *report.unranked_challenges):
+    def pack(challenge: str) -> str:
         own_store = stores.get(challenge, store)
         cells = [attempts[challenge, config] for config in configs]
-        drawn = dict(zip(configs, map(squares.square_of, cells), strict=True))
         content = _task(report, challenge, cells, store=own_store, room=4 * room)
         content["squares"] = [
             [_attempt(cell, solvers.get(cell.config), own_store, room=room) for cell in each]
             for each in cells
         ]
+        return _packed(content)
+
+    challenges = (*report.ranked_challenges, *report.unranked_challenges)
+    packs = map_forked(pack, challenges) if count >= _WORTH_FORKING else map(pack, challenges)
+    rows = []
+    for challenge, packed in zip(challenges, packs, strict=True):
+        drawn = {config: squares.square_of(attempts[challenge, config]) for config in configs}
         member_of = (f"group-{n}" for n, group in enumerate(groups) if challenge in group)
         row = GridRow(
             challenge=challenge,
@@ -76,7 +83,7 @@ def grid_rows(report: Report, store: Store) -> list[GridRow]:
                 f'<td class="{shade}" aria-label="{meaning}">{text}</td>'
                 for shade, text, meaning in drawn.values()
             ),
-            packed=_packed(content),
+            packed=packed,
         )
         rows.append(row)
     return rows
@@ -133,10 +140,13 @@ def _attempt(cell: Attempt, solver: Solver | None, store: Store, *, room: int) -
         if cell.quality and cell.verdict == "passed":
             shown["quality"] = _quality_in_words(cell.quality)
         grade, log = evidence.grade_of(cell, store)
-        shown["log"] = evidence.excerpt(log, room // 4)
+        text = evidence.excerpt(log, room // 4)
+        shown["log"] = text
         if grade and grade.verdict == "failed":
             failing = evidence.failing_tests(grade)
-            shown["assertion"] = failing_assertion(log, failing)[: room // 4]
+            if evidence.GAP in text:
+                text = evidence.excerpt(log, LOG_BYTES)
+            shown["assertion"] = failing_assertion(text, failing)[: room // 4]
             shown["failing"] = [n[:300] for n in evidence.capped(failing, max(5, room // 2000))]
     if take:
         folder = f"{store.paths.takes(take.key)}/{take.id}"
