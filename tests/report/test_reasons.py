@@ -100,7 +100,7 @@ def test_forty_configs_and_any_title_fit_80_columns(repo):
         ("thread 'a' panicked at src/lib.rs:9:5:\nassertion failed\n  left: 1\n right: 2\n"
          "note: run with", "thread 'a'", "right: 2"),
         ("--- FAIL: TestA (0.00s)\n    a_test.go:9: got 1, want 2\nFAIL\n", "    a_test", "want 2"),
-        ("  ● cart adds it\n\n    Expected: 2\n    Received: 1\n\n      at x.js:1", "  ●", "ved: 1"),
+        ("  ● cart adds\n\n    Expected: 2\n    Received: 1\n\n      at x.js:1", "  ●", "ved: 1"),
         ("org.opentest4j.AssertionFailedError: expected: <2>\n\tat A.java", "org.", "<2>"),
         ("\x1b[31merror[E0425]\x1b[0m: no `x`\n --> a.rs:1:1\n\nmore", "error[E0425]", "a.rs:1:1"),
     ],
