@@ -163,7 +163,8 @@ def demands_of(assertion: str, tests_patch: bytes, reference: bytes) -> list[str
     added = "\n".join(line for diff in file_diffs(reference) for line in diff.added)
     older = b"\n".join(re.findall(rb"(?m)^[- @].*", b"\n".join([reference, tests_patch])))
     values = [m[2] for m in _LITERAL.finditer(assertion)] + _NUMBER.findall(assertion)
-    values += re.findall(r"expected: <(.+?)>", assertion)
+    # JUnit puts brackets around the part that differs.
+    values += [re.sub(r"[][]", "", each) for each in re.findall(r"expected: ?<(.+?)>", assertion)]
     demands = [value for value in values if _is_expected(value, tested)]
     code = _LITERAL.sub("", assertion)
     for name in _NAME.findall(code):

@@ -123,18 +123,19 @@ def row(of: ConfigQuality) -> tuple[str, ...]:
 
 
 def remarks(configs: Iterable[ConfigQuality]) -> list[str]:
-    """What the table has no room for: a sentence for each config that has any."""
+    """What the table has no room for: a few words for each config that has any."""
     found = []
     for of in configs:
+        failing, _ = of.failing_tests
+        vacuous, _ = of.vacuous_tests
         facts = {
-            f"has {of.failing_tests[0]} whose own tests fail": of.failing_tests[0],
-            f"has {of.vacuous_tests[0]} whose own tests pass without the fix": of.vacuous_tests[0],
-            f"newly fails {listing(of.failed_checks)}": of.failed_checks,
-            f"brings in {listing(of.new_dependencies)}": of.new_dependencies,
+            f"In {plural(failing, 'case')} its own tests fail.": failing,
+            f"In {plural(vacuous, 'case')} its own tests pass without the fix too.": vacuous,
+            f"Checks that it newly fails: {listing(of.failed_checks)}.": of.failed_checks,
+            f"New dependencies: {listing(of.new_dependencies)}.": of.new_dependencies,
         }
         if told := [fact for fact, holds in facts.items() if holds]:
-            patches = "1 passing patch" if of.patches == 1 else f"{of.patches} passing patches"
-            found.append(f"In {patches}, {of.config} {'; '.join(told)}.")
+            found.append(f"{of.config}: {' '.join(told)}")
     return found
 
 
@@ -157,7 +158,7 @@ def of_cell(quality: Quality) -> list[str]:
         found.append(f"It changes {plural(files, 'file')} that the reference does not.")
     found.append(_OWN_TESTS[quality.own_tests])
     if quality.new_check_failures:
-        found.append(f"It newly fails {listing(quality.new_check_failures)}.")
+        found.append(f"Checks that it newly fails: {listing(quality.new_check_failures)}.")
     elif quality.new_check_failures is not None:
         found.append("It fails no check anew.")
     if skipped := quality.skipped_tests:
@@ -165,5 +166,5 @@ def of_cell(quality: Quality) -> list[str]:
     if silenced := quality.suppressions:
         found.append(f"It silences a linter or a type checker in {plural(silenced, 'place')}.")
     if quality.new_dependencies:
-        found.append(f"It brings in {listing(quality.new_dependencies)}.")
+        found.append(f"It adds dependencies: {listing(quality.new_dependencies)}.")
     return found

@@ -133,4 +133,4 @@ def test_a_config_is_summed_up_over_what_is_known():
     ]
     (summed,) = summing.of_configs({"a": patches, "b": [None]})
     assert summing.row(summed) == ("a", "4", "3×", "?", "1/2", "1/2", "0/3")
-    assert "newly fails types" in summing.remarks([summed])[0]
+    assert "newly fails: types" in summing.remarks([summed])[0]

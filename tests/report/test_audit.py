@@ -73,6 +73,13 @@ def test_the_assertion_is_that_tests_own(test):
     assert "'no'" in assertion and " 3" not in assertion
 
 
+def test_junits_expected_text_is_a_demand():
+    tests = adding('assertEquals("no such user", say("Bob"));').encode()
+    assert audit.demands_of("expected:<no [such user]> but was:<no []>", tests, b"") == [
+        "no such user"
+    ]
+
+
 def test_a_name_that_the_reference_makes_up_is_a_demand():
     reference = adding("def total(cart, round_up=False):").encode()
     tests = adding("assert total(cart, round_up=True) == 125").encode()
