@@ -218,3 +218,22 @@ def test_the_password_of_pips_index_is_not_written_for_uv(pull_request):
     listing = ":env:.index-url='https://me:s3cret@mirror.test/simple'\nglobal.index-url='x'\n"
     done = subprocess.run(["sh", "-c", filters], input=listing, capture_output=True, text=True)
     assert done.stdout == "index-url='https://mirror.test/simple'\n"
+
+
+def test_what_setup_py_computes_for_another_extra_does_not_matter(pull_request):
+    source = "setup(name='shop', extras_require={'dev': ['six', 'mypy'], 'rs': [f'rs=={v()}']})"
+    commit = pull_request({"setup.py": source})
+    assert needs(commit) == {"six"}
+    assert not python_needs.computed(commit, languages.first_choices(commit))
+
+
+def test_a_package_comes_from_where_the_project_takes_it(pull_request):
+    sources = """dependencies = ["own>1"]
+        [tool.uv]
+        sources.own = {git = "https://me:s3cret@forge.test/own", tag = "v2"}
+        index = [{url = "https://me:s3cret@index.test/simple"}]"""
+    commit = pull_request({"pyproject.toml": PROJECT + sources})
+    assert [line.replace(" ", "") for line in needs(commit)] == [
+        "own@git+https://forge.test/own@v2"
+    ]
+    assert python_needs.indexes(commit) == ["--extra-index-url https://index.test/simple"]

@@ -34,6 +34,7 @@ _SYSTEM = {
     r"\bl(?:ber|dap)\.h": "libldap-dev",
     r"sasl/sasl\.h": "libsasl2-dev",
     r"krb5-config|gssapi\.h": "libkrb5-dev",
+    r"graphviz/cgraph\.h": "libgraphviz-dev",
     r"curl-config": "libcurl4-openssl-dev",
     r"failed to find libmagic": "libmagic-dev",
     r"libGL\.so": "libgl1",

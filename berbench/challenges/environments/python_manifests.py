@@ -27,14 +27,13 @@ from berbench.challenges.environments.commit import (
     texts,
     toml,
 )
-from berbench.challenges.environments.setup_py import setup_arguments
+from berbench.challenges.environments.setup_py import COMPUTED, setup_arguments
 from berbench.challenges.runners.python import source_folder
 from berbench.challenges.tree import Tree
 from berbench.loose_json import Json
 
 Lists = dict[str, list[str]]
 
-COMPUTED = "@computed"  # in `runtime`, where only running setup.py would tell
 _NO_PACKAGES = ("tasks", "scripts", "tools", "utils")
 _REQUIREMENTS_FILE = re.compile(r"\.(?:txt|in|pip)$")
 _TAKES_A_VALUE = re.compile(r"-[cfipt]|--(?:python|constraint|target|[\w-]*(?:url|binary|links))")
@@ -110,6 +109,29 @@ def _pyproject(tree: Tree, folder: PurePosixPath) -> Iterator[tuple[str, list[st
         yield "group:dev", texts(table(tool, manager).get("dev-dependencies"))
 
 
+def git_sources(tree: Tree, folder: PurePosixPath) -> dict[str, str]:
+    """Maps the packages that uv takes from a git repository to their addresses."""
+    sources = table(toml(tree, folder / "pyproject.toml"), "tool", "uv", "sources")
+    addresses = {name: _git_address(table(source)) for name, source in sources.items()}
+    return {canonicalize_name(name): address for name, address in addresses.items() if address}
+
+
+def _git_address(details: dict[str, Any]) -> str:
+    if "git" not in details:
+        return ""
+    revisions = texts([details.get(key) for key in ("rev", "ref", "tag", "branch")])
+    address = "@".join((f"git+{details['git']}", *revisions[:1]))
+    return address + "".join(f"#subdirectory={it}" for it in texts([details.get("subdirectory")]))
+
+
+def other_indexes(tree: Tree, folder: PurePosixPath) -> list[str]:
+    """Lists the addresses of the indexes that uv, Poetry or PDM is told of."""
+    tool = table(toml(tree, folder / "pyproject.toml"), "tool")
+    places = (("uv", "index"), ("poetry", "source"), ("pdm", "source"))
+    entries = [each for manager, key in places for each in items(table(tool, manager).get(key))]
+    return texts([table(each).get("url") for each in entries])
+
+
 def _key(kind: str, name: object) -> str:
     return f"{kind}:{canonicalize_name(str(name).strip())}"
 
@@ -140,17 +162,23 @@ def _from_table(dependencies: dict[str, Any]) -> list[str]:
             details = table(each) or {"version": each}
             line = name + str(texts(details.get("extras")) or "").replace("'", "")
             if "git" in details:
-                revisions = texts([details.get(key) for key in ("rev", "ref", "tag", "branch")])
-                line += "@".join((f" @ git+{details['git']}", *revisions[:1])) + " "
+                line += f" @ {_git_address(details)} "
             else:
                 line += version_range(details.get("version"))
             markers = [f"({marker})" for marker in texts([details.get("markers")])]
-            bounds = re.findall(r"([<>=!]+)([\d.*]+)", version_range(details.get("python")))
-            markers += [f"python_version {sign} '{version}'" for sign, version in bounds]
+            markers += _python_markers(details.get("python"))
             markers += [f"sys_platform == '{it}'" for it in texts([details.get("platform")])]
             if name != "python":
                 lines.append(f"{line}; {' and '.join(markers)}" if markers else line)
     return lines
+
+
+def _python_markers(wanted: object) -> list[str]:
+    alternatives = []
+    for text in re.split(r"\|+", wanted) if isinstance(wanted, str) else ():
+        bounds = re.findall(r"([<>=!]+)([\d.*]+)", version_range(text))
+        alternatives.append(" and ".join(f"python_version {sign} '{it}'" for sign, it in bounds))
+    return [f"({' or '.join(alternatives)})"] if alternatives and all(alternatives) else []
 
 
 def version_range(text: object) -> str:

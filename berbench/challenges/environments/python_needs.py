@@ -19,11 +19,13 @@ from berbench.challenges.environments.commit import (
     upwards,
 )
 from berbench.challenges.environments.python_manifests import (
-    COMPUTED,
+    git_sources,
     lists_of,
     locked_versions,
     name_of,
+    other_indexes,
 )
+from berbench.challenges.environments.setup_py import COMPUTED
 from berbench.challenges.tree import Tree
 from berbench.git import without_credentials
 
@@ -121,6 +123,10 @@ def requirements(commit: Commit, choices: Choices) -> list[Requirement]:
     if not any(each.name == "pytest" and each.specifier for each in found):
         found.append(Requirement("pytest>=4.6"))  # or a gap in the index would yield an ancient one
     found = [_loosened(each) if each.name in choices.exempt else each for each in found]
+    for home in homes:  # the index may have a stranger's package of the same name
+        for name, address in git_sources(commit.fix, home).items():
+            if any(each.name == name for each in found):
+                found = [it for it in found if it.name != name] + parsed([f"{name} @ {address}"])
     left_out = {*own_projects(commit.fix), *own_projects(commit.base), *choices.dropped}
     return sorted({each for each in found if each.name not in left_out}, key=str)
 
@@ -143,7 +149,7 @@ def computed(commit: Commit, choices: Choices) -> list[str]:
     """Lists, with their extras, the projects whose requirements only their own code can tell."""
     found = []
     for folder in projects(commit):
-        if COMPUTED in lists_of(commit.fix, folder).get("runtime", ()):
+        if COMPUTED in _lines(commit.fix, folder, choices.all_extras):
             lists = _roots(commit.fix, folder, choices.all_extras)
             extras = {name[6:] for name in lists if name.startswith("extra:")}
             extras |= {"test", "tests", "testing", *(["all", "dev"] if choices.all_extras else [])}
@@ -152,8 +158,10 @@ def computed(commit: Commit, choices: Choices) -> list[str]:
 
 
 def indexes(commit: Commit) -> list[str]:
-    """Lists the options by which requirements files name other indexes than the usual one."""
+    """Lists the options by which the projects name other indexes than the usual one."""
     lines = [line for home in _homes(commit) for line in _lines(commit.fix, home, False)]
+    urls = [url for home in _homes(commit) for url in other_indexes(commit.fix, home)]
+    lines += [f"--extra-index-url {url}" for url in urls]
     option = re.compile(r"(?:-i|-f|--(?:extra-)?index-url|--find-links)[ =]+https?://\S+")
     return sorted({without_credentials(line) for line in lines if option.fullmatch(line)})
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from berbench.challenges.environments.commit import table
 
+COMPUTED = "@computed"  # in a list, for what only running the project's code would tell
+
 
 @lru_cache(maxsize=64)
 def setup_arguments(source: str) -> dict[str, Any]:
@@ -25,7 +27,7 @@ def setup_arguments(source: str) -> dict[str, Any]:
             case ast.Assign([ast.Subscript(ast.Name(name), ast.Constant(key))], value):
                 added = _value(value, names)
                 if isinstance(names.get(name), dict):
-                    names[name] = None if added is None else names[name] | {key: added}
+                    names[name] = names[name] | {key: [COMPUTED] if added is None else added}
             case _:
                 names |= dict.fromkeys(_changed_by(statement))
     for node in ast.walk(module):
@@ -55,12 +57,12 @@ def _value(node: ast.expr | None, names: dict[str, Any]) -> Any:
         case ast.Name(name):
             return names.get(name)
         case ast.List(elements) | ast.Tuple(elements):
-            values = [_value(each, names) for each in elements]
-            return None if None in values else values
+            return [_value(each, names) or COMPUTED for each in elements]
         case ast.Dict(keys, elements):
             pairs = zip(keys, elements, strict=True)
             found = {str(_value(key, names)): _value(each, names) for key, each in pairs}
-            return None if None in keys or None in found.values() else found
+            known = {key: [COMPUTED] if it is None else it for key, it in found.items()}
+            return None if None in keys else known
         case ast.Subscript(mapping, ast.Constant(str(key))):
             return table(_value(mapping, names)).get(key)
         case ast.BinOp(left, ast.Add(), right):
