@@ -52,7 +52,7 @@ def _same_thing(first: Config, second: Config, same: Sequence[str], of: int) -> 
     if len(same) == of:
         where = "every challenge"
     advice = "The agent reads nothing in which they differ."
-    if not (first.context and second.context):
+    if not any(config.context and config.context.files for config in (first, second)):
         advice = (
             "An agent gets the instruction files of each challenge's base commit. "
             "To test today's, use `context: [none, current]`."
