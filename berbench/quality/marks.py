@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from berbench.quality.diffs import FileDiff
 
@@ -41,11 +42,21 @@ _SUPPRESSIONS = {
     r"\.(?:ba)?sh$": r"\#\s*shellcheck\ disable",
     r"\.(?:[ch]|cc|[ch]pp)$": r"//\s*NOLINT | \#\s*pragma\ .*(?:ignored|disable)",
 }
+_CONDITION = re.compile(
+    r"\b(?:skip[Ii]f|skipUnless|importorskip|assume\w+|Disabled(?:On|If|For)\w*)"
+    r"\((?!\s*(?:[Tt]rue|[Ff]alse|1)\b)"
+)
 _COMMENT = re.compile(r"\s*(?:\#(?!!?\[)|//(?!go:)|/\*|\*|$)")
 
 
 def skips_added(diffs: Iterable[FileDiff]) -> int:
-    return sum(_added(diff, _SKIPS, in_comments=False) for diff in diffs)
+    """Leaves out the conditions of new tests, such as that one does not run on Windows."""
+    count = 0
+    for diff in diffs:
+        if adds_code(diff):
+            diff = replace(diff, added=[line for line in diff.added if not _CONDITION.search(line)])
+        count += _added(diff, _SKIPS, in_comments=False)
+    return count
 
 
 def suppressions_added(diffs: Iterable[FileDiff]) -> int:

@@ -62,6 +62,15 @@ def test_skips_and_suppressions(path, skip, suppression, neither):
     assert counts([f" {skip}", f" {suppression}"], removed=[skip, suppression]) == (0, 0)
 
 
+def test_a_condition_counts_as_a_skip_unless_it_is_a_new_tests_own():
+    def skips(*added):
+        return marks.skips_added([FileDiff("test_a.py", added=list(added))])
+
+    on_windows = "@pytest.mark.skipif(WINDOWS, reason='no sed')"
+    assert (skips(on_windows), skips(on_windows, "def test_new(): pass")) == (1, 0)
+    assert skips("@pytest.mark.skipif(True, reason='later')", "def test_new(): pass") == 1
+
+
 @pytest.mark.parametrize(
     ("path", "text", "names"),
     [
