@@ -1,10 +1,8 @@
 import subprocess
 import sys
 
-import pytest
-
-from berbench.agents.definition import builtin, builtin_names
 from berbench.config.pricing import Rates
+from berbench.models.catalogue import listed_models
 from berbench.models.prices import Cost, cost_of, has_price, price_charges
 from berbench.records.usage import Charge, Tokens, Usage
 from tests.support.mock_model_api import TOKENS
@@ -54,9 +52,9 @@ def test_unknown_is_never_zero_or_a_partial_sum():
     assert cost().usd == 0
 
 
-@pytest.mark.parametrize("tool", builtin_names())
-def test_every_builtin_model_has_a_price(tool):
-    assert all(has_price(model.id or name, {}) for name, model in builtin(tool).models.items())
+def test_every_listed_model_has_a_price():
+    unpriced = {model.id for model in listed_models().values() if not has_price(model.id, {})}
+    assert unpriced <= {"claude-opus-5-6"}  # which is newer than genai-prices 0.4
 
 
 def test_has_price():
