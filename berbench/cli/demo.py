@@ -24,7 +24,6 @@ No model ran: the agents above are scripts, and their tokens and costs are made 
 
 Look around:
   cd {root}
-  berbench report demo
   berbench report cell demo 101
   berbench report demo --html
   berbench report demo --html --summary

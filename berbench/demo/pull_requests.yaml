@@ -32,7 +32,7 @@
     def format_price(cents):
         return {}
   bug: 'f"${cents // 100}.{cents % 100}"'
-  fix: 'f"${cents // 100}.{cents % 100:02d}"'
+  fix: 'f"${cents / 100:.2f}"'
   attempt: 'f"${cents // 100}.{cents % 100:<02d}"'
   kept: format_price(1234) == "$12.34"
   fixed: format_price(505) == "$5.05"

@@ -192,7 +192,8 @@ def _on_winner(rivals: Sequence[Row], pick: Row) -> Iterator[str]:
     passes = f"It passes {percent(leader.pass_rate)} (95% range {percent_range(leader.interval)})"
     low, high = points_behind(second)
     if second.standing == "behind":
-        yield f"{passes}, which is {low} to {high} points ahead of {name(second)}, the next."
+        ahead = f"{low} to {high}" if low else f"up to {high}"
+        yield f"{passes}, which is {ahead} points ahead of {name(second)}, the next."
     elif second.standing == "stopped":
         yield f"{passes}. Each other config is compared with it on the challenges that both ran."
     else:

@@ -9,7 +9,7 @@ from berbench.report import audit, history, leaderboard, quality, recall
 from berbench.report.blocks import Section, Table
 from berbench.report.evidence import capped
 from berbench.report.model import Report
-from berbench.report.wording import labelled, listing
+from berbench.report.wording import UNKNOWN, labelled, listing
 
 HISTORY = "Over time"
 
@@ -43,11 +43,12 @@ def _quality(configs: Sequence[quality.ConfigQuality], report: Report) -> Sectio
         [labelled(each.config, report.configs[each.config]), *quality.row(each)[1:]]
         for each in shown
     ]
+    unknown = f" {UNKNOWN} is unknown." if any(UNKNOWN in row for row in rows) else ""
     pick_first = sorted(shown, key=lambda each: each.config != report.recommendation.pick)
     return Section(
         "Would it be merged?",
         table=Table(quality.HEADER, rows, 0),
-        legend=quality.LEGEND + _rest(len(shown), len(configs)),
+        legend=quality.LEGEND + unknown + _rest(len(shown), len(configs)),
         bullets=quality.remarks(pick_first[:_MOST_REMARKS]),
         in_summary=True,
     )
@@ -68,6 +69,7 @@ def _history(past: history.History, report: Report) -> Section:
         "Each config's latest measurement, against the one before it on the same challenges."
         + _rest(len(shown), len(changed)),
         commands=[("For all of them", f"berbench history {shlex.quote(report.experiment)}")],
+        in_summary=bool(past.worse),
     )
 
 

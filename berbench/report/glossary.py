@@ -21,7 +21,7 @@ _WORDS = (
     ("control", r"controls?", "a check with no agent: gold is the real fix, and noop no change"),
     ("reference", r"references?", "the real fix, as it was merged"),
     ("race", r"rac(?:e|ing)", "a run that stops weak configs early, to save money"),
-    ("cell", r"cells?", "one attempt of one config at one challenge"),
+    ("cell", r"(?<!report )cells?", "one attempt of one config at one challenge"),
     ("matrix", r"matrix", "every config on every challenge"),
     ("take", r"(?:\d+|unfinished) takes?", "one execution of an agent"),
     ("generation", r"generations?", "one fresh measurement of the same attempts"),

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from berbench.config.project import Project
 from berbench.errors import UserError
+from berbench.plan.exam import Exam
 from berbench.records.recipe import Solver
 from berbench.records.run import ConfigLabel, Skipped
 from berbench.report import details, ranking, strengths
@@ -132,10 +133,11 @@ def _renamed(report: Report, name: str, project: Project) -> Report:
 
 def _without_copies(parts: _Parts) -> _Parts:
     """Counts a challenge once that two clones or forks have: twice would narrow the intervals."""
-    first_with: dict[tuple[bytes, bytes], str] = {}
+    first_with: dict[tuple[str, str, str], str] = {}
     kept = {}
     for name, report in parts.items():
-        patches = {c: (report.references[c], report.hidden_tests[c]) for c in _challenges(report)}
+        exams = report.plan.matrix.exams if report.plan else ()
+        patches = {f"{name}#{exam.id}": _identity(exam) for exam in exams}
         copies = {c: first_with[each] for c, each in patches.items() if each in first_with}
         first_with |= {each: c for c, each in patches.items() if c not in copies}
         if copies and len(copies) == len(patches):
@@ -154,6 +156,10 @@ def _without_copies(parts: _Parts) -> _Parts:
             skipped=(*report.skipped, *skipped),
         )
     return kept
+
+
+def _identity(exam: Exam) -> tuple[str, str, str]:
+    return exam.environment.base_commit, exam.grader.reference_patch, exam.grader.tests_patch
 
 
 def _spend(reports: Sequence[Report]) -> dict[SpendKind, Spend]:
@@ -221,13 +227,14 @@ def _section(report: Report) -> Section:
             line[5] = strengths.best_of(group, report)
             line[6] = percent(max(group.pass_rates.values()))
         rows.append(line)
-    header = ["repository", "tasks", "pass", "95% range", "$/solved", "best here", "pass"]
+    header = ["repository", "tasks", "pass", "95% range", "$/solved", "best here", "best"]
     sentences = [
         *strengths.claims(list(groups.values()), report),
         "Every challenge weighs the same, so the ranges hold for this mix of these "
         f"{len(rows)} repositories, and not for any other.",
     ]
-    legend = "A lead in one repository could be chance, unless it is said to beat others above."
+    table = Table(header, rows, 5)
+    legend = "A lead in one repository could be chance, unless the text above says otherwise."
     if config:
-        legend = f"The first three figures are those of {config}. {legend}"
-    return Section("By repository", sentences, Table(header, rows, 5), legend, in_summary=True)
+        legend = f"Pass, range and cost are those of {config}. {legend}"
+    return Section(strengths.BY_REPOSITORY, sentences, table, legend, in_summary=True)

@@ -10,15 +10,17 @@ from berbench.report.sample import Sample, by_config, differences
 from berbench.report.wording import labelled, listing, percent
 
 TITLE = "Where each config wins"
+BY_REPOSITORY = "By repository"
 _LONGEST_NAME = 22
-LEAD_IN_WORDS: Mapping[Claim, str] = {
+_MOST_COLUMNS = 2
+_LEAD_IN_WORDS: Mapping[Claim, str] = {
     "wins": "shown",
     "beats_pick": "over pick",
     "chance": "unproven",
     "too_few": "too few",
     "none": "",
 }
-LEAD_LEGEND = (
+_LEAD_LEGEND = (
     "A lead is shown if it holds over every other config with 95% confidence, allowing for the "
     "number of groups. One that is unproven, or on too few challenges, could be chance."
 )
@@ -137,15 +139,25 @@ def section(report: Report) -> Section:
     groups = [group for group in telling(report) if group.by != "repository"]
     if not groups or len(groups[0].passed) < 2:
         return Section(TITLE)
+    configs = list(groups[0].passed)
     pick = report.recommendation.pick
+    # Of two configs, each has a column. Of more, the best of each group and the pick have one.
+    named = {f"#{number}": config for number, config in enumerate(configs, 1)}
+    has_all = len(configs) <= _MOST_COLUMNS
+    if not has_all:
+        named = {"pick": pick} if pick else {}
     rows = []
     for group in groups:
-        best = count_of(group, group.best[0]) if group.best else ""
-        picked = [count_of(group, pick)] if pick else []
-        lead = LEAD_IN_WORDS[group.claim]
-        tasks = str(len(group.challenges))
-        rows.append([_short(group.name), tasks, best_of(group, report), best, *picked, lead])
-    header = ["kind of change", "tasks", "best here", "passed", *(["pick"] if pick else []), "lead"]
+        row = [_short(group.name), str(len(group.challenges)), best_of(group, report)]
+        if not has_all:
+            row.append(count_of(group, group.best[0] if group.best else configs[0]))
+        counts = (count_of(group, config) for config in named.values())
+        rows.append([*row, *counts, _LEAD_IN_WORDS[group.claim]])
+    figures = [*named] if has_all else ["best", *named]
+    header = ["kind of change", "tasks", "best here", *figures, "lead"]
     sentences = claims(groups, report) or ["No config is shown to win on any one kind of change."]
-    legend = "A challenge counts once each by the size, the area and the language of its real fix. "
-    return Section(TITLE, sentences, Table(header, rows, 2), legend + LEAD_LEGEND, in_summary=True)
+    legend = (
+        "A challenge counts once each by the size, the area and the language of its real fix. "
+        f"Fractions are attempts that passed. {_LEAD_LEGEND}"
+    )
+    return Section(TITLE, sentences, Table(header, rows, 2), legend, in_summary=True)

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 from berbench.report import squares
 from berbench.report.model import Report
@@ -55,7 +56,8 @@ def add(page: Page, report: Report) -> None:
             command = cell_command(report, failed[0], configs[column])
             if len(command) + 4 > page.width and not report.repositories:
                 command = cell_command(report, failed[0], str(column + 1))
-            page.commands([("To see why one failed, name its config or its number", command)])
+            how = "" if report.repositories else ", give the config's name or number"
+            page.commands([(f"To see why one failed{how}", command)])
             return
 
 
@@ -85,13 +87,13 @@ def _draw(page: Page, report: Report, rows: _Rows, count: int) -> None:
     step = max(1, min(3, (page.width - _LEAST_FOR_NAMES - 12) // count))
     id_width = min(max(map(width_of, rows)), 12)
     names = [f"{one_line(name):<{id_width}} {squares.caption(report, name)}" for name in rows]
-    room = min(max(map(width_of, names)), _MOST_FOR_NAMES, page.width - step * count - 1)
+    room = min(max(map(width_of, names)), _MOST_FOR_NAMES, page.width - step * count - 2)
     numbers = [str(number).rjust(len(str(count))) for number in range(1, count + 1)]
     # Where a number is as wide as its column, its digits stand one above the other.
     headers = [numbers] if len(numbers[0]) < step else list(zip(*numbers, strict=True))
     for header in headers:
         page.line(" " * (room + 1) + "".join(text.rjust(step) for text in header), DIM)
     for name, row in zip(names, rows.values(), strict=True):
-        marks = (_MARKS[shade] for shade, _, _ in row)
-        parts = [(mark.rjust(step), style) for mark, style, _ in marks]
+        runs = groupby(_MARKS[shade] for shade, _, _ in row)
+        parts = [(mark.rjust(step) * len(list(run)), style) for (mark, style, _), run in runs]
         page.parts([(fitted(name, room) + " ", ""), *parts])

@@ -39,7 +39,7 @@ def test_a_win_is_claimed_only_where_it_is_shown(split):
     }
     text = " ".join(api.reports.render(split).split())
     assert "a beats every other config in app/ and in Python." in text
-    assert "Go 3 b (script) 1/3 1/3 too few" in text and "up to 10 lines" not in text
+    assert "Go 3 b (script) 1/3 0/3 too few" in text and "up to 10 lines" not in text
 
 
 def test_among_equal_configs_a_win_anywhere_is_claimed_in_at_most_5_percent(split):

@@ -11,8 +11,8 @@ from berbench.report.wording import labelled, listing, one_line
 
 CHART_HEIGHT = 230
 MOST_CONFIGS = 12
-_MOST_ROWS = 6
-_MOST_GROUPS = 12
+_MOST_ROWS = 5
+_MOST_GROUPS = 11
 _MOST_SENTENCES = 4
 _MOST_TITLES = 14
 
@@ -48,7 +48,8 @@ def _abridged(section: Section, kept: set[str | None]) -> Section:
     """Shortens a section's lists. A table keeps the row of a name in `kept`."""
     table = section.table
     legend = section.legend
-    most = _MOST_GROUPS if section.title == strengths.TITLE else _MOST_ROWS
+    is_grouped = section.title in (strengths.TITLE, strengths.BY_REPOSITORY)
+    most = _MOST_GROUPS if is_grouped else _MOST_ROWS
     if table and len(table.rows) > most:
         rows = list(table.rows[:most])
         if not any(row[table.name_column] in kept for row in rows):
