@@ -32,7 +32,7 @@ def versions(commit: Commit) -> list[str]:
     first = toolchains.pinned(commit, folders, "go|golang", ".go-version")
     if first not in allowed:
         first = toolchains.of_the_day("go", allowed, commit.time)
-    return list(dict.fromkeys([first, allowed[-1], *toolchains.around(first, allowed)]))
+    return list(dict.fromkeys([first, *reversed(allowed)]))
 
 
 def _required(tree: Tree, modules: list[PurePosixPath]) -> set[tuple[str, str, str]]:

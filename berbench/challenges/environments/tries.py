@@ -19,10 +19,12 @@ from berbench.text import keep_tail, last_lines
 Entry = dict[str, object]  # a challenge's `environment`
 
 _LOG_BYTES = 512 * 1024
-_MOST_MISSING = 8  # of one language's images, before its registry is taken to be out of reach
+_MOST_MISSING = 12  # of one language's images, before its registry is taken to be out of reach
+# How BuildKit and the older builder say that they cannot get an image.
+_NO_METADATA = re.compile(r"(?ms)^(#\d+) \[[^\]\n]*\] load metadata for (\S+)$.*?^\1 ERROR: [^\n]*")
 _NO_IMAGE = re.compile(
     r".*(?:failed to resolve source metadata|pull access denied|manifest for \S+ not found"
-    r"|manifest unknown|(?:Get|Head) \\?\"https?://[^\"]+/v2/).*"
+    r"|manifest unknown|(?:Get|Head) \\?\"https?://[^/\"]+/v2/).*"
 )
 # An engine's own lines. They repeat the failed step, in which any sign of a cause could be found.
 _ECHO = re.compile(
@@ -153,17 +155,20 @@ class Tries:
                 return Try(error)
             whole = output.decode(errors="replace")
             log = _ECHO.sub("", whole)
-            if images and (refusal := _NO_IMAGE.search(log)):
-                return self._note_missing(images, refusal[0], whole)
+            if images and (refusal := _NO_METADATA.search(whole) or _NO_IMAGE.search(log)):
+                name = refusal[2] if refusal.re is _NO_METADATA else ""
+                return self._note_missing(images, name, refusal[0].splitlines()[-1], log=whole)
             if log.strip():
                 error.message = f"The image did not build:\n{_last_words(log)}"
             return Try(error, log)
         return None
 
-    def _note_missing(self, images: list[str], refusal: str, log: str) -> Try:
-        named = [image for image in images if re.search(rf"{re.escape(image)}(?![\w.-])", refusal)]
+    def _note_missing(self, images: list[str], name: str, refusal: str, log: str) -> Try:
+        words = f"{name} {refusal}"
+        named = [image for image in images if re.search(rf"{re.escape(image)}(?![\w.-])", words)]
         # The older builder names none, and stops at the step that has it.
-        image = [*named, *re.findall(r"Step \S+ : FROM (\S+)", log)[-1:], *images][0]
+        started = re.findall(r"Step \S+ : FROM (\S+)", log)[-1:]
+        image = [*named, *(each for each in started if each in images), *images][0]
         error = InfrastructureError(
             f"The image {image} cannot be had: {refusal.strip()[-300:]}", cause="missing_image"
         )
