@@ -64,8 +64,8 @@ STYLES = {
         "ci/requirements.txt": "six>=1",
     },
     "nox": {
-        "noxfile.py": 'def tests(session):\n    session.install("-r", "x/requirements.txt")\n',
-        "x/requirements.txt": "six>=1\nmock",
+        "noxfile.py": 'def tests(s):\n    s.install("mock", "-r", "requirements/x.txt")\n',
+        "requirements/x.txt": "six>=1",
     },
     "hatch": {
         "pyproject.toml": PROJECT + '[tool.hatch.envs.default]\ndependencies = ["six>=1", "mock"]'
@@ -237,3 +237,8 @@ def test_a_package_comes_from_where_the_project_takes_it(pull_request):
         "own@git+https://forge.test/own@v2"
     ]
     assert python_needs.indexes(commit) == ["--extra-index-url https://index.test/simple"]
+
+
+def test_of_the_packages_that_only_ci_names_the_tests_get_those_that_they_import(pull_request):
+    base = {".gitlab-ci.yml": "test: {script: [pip install -U rope 'six>=1', pytest]}"}
+    assert needs(pull_request(base, {"tests/test_a.py": "import six"})) == {"six>=1"}

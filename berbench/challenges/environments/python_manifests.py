@@ -1,8 +1,8 @@
 """What a Python project declares, in each of the places where one may.
 
 Nothing of the project is run. A *list* is a named list of requirements: `runtime`, `build`,
-`extra:NAME`, `group:NAME`, `file:PATH`, `runner` (tox, nox and Hatch) or `ci`. A line `@LIST`
-stands for another list.
+`extra:NAME`, `group:NAME`, `file:PATH`, `runner` (tox, nox and Hatch), `ci` or `named in ci`.
+A line `@LIST` stands for another list.
 """
 
 import posixpath
@@ -34,6 +34,8 @@ from berbench.loose_json import Json
 
 Lists = dict[str, list[str]]
 
+_PLUGIN = r"^pytest[\w\[\]<>=.,-]*$"
+_ANY_PACKAGE = r"^(?!.*\.(?:whl|gz|txt)$)[A-Za-z][\w\[\]<>=~!.,-]*$"
 _NO_PACKAGES = ("tasks", "scripts", "tools", "utils")
 _REQUIREMENTS_FILE = re.compile(r"\.(?:txt|in|pip)$")
 _TAKES_A_VALUE = re.compile(r"-[cfipt]|--(?:python|constraint|target|[\w-]*(?:url|binary|links))")
@@ -51,6 +53,8 @@ def lists_of(tree: Tree, folder: PurePosixPath) -> Lists:
             found[f"file:{path}"] = _file_lines(text, PurePosixPath(path).parent)
     for words in ci.arguments(tree, "pip3? install|uv sync|uv run(?= -)|poetry install"):
         found["ci"] += _pip_arguments(words, folder)
+    for words in ci.arguments(tree, "pip3? install"):  # most are CI's own tools
+        found["named in ci"] += _pip_arguments(words, folder, packages=_ANY_PACKAGE)
     return dict(found)
 
 
@@ -254,7 +258,8 @@ def _runners(tree: Tree, folder: PurePosixPath) -> Iterator[tuple[str, list[str]
             yield "runner", _pip_arguments(words, folder)
     session = re.search(r"(?ms)^def tests?\(.*?(?=^[@\w]|\Z)", read(tree, folder / "noxfile.py"))
     for call in re.findall(r"(?s)\.install\((.*?)\)", session[0] if session else ""):
-        yield "runner", _pip_arguments(re.findall(r"""["']([^"'\n]+)["']""", call), folder)
+        words = re.findall(r"""["']([^"'\n]+)["']""", call)
+        yield "runner", _pip_arguments(words, folder, packages=_ANY_PACKAGE)
 
 
 def tox_variables(tree: Tree, folder: PurePosixPath) -> dict[str, str]:
@@ -296,8 +301,8 @@ def _own_extras(word: str) -> list[str]:
     return [f"@{_key('extra', name)}" for name in own[1].split(",")] if own else []
 
 
-def _pip_arguments(words: list[str], folder: PurePosixPath) -> list[str]:
-    """Gives the requirements that a command of pip, uv or Poetry installs."""
+def _pip_arguments(words: list[str], folder: PurePosixPath, packages: str = _PLUGIN) -> list[str]:
+    """Gives the lists that a command of pip, uv or Poetry installs, and the matching packages."""
     lines = []
     words = [part for word in words for part in re.split(r"(?<=^-r)(?=.)", word)]
     for before, word in zip(["", *words], words, strict=False):
@@ -310,8 +315,7 @@ def _pip_arguments(words: list[str], folder: PurePosixPath) -> list[str]:
         elif word == "--all-extras":
             lines.append("@extra:*")
         elif not _TAKES_A_VALUE.fullmatch(before):
-            # Any other word may be a command's argument, so only pytest's plug-ins are taken.
-            lines += _own_extras(word) or re.findall(r"^pytest[\w\[\]<>=.,-]*$", word)
+            lines += _own_extras(word) or re.findall(packages, word)
     return lines
 
 
