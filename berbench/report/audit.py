@@ -84,7 +84,7 @@ def _common_failure(
     cells: Sequence[CellResult], store: Store, tests_patch: bytes, reference: bytes
 ) -> CommonFailure | None:
     common: list[str] | None = None
-    grades: dict[CellResult, Grade] = {}
+    grades: dict[str, Grade] = {}  # by take
     for cell in cells:
         grade = store.grade_by_id(cell.key, cell.take, cell.grader, cell.grade)
         failing = (grade.not_passed or grade.broken) if grade else ()
@@ -93,13 +93,15 @@ def _common_failure(
         )
         if not (grade and common):
             return None
-        grades[cell] = grade
+        grades[cell.take] = grade
     assert common
     # The patch that came closest shows the assertion, where another may not even have compiled.
-    cell = min(cells, key=lambda each: len(grades[each].not_passed or grades[each].broken))
+    cell = min(
+        cells, key=lambda each: len(grades[each.take].not_passed or grades[each.take].broken)
+    )
     folder = store.paths.grade(cell.key, cell.take, cell.grader, cell.grade)
     log = excerpt(
-        folder / (layout.SUITE_LOG if grades[cell].broken else layout.TEST_LOG), _LOG_BYTES
+        folder / (layout.SUITE_LOG if grades[cell.take].broken else layout.TEST_LOG), _LOG_BYTES
     )
     recipe = store.recipe(cell.key)
     failures = []
