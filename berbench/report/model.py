@@ -1,6 +1,7 @@
 """A report. Every view shows one of these, and report.json is this, field for field.
 
 These are dataclasses, not records, since a run that has nothing to do still builds one a cell.
+For the same reason, and though nothing changes them, a cell and its steps are not frozen.
 """
 
 from collections.abc import Mapping
@@ -27,7 +28,7 @@ _NOT_IN_JSON = Field(exclude=True)
 _NO_SCHEMA = GetPydanticSchema(lambda _, schema_of: schema_of(Any))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class StepFigures:
     """One step of a measured cell."""
 
@@ -48,7 +49,7 @@ class StepFigures:
     """How it reached its model."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class CellResult:
     """A measurement. What is unknown is null, never 0 and never a partial sum."""
 
