@@ -30,7 +30,7 @@ def rows(bench: Bench) -> Iterator[Row]:
     for output in ("no output", "long output"):
         if output == "long output":
             add_output(finished)
-        ((baseline, *seconds),) = bench.medians(trials, rounds=5)
+        ((baseline, *seconds),) = bench.medians(trials, rounds=3)
         title = f"`report --html`, {finished.cells:,} cells with {output}"
         yield Row(title, seconds, FIRST_RELEASE, baseline, 0.5)
 

@@ -27,17 +27,13 @@ def complete(report: Report, project: Project, store: Store) -> Report:
     challenges = _challenges(report, project)
     titles = {name: one_line(each.file.harvest.title) for name, each in challenges.items()}
     read_assessment = quality.assessment_reader(store, terms_of(project.settings))
-    cells = [
-        replace(cell, quality=found.quality)
-        if (found := read_assessment(cell.grader, cell.take))
-        else cell
-        for cell in report.cells
-    ]
+    for cell in report.cells:  # in place, since copying them would take as long as the reading
+        if found := read_assessment(cell.grader, cell.take):
+            cell.quality = found.quality
     report = replace(
         report,
         repository=name_of(project),
         titles={name: title for name, title in titles.items() if title},
-        cells=tuple(cells),
     )
     if report.run:
         report = _with_patches(report, challenges, store)

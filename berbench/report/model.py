@@ -1,7 +1,7 @@
 """A report. Every view shows one of these, and report.json is this, field for field.
 
 These are dataclasses, not records, since a run that has nothing to do still builds one a cell.
-For the same reason, and though nothing changes them, a cell and its steps are not frozen.
+For the same reason a cell and its steps are not frozen. Only `quality` is set afterwards.
 """
 
 from collections.abc import Mapping
@@ -96,7 +96,7 @@ class CellResult:
     """While berbench, the machine or the sandbox stood still."""
     starved_seconds: float = 0
     """While other work held the processors."""
-    quality: Quality | None = None
+    quality: Quality | None = field(default=None, hash=False)
     """Would it be merged? Null until a run has worked that out."""
     record: Annotated[Take | None, _NO_SCHEMA, _NOT_IN_JSON] = field(
         default=None, repr=False, compare=False
