@@ -20,7 +20,7 @@ def with_late_exclusions(
     """Adds the late exclusions to a report, as data and as notes before all others."""
     late = late_exclusions(exclusions, store)
     notes = [Note("late_exclusion", text) for text in sentences(late)]
-    return replace(report, notes=(*notes, *report.notes))
+    return replace(report, late_exclusions=late, notes=(*notes, *report.notes))
 
 
 def late_exclusions(exclusions: Mapping[str, Exclusion], store: Store) -> dict[str, str]:

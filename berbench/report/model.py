@@ -406,6 +406,8 @@ class Report:
     """Only the `counted` takes are in the leaderboard."""
     notes: tuple[Note, ...]
     skipped: tuple[Skipped, ...]
+    late_exclusions: Mapping[str, str] = field(default_factory=dict)
+    """Each challenge that was excluded after it had results, with the reason."""
     cells: tuple[CellResult, ...]
     missing: tuple[MissingCell, ...]
     references: Annotated[Mapping[str, bytes], _NOT_IN_JSON] = field(default_factory=dict)

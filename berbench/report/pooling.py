@@ -67,6 +67,7 @@ def pooled(sources: Sequence[tuple[Project, Report]]) -> Report:
         repositories=tuple(
             _repository(name, projects[name], parts[name], report) for name in parts
         ),
+        late_exclusions=_joined([each.late_exclusions for each in reports]),
         titles=_joined([each.titles for each in reports]),
         references=_joined([each.references for each in reports]),
         hidden_tests=_joined([each.hidden_tests for each in reports]),
@@ -123,6 +124,7 @@ def _renamed(report: Report, name: str, project: Project) -> Report:
             Skipped(challenge=f"{name}#{each.challenge}", reason=each.reason)
             for each in report.skipped
         ),
+        late_exclusions=keys(report.late_exclusions),
         titles=keys(report.titles),
         references=keys(report.references),
         hidden_tests=keys(report.hidden_tests),
