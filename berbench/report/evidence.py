@@ -98,7 +98,7 @@ def transcript(folder: Path | str, tool: str, kind: ToolKind, limit: int) -> lis
         kept: list[Event] = []
         while lines:
             line = lines.popleft() if order > 0 else lines.pop()
-            for event in list(adapter.events(line.decode(errors="replace")))[::order]:
+            for event in adapter.events(line.decode(errors="replace"))[::order]:
                 if len(event.text) > longest:
                     text = shortened(event.text.encode(errors="backslashreplace"), longest)
                     event = Event(event.kind, text)

@@ -28,7 +28,7 @@ from berbench.store import Store, layout
 _PAGE_ROOM = 120_000_000
 _LEAST_ROOM = 2_000
 _MOST_ROOM = 600_000
-_WORTH_FORKING = 2_000  # cells
+_WORTH_FORKING = 1_000  # cells
 
 _Shown = dict[str, object]  # as page.js reads it, which sets every text as text, never as markup
 
