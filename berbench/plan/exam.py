@@ -160,6 +160,7 @@ def dockerfile_path(project: Project, challenge: Challenge | None = None) -> Pat
     if not path.is_file():
         raise UserError(
             f"There is no Dockerfile at {shown(path)}.",
-            "Write a starting one with `berbench init`, or set `sandbox: local` in config.yaml.",
+            "Derive environments with `berbench setup`, write a starting Dockerfile with "
+            "`berbench init`, or set `sandbox: local` in config.yaml.",
         )
     return path
