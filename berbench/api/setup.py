@@ -291,7 +291,7 @@ class _Work:
         if self._was_ever_valid(challenge):  # results may have been paid for, under its keys
             return self._tries.as_it_is(challenge)
         findings = challenges.lint(self._bench, challenge, fix=prompt_origin(challenge) != "edited")
-        if any(finding.level == "error" for finding in findings):
+        if any(finding.level == "error" and not finding.in_context for finding in findings):
             self.funnel.flawed_prompts.append(challenge.id)
         [challenge] = load_challenges(self._project, [challenge.id])
         is_the_users = challenge.file.environment.dockerfile and not folder.is_as_derived(challenge)

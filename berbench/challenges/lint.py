@@ -34,6 +34,7 @@ class Finding:
     where: str  # a file, and often its line
     message: str
     fixable: bool = False
+    in_context: bool = False  # it is about a context's file, and not the challenge's own
 
 
 def lint(project: Project, challenge: Challenge, fix: bool = False) -> list[Finding]:
@@ -62,7 +63,9 @@ def lint(project: Project, challenge: Challenge, fix: bool = False) -> list[Find
         # The new text is checked like any other, so what a fix leaves is still reported.
         findings += findings_in(prompt, challenge, identifiers, change)
         for path, lines in context_leaks(project, challenge.reference_patch, change):
-            findings += _leaked(path, lines)
+            for found in _leaked(path, lines):
+                message = f"{found.message} (challenge {challenge.id})"
+                findings.append(Finding(found.level, found.where, message, in_context=True))
     if not challenge.reference_patch:
         empty = "the reference patch is empty"
         findings.append(Finding("error", shown(challenge.reference_path), empty))

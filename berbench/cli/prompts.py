@@ -77,6 +77,9 @@ def _advise(problems: list[tuple[str, api.challenges.Finding]], named: list[str]
     with_fix = output.command(["challenge", "lint", *fixable, "--fix"])
     if any(finding.fixable for _, finding in errors):
         output.next_step(with_fix)
+    elif errors and errors[0][1].in_context:
+        again = output.command(["challenge", "lint", *named])
+        output.next_step(f"take those lines out of the context, then: {again}")
     elif errors:
         output.next_step(output.command(["challenge", "edit", errors[0][0]]))
     else:

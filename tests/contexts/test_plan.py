@@ -168,7 +168,9 @@ def test_lint_finds_a_line_of_the_fix_in_a_context(bench):
     bench.write({"CLAUDE.md": f"Rules\n\n{fix}\n"})
     add_context(bench, "a", {"skills/s/SKILL.md": f"{fix}\n"})
     bench.add_experiment("e", CLAUDE | {"context": "current"})
-    lines = bench.ber("challenge", "lint", code=1).out.splitlines()
+    said = bench.ber("challenge", "lint", code=1)
+    assert "(challenge 1)" in said.out and "out of the context" in said.text
+    lines = said.out.splitlines()
     assert [line.partition(": ")[0] for line in lines if "leaks the fix" in line] == [
         ".ber/bench/contexts/a/skills/s/SKILL.md:1",
         "CLAUDE.md:3",
