@@ -13,12 +13,24 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import gateway, no_op, overhead, peers, scan, sleepers, start_up, table, versions
+from benchmarks import (
+    gateway,
+    html_report,
+    no_op,
+    overhead,
+    peers,
+    scan,
+    sleepers,
+    start_up,
+    table,
+    versions,
+)
 from benchmarks.timing import Bench, NotMeasured
 
 GROUPS: dict[str, Callable[[Bench], Iterable[table.Row]]] = {
     "help": start_up.rows,
     "no-op": no_op.rows,
+    "html": html_report.rows,
     "local": overhead.local,
     "docker": overhead.docker,
     "large-local": overhead.large_local,
