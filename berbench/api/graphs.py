@@ -136,7 +136,8 @@ class DoitTasks:
     def _add_challenge(self, graph: Graph, id: str) -> None:
         try:
             (challenge,) = load_challenges(self._engine.project, [id])
-            graph.add_challenge(challenge)
+            if not is_excluded(challenge):
+                graph.add_challenge(challenge)
         except UserError as error:
             graph.add_broken([task_name("challenge", id), task_name("validate", id)], error)
 

@@ -126,7 +126,7 @@ def test_a_report_leaves_out_and_names_what_was_excluded_after_results(shop, nam
     assert "1 result" in exclude(shop, 2).err
     exclude(shop, 4, "Never run")
     report = berbench.open(shop.path).report(name)
-    assert report.ranked_challenges == ("1",)
+    assert (report.ranked_challenges, report.late_exclusions) == (("1",), {"2": REASON})
     assert f"2 ({REASON})" in late_notes(report) and "Never run" not in late_notes(report)
 
 
