@@ -96,14 +96,16 @@ class Script:
 
     def events(self, line: str) -> Sequence[Event]:
         """A line is a message, unless it is an event: `{"berbench": KIND, "text": TEXT}`."""
-        event = Json.parse(line) if line.startswith(_EVENT_LINE) else Json()
+        if not line.startswith(_EVENT_LINE):  # nearly every line, of which a page reads millions
+            return [Event("message", line.rstrip())] if line.strip() else []
+        event = Json.parse(line)
         said = event["text"].text
         if event["berbench"].text == "end":
             return [Event("error", said)] if said else []
         for kind in get_args(EventKind):
             if kind == event["berbench"].text:
                 return [Event(kind, said)] if said else []
-        return [Event("message", line.rstrip())] if line.strip() else []
+        return [Event("message", line.rstrip())]
 
 
 def require_effort(step: Step, efforts: Sequence[str]) -> None:
