@@ -9,6 +9,8 @@ from berbench.engine.events import OnEvent
 from berbench.errors import BerbenchError
 from berbench.quality.stored import unassessed
 
+__all__: list[str] = []  # `Bench.run` calls this module
+
 log = logging.getLogger(__name__)
 
 

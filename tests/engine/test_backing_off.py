@@ -51,10 +51,12 @@ def test_progress_shows_the_spend_and_the_time_left(shop):
 @pytest.mark.parametrize("command", [["run", "e"], ["doit", "run", "-n", "2", "run:e"]])
 def test_an_interruption_ends_with_a_summary_and_no_line_for_each_cell(shop, home, command):
     shop.start("1")
-    shop.add_script("agent", "sleep 300")
+    shop.add_script("agent", "echo started; sleep 300")
     shop.add_experiment("e", "agent", attempts=30, concurrency=2)
     with shop.started(*command) as process:
-        wait_for(lambda: len(list(home.glob(".local/**/stdout.log"))) == 2)
+        wait_for(
+            lambda: sum(bool(log.read_text()) for log in home.glob(".local/**/stdout.log")) == 2
+        )
         before = process.output()
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait(30) == 130, process.output()

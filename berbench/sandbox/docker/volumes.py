@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from docker.errors import APIError
+
 from berbench.records.base import digest
 from berbench.sandbox.common import OURS
 from berbench.sandbox.docker.archive import packed
@@ -35,15 +37,15 @@ def mount(name: str, *, writable: bool = False) -> dict[str, Any]:
 
 def fill(engine: Engine, sandbox: Shell, image: str, mounts: Mapping[str, Path]) -> None:
     """Uploads each folder whose volume is still empty."""
-
-    def filled(name: str) -> bool:
-        return bool(sandbox.run_in_place(f"[ ! -d {content(name)} ] || echo yes"))
-
     for name, folder in mounts.items():
-        if not filled(name):
+        if not _is_filled(sandbox, name):
             with exclusively(volume_name(name)):
-                if not filled(name):
+                if not _is_filled(sandbox, name):
                     _upload(engine, image, name, folder=folder)
+
+
+def _is_filled(shell: Shell, name: str) -> bool:
+    return bool(shell.run_in_place(f"[ ! -d {content(name)} ] || echo yes"))
 
 
 def _upload(engine: Engine, image: str, name: str, folder: Path) -> None:
@@ -52,7 +54,11 @@ def _upload(engine: Engine, image: str, name: str, folder: Path) -> None:
         open_shell(engine, image, Mounts=[mount(name, writable=True)]) as shell,
         packed(folder=folder, name=f"{staging}/content") as archive,
     ):
-        engine.api.put_archive(shell.container, _target(name), archive)
+        try:
+            engine.api.put_archive(shell.container, _target(name), archive)
+        except APIError:
+            if not _is_filled(shell, name):  # or another machine finished, and cleared ours away
+                raise
         # The move fails if another machine was quicker. Other uploads are of no use after it.
         shell.run(
             f"cd {_target(name)}; mv {staging}/content . || [ -d content ]; rm -rf new-* || :"
