@@ -5,16 +5,29 @@ from collections.abc import Callable
 from pathlib import Path
 
 from berbench.agents.lock import write_lock
+from berbench.api import challenges, experiments
 from berbench.api.arguments import require_choice
 from berbench.api.bench import Bench
 from berbench.challenges.scaffold import remote_url, starting_files
 from berbench.config.files import write_atomically
 from berbench.config.project import Project
-from berbench.doctor import Diagnosis, examine
+from berbench.doctor.checks import Diagnosis, examine
+from berbench.doctor.live import LivePlan, in_words, plan_probes, send
+from berbench.errors import BerbenchError
 from berbench.git import Remote
+from berbench.models.ledger import Total
 from berbench.records.recipe import SandboxKind
 
-__all__ = ["Diagnosis", "SandboxKind", "doctor", "init"]
+__all__ = [
+    "Diagnosis",
+    "LivePlan",
+    "SandboxKind",
+    "check_live",
+    "doctor",
+    "in_words",
+    "init",
+    "plan_live",
+]
 
 log = logging.getLogger(__name__)
 
@@ -78,3 +91,40 @@ def doctor(
         on_diagnosis(diagnosis)
         diagnoses.append(diagnosis)
     return diagnoses
+
+
+def plan_live(bench: Bench, experiment: str | None = None) -> LivePlan:
+    """Works out the requests that would try an experiment's keys and models, or those of all."""
+    names = list(experiments.paths(bench)) if experiment is None else [experiment]
+    configs = (config for name in names for config in experiments.load(bench, name).configs)
+    return plan_probes(bench.project, (step for config in configs for step in config.steps))
+
+
+def check_live(
+    bench: Bench,
+    plan: LivePlan,
+    *,
+    on_diagnosis: Callable[[Diagnosis], object] = lambda diagnosis: None,
+) -> tuple[list[Diagnosis], Total]:
+    """Sends the plan's requests, which cost money, and one to the forge. It does not ask first.
+
+    Gives what each showed, and the spend. A request that fails is a result, not an exception.
+    """
+    diagnoses = []
+    spent = Total()
+
+    def note(diagnosis: Diagnosis) -> None:
+        on_diagnosis(diagnosis)
+        diagnoses.append(diagnosis)
+
+    for probe in plan.probes:
+        diagnosis, cost = send(probe, plan.rates)
+        spent += cost
+        note(diagnosis)
+    for diagnosis in plan.untried:
+        note(diagnosis)
+    try:
+        note(Diagnosis("forge", "ok", challenges.check_forge(bench)))
+    except BerbenchError as error:
+        note(Diagnosis("forge", "failed", error.message, error.hint, "forge"))
+    return diagnoses, spent

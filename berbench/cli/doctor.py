@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import textwrap
 from dataclasses import asdict
 
@@ -10,34 +11,70 @@ import cloup
 
 import berbench
 from berbench import api
-from berbench.cli import output
-from berbench.errors import EXIT_CHECK_FAILED
+from berbench.cli import completion, output
+from berbench.errors import EXIT_CHECK_FAILED, BerbenchError, UserError
+from berbench.text import plural
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
-@cloup.command(epilog="Example: berbench doctor --json")
+@cloup.command(epilog="Example: berbench doctor --live smoke")
+@click.argument("experiment", required=False, shell_complete=completion.experiments)
+@cloup.option(
+    "--live",
+    is_flag=True,
+    help="Also send one tiny, paid request for each key and model of EXPERIMENT (or of all "
+    "experiments), and one to the forge.",
+)
+@cloup.option("--yes", "-y", is_flag=True, help="With --live, do not ask first.")
 @cloup.option("--json", "as_json", is_flag=True, help="Print the checks as JSON.")
-def doctor(as_json: bool) -> None:
+def doctor(experiment: str | None, live: bool, yes: bool, as_json: bool) -> None:
     """Check git, the sandbox, the Dockerfile, the store, tools, credentials and prices.
 
-    It spends nothing and reaches no model. A tool that no experiment uses is only a warning.
+    Without --live, it spends nothing and reaches no model. A tool that no experiment uses is only
+    a warning.
     """
+    again = ["doctor", "--live", *filter(None, [experiment])] if live else ["doctor"]
+    if experiment is not None and not live:
+        command = output.command(["doctor", "--live", experiment])
+        raise UserError("Only --live takes an experiment.", f"To try its models: {command}")
     bench = berbench.open()
-    if as_json:
-        diagnoses = api.repository.doctor(bench)
-    else:
-        diagnoses = api.repository.doctor(bench, on_diagnosis=_show)
+    plan = api.repository.plan_live(bench, experiment) if live else None
+
+    def show(diagnosis: api.repository.Diagnosis) -> None:
+        if not as_json:
+            _show(diagnosis)
+
+    diagnoses = api.repository.doctor(bench, on_diagnosis=show)
+    cost = {}
+    if plan:
+        output.note("\n".join(["", *plan.summary()]))
+        if plan.probes and not yes:
+            _ask(plan)
+        found, spent = api.repository.check_live(bench, plan, on_diagnosis=show)
+        diagnoses += found
+        output.note(f"That cost {api.repository.in_words(spent)}.")
+        cost = {"cost_usd": spent.usd if spent.exact else None, "cost_at_least_usd": spent.usd}
     healthy = all(each.status != "failed" for each in diagnoses)
     if as_json:
-        output.say_json({"ok": healthy, "checks": [asdict(each) for each in diagnoses]})
+        output.say_json({"ok": healthy, "checks": [asdict(each) for each in diagnoses], **cost})
     if not healthy:
-        output.next_step("fix what failed, then: berbench doctor")
+        output.next_step(f"fix what failed, then: {output.command(again)}")
         raise click.exceptions.Exit(EXIT_CHECK_FAILED)
     if api.experiments.paths(bench):
         output.next_step("berbench experiment list")
     else:
         output.next_step("berbench challenge scan")
+
+
+def _ask(plan: api.repository.LivePlan) -> None:
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        raise UserError(
+            "There is no terminal to confirm this on, so nothing was sent.",
+            "To go ahead, add --yes.",
+        )
+    if not click.confirm(f"Send {plural(len(plan.probes), 'request')}?", err=True):
+        raise BerbenchError("Nothing was sent.")
 
 
 def _show(diagnosis: api.repository.Diagnosis) -> None:

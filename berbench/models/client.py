@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from urllib.parse import quote
 
 from berbench.errors import BerbenchError, Interrupted
 from berbench.loose_json import Json
@@ -16,16 +17,17 @@ from berbench.models.catalogue import provider_of
 from berbench.models.gateway.server import Gateway
 from berbench.models.gateway.upstream import Upstream
 from berbench.models.ledger import Account
-from berbench.units import format_size, seconds_from
+from berbench.units import format_duration, format_size, seconds_from
 
 MESSAGES = "/v1/messages"
 RESPONSES = "/v1/responses"
 CHAT = "/v1/chat/completions"
+GEMINI = "/v1beta/models/{model}:generateContent"
 
 MAX_REPLY_BYTES = 8 * 1024**2
 _NO_SUCH_ROUTE = (404, 405, 501)
-_REFUSALS = ("refusal", "content_filter")
-_CUTS = ("max_tokens", "length", "max_output_tokens", "model_context_window_exceeded")
+_REFUSALS = ("refusal", "content_filter", "SAFETY", "PROHIBITED_CONTENT")
+_CUTS = ("max_tokens", "length", "max_output_tokens", "model_context_window_exceeded", "MAX_TOKENS")
 _POLL_SECONDS = 0.1
 
 
@@ -43,8 +45,12 @@ def ask(
     max_tokens: int,
     account: Account,
     stop: threading.Event,
+    seconds: float = math.inf,
 ) -> str:
-    """Returns the model's text, from the first of the routes that the server has."""
+    """Returns the model's text, from the first of the routes that the server has.
+
+    With `seconds`, it waits only that long for a reply, and does not wait out a rate limit.
+    """
     refusals: list[BerbenchError] = []
 
     def send(model: str) -> None:
@@ -59,12 +65,12 @@ def ask(
         send=send,
         ended=account.ended,
         log=lambda event: None,
-        may_wait=lambda: not stop.is_set(),
+        may_wait=lambda: seconds == math.inf and not stop.is_set(),
     )
     try:
         for route in routes:
             body = _body(route, model, system=system, question=question, max_tokens=max_tokens)
-            status, data = _post(gateway, route, body, stop)
+            status, data = _post(gateway, route.format(model=quote(model)), body, stop, seconds)
             if status not in _NO_SUCH_ROUTE:
                 break
     finally:
@@ -84,6 +90,13 @@ def ask(
 def _body(route: str, model: str, *, system: str, question: str, max_tokens: int) -> bytes:
     asked = {"role": "user", "content": question}
     body: dict[str, object]
+    if route == GEMINI:
+        body = {
+            "systemInstruction": {"parts": [{"text": system}]},
+            "contents": [{"role": "user", "parts": [{"text": question}]}],
+            "generationConfig": {"maxOutputTokens": max_tokens},
+        }
+        return json.dumps(body).encode()
     if route == MESSAGES:
         body = {"system": system, "messages": [asked], "max_tokens": max_tokens}
     elif route == RESPONSES:
@@ -96,18 +109,22 @@ def _body(route: str, model: str, *, system: str, question: str, max_tokens: int
     return json.dumps({"model": model, **body}).encode()
 
 
-def _post(gateway: Gateway, route: str, body: bytes, stop: threading.Event) -> tuple[int, bytes]:
+def _post(
+    gateway: Gateway, route: str, body: bytes, stop: threading.Event, seconds: float
+) -> tuple[int, bytes]:
     """Returns the reply's status and body. The status is 0 for one that did not come whole."""
     ours, theirs = socket.socketpair()
     threading.Thread(target=gateway.serve, args=[theirs], daemon=True).start()
     headers = {"Authorization": f"Bearer {gateway.placeholder}"}
     if route == MESSAGES:
         headers["anthropic-version"] = "2023-06-01"
+    if seconds < math.inf:
+        ours.settimeout(seconds)  # for a reply that begins, and then stalls
     with closing(http.client.HTTPConnection("gateway")) as connection:
         connection.sock = ours
         with suppress(OSError, http.client.HTTPException):
             connection.request("POST", route, body, headers)
-            _await_reply(ours, stop)
+            _await_reply(ours, stop, seconds)
             response = connection.getresponse()
             data = response.read(MAX_REPLY_BYTES + 1)
             if len(data) > MAX_REPLY_BYTES:
@@ -116,12 +133,15 @@ def _post(gateway: Gateway, route: str, body: bytes, stop: threading.Event) -> t
     return 0, b""
 
 
-def _await_reply(connection: socket.socket, stop: threading.Event) -> None:
+def _await_reply(connection: socket.socket, stop: threading.Event, seconds: float) -> None:
     """After a stop it waits a little longer, since the reply is being paid for."""
     poller = select.poll()
     poller.register(connection, select.POLLIN)
     deadline = math.inf
+    started = time.monotonic()
     while not poller.poll(_POLL_SECONDS * 1000):
+        if time.monotonic() - started >= seconds:
+            raise NoAnswer(f"no reply came in {format_duration(seconds)}", cause="outage")
         if stop.is_set():
             deadline = min(deadline, time.monotonic() + seconds_from("BERBENCH_DRAIN", 30))
         if time.monotonic() >= deadline:
@@ -138,6 +158,11 @@ def _text_of(route: str, data: bytes) -> str:
         messages = (item for item in reply["output"] if item["type"].text == "message")
         parts = [part for message in messages for part in message["content"]]
         ending = reply["incomplete_details"]["reason"].text
+    elif route == GEMINI:
+        candidate = next(iter(reply["candidates"]), Json())
+        said = (part for part in candidate["content"]["parts"] if not part["thought"].value)
+        parts = [Json({"type": "text", "text": part["text"].text}) for part in said]
+        ending = candidate["finishReason"].text
     else:
         choice = next(iter(reply["choices"]), Json())
         content = choice["message"]["content"]

@@ -8,7 +8,7 @@ from berbench.agents.credentials import find_credentials, model_hosts
 from berbench.agents.protocol import ApiAccess
 from berbench.config.project import Project
 from berbench.config.settings import Settings
-from berbench.doctor import examine
+from berbench.doctor.checks import examine
 from berbench.engine.accounts import account_namer
 from berbench.errors import UserError
 from tests.agents.bench import CODEX, step_of

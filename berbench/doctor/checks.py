@@ -47,6 +47,7 @@ class Diagnosis:
     status: Status
     detail: str
     fix: str = ""
+    cause: str = ""  # a stable code for what a live check found
 
 
 def examine(project: Project) -> Iterator[Diagnosis]:

@@ -1,0 +1,1 @@
+"""`berbench doctor`: the free checks, and the live ones that reach real services."""
