@@ -12,6 +12,7 @@ from berbench.plan.cells import Matrix, load_matrix
 from berbench.plan.plan import pulled_plan
 from berbench.records.base import NeedsUpgrade
 from berbench.records.recipe import Recipe
+from berbench.report.exclusions import sentences
 from berbench.report.history import (
     HEADER,
     History,
@@ -26,7 +27,7 @@ from berbench.store.address import open_cache
 from berbench.store.cache import Cache
 from berbench.store.kinds import TAKE, Read, id_of, key_of, read_keyed
 
-__all__ = ["HEADER", "History", "as_json", "build", "headline", "remarks", "rows"]
+__all__ = ["HEADER", "History", "as_json", "build", "exclusions", "headline", "remarks", "rows"]
 
 # Of the cache's other cells, the newest are looked at: so many for each of the experiment's own.
 _OTHERS_PER_CELL = 20
@@ -77,6 +78,11 @@ def _pull_earlier_versions(matrix: Matrix, cache: Cache) -> str:
     found = in_parallel(lambda name: cache.peek(name, is_related), takes)
     cache.pull(TAKE.subject(key_of(name)) for name, hit in zip(takes, found, strict=True) if hit)
     return cache.outage
+
+
+def exclusions(history: History) -> list[str]:
+    """Names, in sentences, the challenges that were excluded after they had results."""
+    return sentences(history.late_exclusions)
 
 
 def as_json(history: History) -> object:

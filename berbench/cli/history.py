@@ -46,6 +46,8 @@ def history(name: str, only: Sequence[str], as_json: bool, fail_if_worse: bool) 
 def _show(found: "api.history.History") -> None:
     width = min(shutil.get_terminal_size().columns, _MAX_WIDTH)
     output.say(textwrap.fill(api.history.headline(found), width), bold=True)
+    for sentence in api.history.exclusions(found):
+        output.say(textwrap.fill(sentence, width, break_on_hyphens=False))
     for config in sorted(found.configs, key=lambda each: not each.worse):
         kind = " (script)" if config.kind == "script" else ""
         output.say(f"\n{config.config}{kind}", fg="red" if config.worse else "cyan")

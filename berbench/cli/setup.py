@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter, defaultdict
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from berbench.cli import output
 from berbench.cli.params import no_api_option, since_option, until_option
 from berbench.cli.progress import Display
 from berbench.cli.signals import stopping_on_signals
-from berbench.errors import EXIT_CHECK_FAILED, Interrupted
+from berbench.errors import EXIT_CHECK_FAILED, BerbenchError, Interrupted
 from berbench.text import listed, plural
 
 
@@ -81,6 +82,7 @@ def setup(
         output.next_step(_way_on(funnel))
         raise click.exceptions.Exit(EXIT_CHECK_FAILED)
     output.note(f"\n{prompt_hint(bench, funnel)}")
+    _offer_to_write(bench)
     output.next_step("berbench experiment create controls gold noop && berbench run controls")
 
 
@@ -94,6 +96,13 @@ def prompt_hint(bench: berbench.Bench, funnel: api.setup.Funnel) -> str:
     return (
         "The prompts are the pull requests' own words: check them with `berbench challenge lint`."
     )
+
+
+def _offer_to_write(bench: berbench.Bench) -> None:
+    with suppress(BerbenchError):  # the challenges are made, and `challenge write` will say why
+        if offer := api.prompts.offer(bench):
+            sentence, command = offer
+            output.note(f"{sentence} It asks before it spends:\n  {command}")
 
 
 def _show_file(path: Path, written: bool) -> None:

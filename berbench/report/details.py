@@ -3,7 +3,8 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from berbench.challenges.origin import prompt_origin
+from berbench.challenges.origin import notes_of
+from berbench.challenges.wording import thinness
 from berbench.config.challenge import Challenge, challenge_paths
 from berbench.config.challenge_file import ChallengeFile
 from berbench.config.pricing import load_rates
@@ -37,9 +38,7 @@ def complete(report: Report, project: Project, store: Store) -> Report:
     )
     if report.run:
         report = _with_patches(report, challenges, store)
-    else:
-        origins = {name: prompt_origin(challenge) for name, challenge in challenges.items()}
-        report = replace(report, prompt_origins=origins)
+    report = _with_prompts(report, challenges, store)
     rates = load_rates(project)
     return with_analyses(
         report,
@@ -95,6 +94,23 @@ def _challenges(report: Report, project: Project) -> dict[str, Challenge]:
         with suppress(UserError, KeyError):
             found[name] = Challenge(name, ChallengeFile.read(paths[name]), project.root)
     return found
+
+
+def _with_prompts(report: Report, challenges: dict[str, Challenge], store: Store) -> Report:
+    """Says where each prompt comes from, and which are thin. A run's are those of its time."""
+    prompts = dict(report.prompts)
+    for name, key in {cell.challenge: cell.key for cell in report.cells}.items():
+        if name not in prompts and (recipe := store.recipe(key)):
+            prompts[name] = recipe.problem.prompt
+    origins = {}
+    thin = {}
+    for name, text in prompts.items():
+        if challenge := challenges.get(name):
+            with suppress(UserError):
+                origins[name] = notes_of(challenge).origin_of(text)
+        if why := thinness(text, report.references.get(name, b"")):
+            thin[name] = why
+    return replace(report, prompt_origins=origins, thin_prompts=thin)
 
 
 def _with_patches(report: Report, challenges: dict[str, Challenge], store: Store) -> Report:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from berbench import stats
 from berbench.errors import UserError, suggest
-from berbench.report import sections
+from berbench.report import exclusions, sections
 from berbench.report.model import Gap, Report
 from berbench.report.sample import Sample, by_config, compare, differences
 from berbench.report.sections import Table, fill_command
@@ -104,6 +104,8 @@ def render(result: HeadToHead, width: int = 80, colour: bool = False) -> str:
         won = [c for c, d in zip(result.challenges, paired, strict=True) if d * sign > 0]
         which = f": {listing(won, 12)}" if won else ""
         page.prose(f"{name} did better on {plural(len(won), 'challenge')}{which}.")
+    for sentence in exclusions.sentences(report.late_exclusions):
+        page.prose(sentence)
     if missing := sum(cell.config in result.names for cell in report.missing):
         page.prose(f"Not measured, and left out: {plural(missing, 'cell')}. Fill in with:", DIM)
         page.line(f"    {fill_command(report)}", CYAN)

@@ -1,9 +1,9 @@
 """Each config over time: its generations and versions, and each against the one before."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache
 
@@ -14,6 +14,7 @@ from berbench.records.base import NeedsUpgrade, digest
 from berbench.records.recipe import Recipe, Solver, StepRecipe
 from berbench.records.take import Take
 from berbench.report.broken import broken_in_plan
+from berbench.report.exclusions import late_exclusions
 from berbench.report.model import Gap
 from berbench.report.racing import race_of
 from berbench.report.results import Prices, spend_on
@@ -83,6 +84,8 @@ class History:
     worse: tuple[str, ...]
     comparisons: int
     """How many tests share the 5% chance of a false alarm."""
+    late_exclusions: Mapping[str, str] = field(default_factory=dict)
+    """Each challenge that was excluded after it had results, with the reason."""
 
 
 def history_of(plan: Plan, store: Store, rates: Prices) -> History:
@@ -99,7 +102,8 @@ def history_of(plan: Plan, store: Store, rates: Prices) -> History:
         worse = bool(generations) and is_worse(generations[-1].versus_previous)
         configs.append(ConfigHistory(config.name, config.label.kind, generations, worse))
     worse_ones = tuple(each.config for each in configs if each.worse)
-    return History(matrix.name, tuple(configs), worse_ones, comparisons)
+    late = late_exclusions(matrix.exclusions, store)
+    return History(matrix.name, tuple(configs), worse_ones, comparisons, late_exclusions=late)
 
 
 def is_worse(gap: Gap | None) -> bool:

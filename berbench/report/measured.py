@@ -14,6 +14,7 @@ _PROMPT_ORIGINS = {
     "commit_messages": "from commit messages",
     "written": "written by a model",
     "edited": "written or edited by hand",
+    "": "of unknown origin",
 }
 
 
@@ -65,6 +66,18 @@ def spending(report: Report) -> str:
     return f"{counted} {apart}".strip()
 
 
+def _prompts(report: Report) -> str:
+    """Counts the prompts by origin, and the thin ones. Only a complete report knows them."""
+    names = (*report.ranked_challenges, *report.unranked_challenges)
+    if not (report.is_complete and names):
+        return ""
+    origins = Counter(report.prompt_origins.get(name, "") for name in names).most_common()
+    counts = ", ".join(f"{count} {_PROMPT_ORIGINS[origin]}" for origin, count in origins)
+    if thin := sum(name in report.thin_prompts for name in names):
+        return f"Prompts: {counts}; {plural(thin, 'thin prompt')} may reward recall over skill."
+    return f"Prompts: {counts}; none is thin."
+
+
 def section(report: Report) -> Section:
     where = f" in {report.repository}" if report.repository else ""
     sentences = [f"Experiment {report.experiment}{where}: {scope(report)}."]
@@ -73,9 +86,8 @@ def section(report: Report) -> Section:
         sentences.append(f"The agents ran {when} {dates(report)}.")
     if named := versions(report):
         sentences.append(f"Versions: {listing(named, 12)}.")
-    if origins := Counter(report.prompt_origins.values()).most_common():
-        counts = (f"{count} {_PROMPT_ORIGINS[origin]}" for origin, count in origins)
-        sentences.append(f"Prompts: {listing(counts)}.")
+    if prompts := _prompts(report):
+        sentences.append(prompts)
     if spend := spending(report):
         sentences.append(spend)
     return Section("What was measured", sentences)

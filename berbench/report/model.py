@@ -381,7 +381,9 @@ class Report:
     titles: Mapping[str, str] = field(default_factory=dict)
     """The title of each challenge's pull request, where it is known."""
     prompt_origins: Mapping[str, str] = field(default_factory=dict)
-    """Where each challenge's prompt comes from, as in `challenge list`. Not in a run's report."""
+    """Where each challenge's prompt comes from, as in `challenge list`, if that is known."""
+    thin_prompts: Mapping[str, str] = field(default_factory=dict)
+    """Each challenge whose prompt says too little of what is wanted, with the reason."""
     configs: Mapping[str, Kind]
     """Every planned config, measured or not."""
     axes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)

@@ -72,6 +72,7 @@ def pooled(sources: Sequence[tuple[Project, Report]]) -> Report:
         references=_joined([each.references for each in reports]),
         hidden_tests=_joined([each.hidden_tests for each in reports]),
         prompt_origins=_joined([each.prompt_origins for each in reports]),
+        thin_prompts=_joined([each.thin_prompts for each in reports]),
         prompts=_joined([each.prompts for each in reports]),
         notes=(*_notes(parts, left_out), *report.notes),
     )
@@ -129,6 +130,7 @@ def _renamed(report: Report, name: str, project: Project) -> Report:
         references=keys(report.references),
         hidden_tests=keys(report.hidden_tests),
         prompt_origins=keys(report.prompt_origins),
+        thin_prompts=keys(report.thin_prompts),
         prompts=keys(report.prompts),
     )
 
