@@ -44,32 +44,32 @@ _RUN_ONE = "To try it, run one challenge: berbench run EXPERIMENT --challenge ID
 # What each cause means, and its fix.
 _CAUSES = {
     "credentials": (
-        "{host} refused the key",
+        "The key was refused",
         "Put a current key that may use this model in {credential}.",
     ),
     "unknown_model": (
-        "{host} does not know this model",
+        "The server does not know this model",
         "Check the model's id and any `endpoint`, and that the account may use the model.",
     ),
     "quota": (
         "The account has no quota left",
-        "Add credit at {host}, or raise the account's spending limit.",
+        "Add credit to the account, or raise its spending limit.",
     ),
     "rate_limit": (
-        "{host} is throttling the account",
+        "The account is being throttled",
         "Try again in a minute. A run waits this out; if it lasts, lower --concurrency.",
     ),
     "unreachable": (
-        "{host} cannot be reached",
+        "The server cannot be reached",
         "Check the network, HTTPS_PROXY and any `endpoint`. If a proxy has its own certificate, "
         "set `agent.ca_bundle` in config.yaml.",
     ),
     "outage": (
-        "{host} gave no proper answer",
+        "The server gave no proper answer",
         "Try again later. If it lasts, check the provider's status page, and any `endpoint`.",
     ),
     "rejected": (
-        "{host} rejected the request",
+        "The server rejected the request",
         f"The agent's own requests may fare better. {_RUN_ONE}",
     ),
 }
@@ -236,9 +236,9 @@ def _cause(request: ModelRequest) -> str:
 
 
 def _failure(probe: Probe, cause: str, said: str) -> Diagnosis:
-    names = {"host": probe.upstream.host, "credential": probe.credential}
-    meaning, fix = (text.format(**names) for text in _CAUSES[cause])
+    meaning, fix = _CAUSES[cause]
+    fix = fix.format(credential=probe.credential)
     if cause == "credentials" and not probe.upstream.key:
-        meaning = f"{probe.upstream.host} wants a key"
+        meaning = "The server wants a key"
         fix = "Give the model a `key_env`: the name of the variable that holds its key."
-    return Diagnosis(probe.name, "failed", f"{meaning} ({said}).", fix, cause)
+    return Diagnosis(probe.name, "failed", f"{meaning} ({said.rstrip('.')}).", fix, cause)

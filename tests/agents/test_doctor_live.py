@@ -14,6 +14,7 @@ from berbench.doctor import live
 from tests.support.mock_forge import MockForge
 from tests.support.mock_model_api import ANTHROPIC_KEY, GEMINI_KEY, TOKENS, MockModelApi
 from tests.support.repo import BERBENCH, Repo
+from tests.support.sandboxes import require_bubblewrap
 
 CLAUDE = {"tool": "claude-code", "model": "opus-5"}
 
@@ -180,9 +181,11 @@ def test_what_cannot_be_tried_is_not_called_ok(repo, mock, monkeypatch):
 
 @pytest.mark.parametrize(("token", "status"), [("", "ok"), ("private", "failed")])
 def test_the_forge_is_asked_once(repo, token, status):
+    require_bubblewrap()
     repo.git("remote", "add", "origin", "https://github.com/example/shop.git")
     repo.add_experiment("e", "gold")
     with MockForge(token=token) as forge:
         repo.configure(source={"api_url": forge.api_url})
-        last = repo.ber("doctor", "--live", "--json", code=None).json["checks"][-1]
+        result = repo.ber("doctor", "--live", "--json", code=int(status == "failed"))
+    last = result.json["checks"][-1]
     assert (last["name"], last["status"], len(forge.requests)) == ("forge", status, 1)
