@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 # Development needs no graph, and goes on while berbench, the store or a user's config is broken.
-if not {"demo", "test", "lint", "bench", "schemas"} & set(sys.argv[1:2]):
+if not {"demo", "test", "lint", "bench", "schemas", "docs"} & set(sys.argv[1:2]):
     from berbench.dodo import *  # noqa: F403
 
 Task = dict[str, object]
@@ -45,3 +45,8 @@ def task_bench() -> Task:
 def task_schemas() -> Task:
     """Write the JSON Schemas in specs/ from the models."""
     return _commands("python -m berbench.specs specs")
+
+
+def task_docs() -> Task:
+    """Write the generated parts of the reference from the commands and the models."""
+    return _commands("python -m docs.generate")

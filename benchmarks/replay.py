@@ -4,7 +4,7 @@
 
 The CSV has a line for each cell, with the columns task, config, solved (0 or 1) and cost_usd (empty
 where unknown). Each seeded run draws its configs and challenges from the file. It prints the table
-of docs/racing.md. A missed target is a result, as the targets were set for the data named there.
+of docs/evidence.md. A missed target is a result, as the targets were set for the data named there.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python benchmarks/simulation.py [PART]...
 
-It is seeded, prints the table of docs/statistics.md, and exits 1 if a target is missed. `PARTS`
+It is seeded, prints the table of docs/evidence.md, and exits 1 if a target is missed. `PARTS`
 names the parts, which give the same figures alone as together.
 """
 

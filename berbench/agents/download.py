@@ -17,7 +17,9 @@ from berbench.git import without_credentials
 from berbench.loose_json import Json
 from berbench.text import last_lines
 
-BINARY_HINT = "Without one, give the CLI's path as `binary:` in an overlay (docs/tools.md)."
+BINARY_HINT = (
+    "Without one, give the CLI's path as `binary:` in an overlay (docs/reference/tools.md)."
+)
 _NPM_CPUS = {"x86_64": "x64", "aarch64": "arm64"}
 
 

@@ -11,7 +11,7 @@ class Cause(NamedTuple):
 _BY_HAND = "Give its commits yourself: berbench challenge create --commit BASE..FIX --id NUMBER"
 _LAST = "It comes last, if there are too few others. `berbench challenge create` takes it now."
 
-# docs/challenges.md lists them too.
+# `./dev docs` lists them in docs/reference/challenges.md.
 LEFT_OUT = {
     # By how it landed.
     "revert": Cause("is a revert"),

@@ -137,7 +137,7 @@ def _explain(document: Document, error: ErrorDetails) -> UserError:
     value = error["input"]
     location = [part for part in error["loc"] if part != "[key]"]
     name = ".".join(part for part in location if isinstance(part, str))
-    hint = "docs/reference.md describes every setting."
+    hint = "docs/reference/settings.md lists every setting."
     if document.data is None:
         return UserError(f"{document.where()}: the file is empty, and needs '{name}'.", hint)
     if error["type"] == "berbench":

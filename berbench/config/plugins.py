@@ -1,4 +1,4 @@
-"""What installed packages add, through entry points. docs/extending.md describes them.
+"""What installed packages add, through entry points. See docs/reference/plug-ins.md.
 
 Reading entry points is slow, so it is done only for a name that berbench does not know itself.
 """

@@ -48,7 +48,7 @@ class Connection:
         except Exception as error:
             raise UserError(
                 f"No Dask scheduler answers at {self._address}: {error}",
-                "Check the address. For tls://, set the certificates as docs/ci.md shows.",
+                "Check the address. For tls://, set the certificates: docs/reference/cache.md.",
             ) from None
 
     def close(self) -> None:

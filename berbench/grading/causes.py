@@ -8,7 +8,7 @@ from berbench.text import printable
 _INSTALL = (
     "Install it in the Dockerfile or, for the local sandbox, add its folder to sandbox_mounts."
 )
-# Each cause's stable code, and its usual fix. docs/grading.md lists them too.
+# Each cause's stable code, and its usual fix. docs/troubleshooting.md lists them too.
 CAUSES = {
     # The tests could not be tried.
     "missing_commit": "Fetch the history that holds the base commit.",

@@ -1,6 +1,6 @@
 """Before spending: what a cell is likely to cost, and how much of a matrix a race spends.
 
-docs/racing.md says how the typical figures were derived.
+docs/evidence.md says how the typical figures were derived.
 """
 
 import math

@@ -1,7 +1,7 @@
 """One report over several repositories, made from each one's own.
 
 The challenge stays the unit, so the intervals hold for more work in these repositories, in this
-mix. They say nothing of another repository. docs/statistics.md gives the reasons.
+mix. They say nothing of another repository. docs/reference/statistics.md gives the reasons.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Intervals and tests whose unit is the challenge. docs/statistics.md gives the reasons.
+"""Intervals and tests whose unit is the challenge. See docs/reference/statistics.md.
 
 A score is the share of a config's attempts that passed one challenge. A difference is one
 config's score less another's on the same challenge.

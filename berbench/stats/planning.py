@@ -1,6 +1,6 @@
 """What so many challenges can detect, and how many a gap takes. Each is the other's inverse.
 
-The plan and the report both ask here, so they agree. docs/statistics.md gives the method.
+The plan and the report both ask here, so they agree. See docs/reference/statistics.md.
 """
 
 import math

@@ -1,6 +1,6 @@
 """A race: configs meet the same challenges rung by rung, and those that have plainly lost stop.
 
-docs/racing.md gives the rule, and what it was measured to do.
+docs/reference/racing.md gives the rule, and docs/evidence.md what it was measured to do.
 """
 
 import hashlib

@@ -15,7 +15,7 @@ from tests.support.agent_models import (
     one_command,
 )
 
-_MANUAL = Path(__file__).parents[2] / "docs" / "tools.md"
+_MANUAL = Path(__file__).parents[2] / "docs" / "how-to" / "add-an-agent.md"
 
 
 def manuals_acp_agent():

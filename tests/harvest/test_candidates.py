@@ -197,5 +197,5 @@ def test_a_shortened_rust_file_is_judged_as_the_whole_one_is():
 
 
 def test_the_manual_lists_every_cause():
-    manual = (Path(__file__).parents[2] / "docs/challenges.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/challenges.md").read_text()
     assert api.challenges.LEFT_OUT.keys() <= set(re.findall(r"`(\w+)`", manual))

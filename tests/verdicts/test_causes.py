@@ -153,7 +153,8 @@ def test_a_log_gives_its_true_cause_or_none(log):
 
 
 def test_the_manual_lists_every_code():
-    section = (ROOT / "docs/grading.md").read_text().partition("## Refusals")[2].split("\n## ")[0]
+    page = (ROOT / "docs/troubleshooting.md").read_text()
+    section = page.partition("## A challenge is refused")[2].split("\n## ")[0]
 
     assert re.findall(r"(?m)^\| `(\w+)` \|", section) == list(CAUSES)
 

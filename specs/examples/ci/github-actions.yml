@@ -1,4 +1,5 @@
-# A weekly watch. Save it as .github/workflows/berbench.yml; docs/watch.md explains it.
+# A weekly watch. Save it as .github/workflows/berbench.yml.
+# docs/how-to/watch-for-regressions.md explains it.
 name: berbench
 
 on:

@@ -1,4 +1,5 @@
-# A weekly watch. Include it in .gitlab-ci.yml and add a schedule; docs/watch.md explains it.
+# A weekly watch. Include it in .gitlab-ci.yml and add a schedule.
+# docs/how-to/watch-for-regressions.md explains it.
 #
 # Set these masked CI/CD variables:
 #   protected    ANTHROPIC_API_KEY, OPENAI_API_KEY, CACHE_WRITER_ID, CACHE_WRITER_SECRET
