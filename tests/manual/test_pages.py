@@ -2,6 +2,7 @@
 
 import re
 
+import click
 import pytest
 
 from docs import generate
@@ -57,6 +58,20 @@ def test_each_page_that_the_source_names_exists():
     text = "".join(path.read_text() for path in sources)
     named = set(re.findall(r"\bdocs/[\w/-]+\.md", text))
     assert named and [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_each_command_that_a_page_shows_takes_its_flags():
+    """This covers the reference too, and the commands inside sentences."""
+    text = "".join(path.read_text() for path in PAGES)
+    lines = re.findall(r"(?m)(?:^|`)berbench ((?:[^`#\n]*) --[^`#\n]*)", text)
+    commands = generate.commands()
+    wrong = []
+    for line in lines:
+        [name] = [name for name in commands if line.startswith(f"{name} ")]
+        options = [each for each in commands[name].params if isinstance(each, click.Option)]
+        known = {flag for each in options for flag in (*each.opts, *each.secondary_opts)}
+        wrong += [(name, flag) for flag in re.findall(r" (--[\w-]+)", line) if flag not in known]
+    assert lines and wrong == []
 
 
 @pytest.mark.parametrize("columns", ["40", "200"])
