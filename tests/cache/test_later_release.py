@@ -80,8 +80,8 @@ def test_an_unknown_fault_does_not_hide_the_take_that_counts(team):
 def test_a_folder_of_an_unknown_kind_is_neither_damage_nor_garbage(team, tmp_path):
     machine = team.start("1").machine("now")
     (tmp_path / "file").write_text("{}")
-    name = f"prompts/{'a' * 32}/first"
-    Mirror(open_backend(team.url, 1)).upload(name, {"prompt.json": tmp_path / "file"})
+    name = f"essays/{'a' * 32}/first"
+    Mirror(open_backend(team.url, 1)).upload(name, {"essay.json": tmp_path / "file"})
     for path in team.cached("**/*"):
         os.utime(path, (0, 0))
     machine.ber("cache", "verify")
@@ -89,26 +89,26 @@ def test_a_folder_of_an_unknown_kind_is_neither_damage_nor_garbage(team, tmp_pat
     assert "nothing to delete" in machine.ber("cache", "gc", *everything).out
 
 
-class Prompt(Record):
+class Essay(Record):
     id: str
     text: str
 
 
 def test_declaring_a_kind_is_enough_to_store_share_verify_and_claim_it(tmp_path, request):
-    kind = kinds.Kind("prompt", "prompts", Prompt, "prompt.json", paid=True)
+    kind = kinds.Kind("essay", "essays", Essay, "essay.json", paid=True)
     kinds.KINDS.append(kind)
     request.addfinalizer(lambda: kinds.KINDS.remove(kind))
     url = str(tmp_path / "cache")
     ours, theirs = (SharedCache(Store(tmp_path / n), open_backend(url, 1), url) for n in "ab")
     key = "a" * 32
-    prompt = Prompt(id="first", text="Fix it.")
+    essay = Essay(id="first", text="Fix it.")
 
     with ours.claimed(kind.subject(key)), ours.store.staging() as staged:
         with pytest.raises(Claimed), theirs.claimed(kind.subject(key)):
             pass
-        ours.store.add(kind, key, prompt, staged)
+        ours.store.add(kind, key, essay, staged)
     theirs.wait(kind.subject(key), threading.Event())
     with theirs.claimed(kind.subject(key)):
-        assert theirs.store.records(kind, key) == [prompt]
+        assert theirs.store.records(kind, key) == [essay]
     assert (upkeep.verify(theirs), theirs.damaged) == (1, set())
-    assert folders.counted(theirs.fetched).endswith("and 1 prompt")
+    assert folders.counted(theirs.fetched).endswith("and 1 essay")

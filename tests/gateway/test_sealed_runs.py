@@ -116,7 +116,9 @@ def test_a_script_is_judged_by_what_the_gateway_saw(bench, api):
     modest = """echo '{"input": 1, "cost_usd": 0.00001}' > "$BERBENCH_USAGE" """
     add_script(bench, "idle", "pass")
     add_script(bench, "modest", "ask(metadata='')", then=modest)
-    takes = bench.run(*errors, "idle", "modest", code=1, env={"BERBENCH_BACKOFF": "0.01s"})
+    quickly = {"BERBENCH_BACKOFF": "0.01s"}
+    takes = bench.run("broke", code=1)  # alone, since a spent quota halts the whole account
+    takes += bench.run("limited", "long", "idle", "modest", code=1, env=quickly)
     assert {t["config"]: t["fault"]["kind"] if t["fault"] else t.step["ending"] for t in takes} == {
         "limited/sonnet": "rate_limit",
         "broke/sonnet": "quota",

@@ -19,7 +19,9 @@ from tests.support.sandboxes import require_buildx, require_docker
 from tests.support.services import BASE_IMAGE
 
 MEGABYTES = 8
+UNCACHED = f"ENV RUN_ID={os.urandom(8).hex()}\n"  # or an earlier run's layers would be reused
 SHARED = f"""\
+{UNCACHED}\
 COPY pkg/*.txt /manifests/
 RUN mkdir -p /workspace/node_modules/a /home/agent && echo installing-$((1 + 1)) \\
  && head -c {MEGABYTES}M /dev/urandom | tee /workspace/node_modules/a/big >/home/agent/big
@@ -115,7 +117,7 @@ def test_a_secret_opens_a_registry_and_stays_out_of_log_and_image(with_secret, p
 
 def test_a_secret_that_a_step_leaves_behind_refuses_the_image(with_secret, project):
     with pytest.raises(UserError, match=r"wrote a secret into /root/\.npmrc"):
-        project.build(with_secret, "RUN echo _authToken=$REGISTRY_TOKEN >/root/.npmrc\n")
+        project.build(with_secret, UNCACHED + "RUN echo _authToken=$REGISTRY_TOKEN >/root/.npmrc\n")
 
 
 def test_a_secret_that_is_not_set_is_named(with_secret, project, monkeypatch):

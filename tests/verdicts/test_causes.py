@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from berbench.challenges.causes import LEFT_OUT
 from berbench.grading.causes import CAUSES, likely_cause
 from berbench.grading.verify import CommandResult, VerifyResult
 from tests.grading.bench import quick, shell_tests
@@ -163,4 +164,5 @@ def test_every_code_in_the_source_is_in_the_table():
     source = "".join(path.read_text() for path in (ROOT / "berbench").rglob("*.py"))
     used = set(re.findall(r'(?:\bcause ?= ?|_refusal\(\s*)"([a-z_]+)"', source))
 
-    assert {"build_failed", "base_passes"} <= used <= CAUSES.keys()
+    no_refusals = {*LEFT_OUT, "excluded", "outage", "overflow"}  # a scan's, a review's, a model's
+    assert {"build_failed", "base_passes"} <= used - no_refusals <= CAUSES.keys()
