@@ -25,7 +25,7 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
     result = berbench("demo", "--dir", "my shop", cwd=tmp_path, env=env)
 
     assert list((tmp_path / "site/berbench/demo/__pycache__").iterdir())  # this copy ran
-    assert "scripted-careful (script)" in result.out and "berbench init" in result.out
+    assert "scripted-careful (script)" in result.out and "berbench setup" in result.out
     demo = Repo(tmp_path / "my shop")
     race = demo.ber("run", "demo", "--json", env=env).json["race"]
     assert (race["pick"], race["provisional"]) == ("scripted-thrifty", False)

@@ -31,9 +31,7 @@ Look around:
 
 Then try real agents on your own repository:
   cd /path/to/your/repository
-  berbench init && berbench doctor
-  berbench challenge scan --create
-  berbench challenge validate
+  berbench setup
   berbench experiment create smoke claude-code/opus-5/high codex/gpt-5.6-terra/medium
   berbench run smoke --dry-run"""
 

@@ -85,8 +85,8 @@ def run(
 ) -> None:
     """Measure the cells of experiment NAME that have no result yet, and print the leaderboard.
 
-    A cell is one attempt of one config at one challenge. Results are stored by the fingerprint
-    of their inputs, so the same command resumes after Ctrl-C and pays for nothing twice.
+    A cell is one attempt of one config at one challenge. Results are stored by a hash
+    of their inputs, so the same command resumes after Ctrl-C and reuses every finished cell.
     """
     bench = berbench.open()
     plan = bench.plan(
