@@ -9,6 +9,18 @@ _FOREIGN = ("ANTHROPIC_", "CLAUDE", "OPENAI_", "CODEX_", "AWS_", "BERBENCH_", "X
 _FOREIGN += ("GH_", "GITHUB_", "GITLAB_", "GLAB_", "AZURE_", "GOOGLE_", "DASK_")
 
 
+_LONGEST = ("test_runners_java.py", "test_money_under_faults.py", "test_suites.py")
+
+
+def pytest_xdist_auto_num_workers():
+    return os.cpu_count() + 1  # many tests wait for a server or a time limit
+
+
+def pytest_collection_modifyitems(items):
+    """Starts the longest first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.name not in _LONGEST)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_environment(tmp_path_factory):
     """A fresh HOME for fixtures that outlive a test."""

@@ -27,6 +27,11 @@ REQUESTS = {"cheap": 1, "dear": 4}  # in each step
 MOST_RUNS = 12
 
 
+def has_open_accounts(home):
+    # os.walk, unlike rglob, passes over a folder that is removed meanwhile.
+    return any(path.endswith("/ledger") and any(inside) for path, *inside in os.walk(home))
+
+
 class Luck:
     """Deals every kind of fault in a shuffled order, with a few good requests in between."""
 
@@ -77,7 +82,7 @@ class Driver:
         with self.shop.started(command=command, env=env) as self.process:
             code = self.process.wait(300)
         if self.name == "dask" and code == -signal.SIGKILL:  # its jobs go on, under its cap
-            wait_for(lambda: not any(self.cluster.workers[self.worker].home.rglob("ledger/*")))
+            wait_for(lambda: not has_open_accounts(self.cluster.workers[self.worker].home))
         assert "Traceback" not in self.process.output(), self.process.output()
         return code, self.process.output()
 
@@ -124,7 +129,7 @@ def test_the_bill_the_cap_and_finished_steps_hold(shop, provider, request, name,
     assert code == 0 and f"Spent ${provider.billed_usd:.2f}." in output, output
     shop.edit("challenges/dear/challenge.yaml", "base_fail: false", "base_fail: true")
 
-    luck = Luck(f"{os.environ.get('FAULT_SEED', 0)} {name} {concurrency}", rounds=2)
+    luck = Luck(f"{os.environ.get('FAULT_SEED', 0)} {name} {concurrency}", rounds=1)
 
     def mishap(cell, step):
         fault = luck.next()

@@ -2,14 +2,13 @@
 
 import contextlib
 import itertools
+from functools import cached_property
 
 import yaml
 from click.testing import CliRunner
 
 from berbench.cli import berbench
 from tests.support.repo import Repo, Result
-
-_clock = itertools.count(1_600_000_000, 60)
 
 
 def change(name):
@@ -21,9 +20,13 @@ def change(name):
 
 
 class Shop(Repo):
+    @cached_property
+    def _clock(self):
+        return itertools.count(1_600_000_000, 60)
+
     def git(self, *args, env=None, **options):
         """Each commit is a minute after the one before, so that history has one order."""
-        time = f"{next(_clock)} +0000"
+        time = f"{next(self._clock)} +0000"
         dates = {"GIT_AUTHOR_DATE": time, "GIT_COMMITTER_DATE": time}
         return super().git(*args, env=dates | (env or {}), **options)
 

@@ -131,6 +131,7 @@ def test_a_missing_submodule_refuses_only_the_challenge_that_needs_it(shop, scri
 
 def test_a_slow_base_is_cut_off_and_cannot_pass_in_a_grade(shop, monkeypatch):
     hasty = "import berbench.jobs.validate as v; v.SPARE_SECONDS = 0.5; import berbench.__main__"
+    monkeypatch.setenv("COLD", "1")
     monkeypatch.setattr("tests.support.repo.BERBENCH", [BERBENCH[0], "-c", hasty])
     start(shop, "grep -q fixed a.txt || { sleep 120; echo fixed >a.txt; }")
     shop.add_script("idle", "echo >notes")

@@ -4,6 +4,7 @@ Imports are most of a short command's time, and the tests give thousands of comm
 start a new interpreter for each, as `Shop.started` and the tests of the manual always do.
 """
 
+import atexit
 import gc
 import importlib
 import json
@@ -131,7 +132,21 @@ def _become_the_command(descriptors):
     time.tzset()
     tempfile.tempdir = None
     sys.argv = [str(Path(sys.modules["berbench"].__file__).with_name("__main__.py")), *args]
-    runpy.run_module("berbench", run_name="__main__")
+    try:
+        runpy.run_module("berbench", run_name="__main__")
+    except SystemExit as end:
+        if not isinstance(end.code, int):
+            raise
+        _exit_quickly(end.code)
+
+
+def _exit_quickly(code):
+    """Ends as the interpreter does, except that it does not take every module apart."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,9 @@ def artifact(tag, group, name, version):
     return f"<{tag}>{parts}<version>{version}</version></{tag}>"
 
 
+QUICK_JVM = "JAVA_TOOL_OPTIONS='-XX:TieredStopAtLevel=1 -XX:+UseSerialGC'"  # it runs only briefly
+
+
 def test_maven(bench):
     use_runners(bench)
     repository = RUNNERS / "share" / "maven-repo"
@@ -42,7 +45,8 @@ def test_maven(bench):
     poms = {"a/pom.xml": pom("a", parent), "b/pom.xml": pom("b", parent + needs)}
     bench.commit("Start", FILES | poms | {"pom.xml": pom("root", root)})
     # The reports stay only if the old test still fails the command.
-    command = f"mvn -o -q -Dmaven.repo.local={repository} test; [ $? = 1 ] || rm -r ?/target"
+    command = f"{QUICK_JVM} mvn -o -q -Dmaven.repo.local={repository} test"
+    command += "; [ $? = 1 ] || rm -r ?/target"
     bench.add_challenge("1", FIX, HIDDEN, command)
     bench.validate()
 
@@ -64,7 +68,7 @@ def test_gradle(bench):
     """
     files = {"build.gradle": build, "settings.gradle": "include 'a', 'b'", "b/README": ""}
     bench.commit("Start", FILES | files)
-    bench.add_challenge("1", FIX, HIDDEN, "gradle --offline --no-daemon test")
+    bench.add_challenge("1", FIX, HIDDEN, f"{QUICK_JVM} gradle --offline --no-daemon test")
     bench.validate()
 
     assert proved() == [(["PTest::it", "QTest::it"], [])]
