@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import os
 import sys
 from typing import Any
 
@@ -107,6 +108,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
+    # Another package's plug-in has no business with our files, and looking for one is slow.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # A plan makes several objects for each cell and frees none, so looking for cycles every few
     # hundred of them, and once more at exit, would take a third of a large run's time.
     gc.set_threshold(200_000)
