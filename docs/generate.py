@@ -44,7 +44,10 @@ def commands(group: click.Group = berbench, prefix: str = "") -> dict[str, click
 
 
 def _context(name: str, command: click.Command) -> click.Context:
-    return command.context_class(command, info_name=f"berbench {name}", terminal_width=96)
+    # No help option: click keeps the spelling of its first use, which would move the columns.
+    return command.context_class(
+        command, info_name=f"berbench {name}", terminal_width=96, help_option_names=[]
+    )
 
 
 def _row(*cells: str) -> str:
@@ -87,7 +90,6 @@ def command_help() -> str:
     sections = []
     for name, command in commands().items():
         text = click.unstyle(command.get_help(_context(name, command)))
-        text = re.sub(r"(?m)^ +(-h, )?--help .*\n?", "", text)
         text = re.sub(r"(?m)^Options:(\n\n|\n?\Z)", "", text)
         text = re.sub(r"(?m) +$", "", text)
         sections.append(f"## {name}\n\n```\n{text.strip()}\n```")

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests.support.provider import reported_spend
-from tests.support.shop import FIX, statuses, wait_for
+from tests.support.shop import FIX, agents_at_work, statuses, wait_for
 
 
 @pytest.mark.parametrize("refusal", ["429", "529"])
@@ -54,9 +54,7 @@ def test_an_interruption_ends_with_a_summary_and_no_line_for_each_cell(shop, hom
     shop.add_script("agent", "echo started; sleep 300")
     shop.add_experiment("e", "agent", attempts=30, concurrency=2)
     with shop.started(*command) as process:
-        wait_for(
-            lambda: sum(bool(log.read_text()) for log in home.glob(".local/**/stdout.log")) == 2
-        )
+        wait_for(lambda: agents_at_work(home) == 2)
         before = process.output()
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait(30) == 130, process.output()

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import berbench
-from tests.support.shop import FIX, wait_for
+from tests.support.shop import FIX, agents_at_work, wait_for
 
 
 @pytest.fixture
@@ -78,10 +78,10 @@ def test_setting_stop_ends_a_run(bench, shop):
 
 
 def test_a_keyboard_interrupt_saves_the_work_before_it_is_raised(bench, shop, home):
-    shop.add_script("agent", "sleep 300")
+    shop.add_script("agent", "echo started; sleep 300")
     command = [sys.executable, "-c", "import berbench; berbench.open().run('e')"]
     with shop.started(command=command) as process:
-        wait_for(lambda: list(home.glob(".local/**/stdout.log")))
+        wait_for(lambda: agents_at_work(home))
         process.send_signal(signal.SIGINT)
         process.wait(30)
     assert "KeyboardInterrupt" in process.output()

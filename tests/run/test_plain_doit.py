@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.shop import FIX, statuses, wait_for
+from tests.support.shop import FIX, agents_at_work, statuses, wait_for
 
 DOIT = [sys.executable, "-m", "doit"]
 OWN_TASK = """
@@ -99,9 +99,9 @@ def test_bare_doit_spends_nothing_when_the_user_replaces_its_config(graph):
 
 @pytest.mark.parametrize("flags", [[], ["-n", "2"]])
 def test_a_signal_ends_the_agents_and_keeps_their_takes(graph, flags, home):
-    graph.add_script("right", "sleep 300")
+    graph.add_script("right", "echo started; sleep 300")
     with graph.started("run", *flags, "run:shares", command=DOIT) as process:
-        wait_for(lambda: list(home.glob(".local/**/stdout.log")))
+        wait_for(lambda: agents_at_work(home) == (2 if flags else 1))
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait(30) == 130, process.output()
     assert "Traceback" not in process.output()

@@ -92,3 +92,11 @@ def statuses(plan):
     return {
         status: count for status, count in plan["counts"].items() if count and status != "total"
     }
+
+
+def agents_at_work(home):
+    """How many agents have printed something. A log exists before its agent has started."""
+    logs = (
+        Path(folder, "stdout.log") for folder, _, files in os.walk(home) if "stdout.log" in files
+    )
+    return sum(bool(log.read_text()) for log in logs)
