@@ -28,7 +28,7 @@ def task_demo() -> Task:
 
 
 def task_test() -> Task:
-    """Run the tests. Some only: ./dev test -- tests/plan -k keys"""
+    """Run the tests. The slow ones too: ./dev test -- tests. Some: ./dev test -- tests/plan"""
     return _commands("pytest -q -n auto --dist worksteal")
 
 

@@ -16,8 +16,13 @@ def pytest_xdist_auto_num_workers():
     return os.cpu_count() + 1  # many tests wait for a server or a time limit
 
 
-def pytest_collection_modifyitems(items):
-    """Starts the longest first, so that no worker is left alone with one at the end."""
+def pytest_collection_modifyitems(config, items):
+    """Leaves the slow tests out unless a path is given, and starts the longest ones first."""
+    if config.args_source != pytest.Config.ArgsSource.ARGS:
+        lines = (config.rootpath / "tests/slow.txt").read_text().splitlines()
+        slow = tuple(line for line in lines if not line.startswith("#"))
+        config.hook.pytest_deselected(items=[i for i in items if i.nodeid.startswith(slow)])
+        items[:] = [item for item in items if not item.nodeid.startswith(slow)]
     items.sort(key=lambda item: item.path.name not in _LONGEST)
 
 
