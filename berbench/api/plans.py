@@ -19,6 +19,7 @@ from berbench.plan.plan import Plan, make_plan, regrade_plan, with_cache
 from berbench.records.run import Run
 from berbench.report import racing
 from berbench.report.estimate import Estimate, Estimator, Price
+from berbench.report.ranking import looks_of
 from berbench.report.sample import disagreement_in_plan
 from berbench.stats.planning import detectable_gap
 from berbench.stats.race import Race
@@ -250,7 +251,7 @@ class RunPlan:
     def detectable_gap(self) -> float | None:
         matrix = self.matrix
         seen = disagreement_in_plan(self.plan.cells)
-        looks = max(1, len(self.race.rungs)) if self.race else 1
+        looks = looks_of(self.race)
         return detectable_gap(
             len(matrix.exams), matrix.attempts, self._rivals, disagreement=seen, looks=looks
         )

@@ -10,6 +10,7 @@ from operator import attrgetter
 from berbench import stats
 from berbench.report.model import CellResult, Kind, MissingCell, RaceFigures, Row, StepMeans
 from berbench.report.sample import Sample, compare
+from berbench.stats.race import Race
 
 
 def common_attempts(samples: Mapping[str, Sample], stopped: Collection[str] = ()) -> int:
@@ -17,7 +18,7 @@ def common_attempts(samples: Mapping[str, Sample], stopped: Collection[str] = ()
     return min((len(cells) for each in running for cells in each.attempts), default=0)
 
 
-def looks_of(race: RaceFigures | None) -> int:
+def looks_of(race: Race | RaceFigures | None) -> int:
     """Counts the points at which the results might have ended a config's run."""
     return max(1, len(race.rungs)) if race else 1
 
