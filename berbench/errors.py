@@ -6,6 +6,8 @@ EXIT_CHECK_FAILED = 1
 EXIT_USAGE = 2
 EXIT_INTERRUPTED = 130
 
+_MOST_CHOICES = 30
+
 
 class BerbenchError(Exception):
     """`message` says what is wrong and where; `hint` says what to do about it.
@@ -50,6 +52,8 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     if not names:
         return ""
     shown = list(names.values())
-    listing = f"Choose from: {', '.join(shown[:30])}{', ...' if len(shown) > 30 else ''}."
+    if len(shown) > _MOST_CHOICES:
+        shown[_MOST_CHOICES:] = ["..."]
+    listing = f"Choose from: {', '.join(shown)}."
     close = difflib.get_close_matches(name.lower(), names, n=1)
     return f"Did you mean '{names[close[0]]}'? {listing}" if close else listing

@@ -67,7 +67,7 @@ class Git:
 
     def environment(self) -> dict[str, str]:
         if self.private:
-            env = {name: value for name, value in os.environ.items() if name[:4] != "GIT_"}
+            env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
             env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
             env |= {"GIT_DIR": str(self.path), "HOME": str(self.path), "XDG_CONFIG_HOME": ""}
         else:

@@ -20,11 +20,15 @@ def plural(count: int, noun: str) -> str:
 
 
 def listed(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+    """Names the first few, and counts the rest."""
+    text = ", ".join(names[:most])
+    if len(names) > most:
+        text += f" and {len(names) - most} more"
+    return text
 
 
 def keep_tail(tail: bytearray, more: bytes, size: int = _TAIL_BYTES) -> None:
-    """Of output that comes in pieces. By default, as much as `last_lines` reads."""
+    """Adds a piece of output, and keeps the end: by default, as much as `last_lines` reads."""
     tail += more
     del tail[:-size]
 

@@ -8,10 +8,11 @@ from berbench.errors import UserError
 _NUMBER = r"([0-9]{1,12}(?:\.[0-9]{1,9})?)"
 _DURATION = re.compile(rf"(?:{_NUMBER} ?h)? ?(?:{_NUMBER} ?m)? ?(?:{_NUMBER} ?s)?")
 _SIZE = re.compile(rf"{_NUMBER} ?(?:([kmgt])(?:i?b|i)?|b)")
+_UNIT_BYTES = {None: 1, "k": 1024, "m": 1024**2, "g": 1024**3, "t": 1024**4}
 
 
 def parse_duration(text: str) -> float:
-    """Seconds. A bare number is refused: it could mean seconds or minutes."""
+    """Gives the seconds. A bare number is refused: it could mean seconds or minutes."""
     match = _DURATION.fullmatch(text.strip().lower())
     parts = match.groups("0") if match else ("0", "0", "0")
     seconds = sum(float(part) * unit for part, unit in zip(parts, (3600, 60, 1), strict=True))
@@ -21,16 +22,20 @@ def parse_duration(text: str) -> float:
 
 
 def seconds_from(variable: str, default: float) -> float:
+    """Reads a duration from an environment variable."""
+    text = os.environ.get(variable)
+    if not text:
+        return default
     try:
-        return parse_duration(text) if (text := os.environ.get(variable)) else default
+        return parse_duration(text)
     except ValueError as error:
         raise UserError(f"{variable}: {error}.") from None
 
 
 def parse_size(text: str) -> int:
-    """Bytes. As in Docker, every unit is a power of 1024."""
+    """Gives the bytes. As in Docker, every unit is a power of 1024."""
     match = _SIZE.fullmatch(text.strip().lower())
-    size = int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")) if match else 0
+    size = int(float(match[1]) * _UNIT_BYTES[match[2]]) if match else 0
     if size <= 0:
         raise ValueError(f"'{text}' is not a size; write it as 512MiB, 4GiB or 4g")
     return size
@@ -40,8 +45,9 @@ def format_duration(seconds: float) -> str:
     if seconds < 10:
         return f"{round(seconds, 1):g}s"
     minutes, rest = divmod(round(seconds), 60)
-    parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
-    return "".join(f"{amount}{unit}" for amount, unit in parts if amount)
+    hours, minutes = divmod(minutes, 60)
+    parts = {"h": hours, "m": minutes, "s": rest}
+    return "".join(f"{amount}{unit}" for unit, amount in parts.items() if amount)
 
 
 def format_size(size: float) -> str:

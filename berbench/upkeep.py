@@ -42,7 +42,7 @@ def require_shared(cache: Cache) -> SharedCache:
 
 
 def require_answers(cache: SharedCache) -> None:
-    """These commands are about the cache, so for them an outage is an error."""
+    """Raises if the cache is out, which is an error for the commands that are about it."""
     if cache.outage:
         raise InfrastructureError(
             f"The cache {cache.label} {cache.trouble}: {cache.outage}.",
@@ -142,7 +142,9 @@ def _on_the_engine(project: Project, store: Store) -> Iterator[Garbage]:
 
     for item in (item for item in items if item.purpose not in wanted):
         if (size := upkeep.idle_size(engine, item.kind, item.name)) is not None:
-            name = item.name.removeprefix("sha256:")[:12] if item.kind == "image" else item.name
+            name = item.name
+            if item.kind == "image":
+                name = name.removeprefix("sha256:")[:12]
             label = f"{name} ({item.purpose})"
             yield Garbage(f"unused {item.kind}", label, size, delete=partial(remove, item))
 

@@ -41,7 +41,7 @@ _CLOUDS = ("s3", "gs", "az")
 
 
 def open_backend(url: str, timeout_seconds: float) -> Backend:
-    """Reaches nothing yet. A URL without a scheme is a folder."""
+    """Makes the URL's backend, and reaches nothing yet. A URL without a scheme is a folder."""
     scheme, is_url, rest = url.partition("://")
     if not is_url or scheme == "file":
         from cache_backends.folder import FolderBackend

@@ -25,7 +25,7 @@ Contents = dict[int, bytes]
 
 
 def _create(backend: Backend, name: str, content: bytes) -> bool:
-    """A request that was sent again, after its answer was lost, finds its own object."""
+    """Creates the object. A request that is sent again, its answer lost, finds its own."""
     return backend.create(name, content) or _read(backend, name) == content
 
 
@@ -136,7 +136,7 @@ class Claims:
         )
 
     def wait(self, name: str, stop: threading.Event) -> None:
-        """Until the claim is released or has expired, or `stop` is set."""
+        """Waits until the claim is released or has expired, or `stop` is set."""
         pause = min(2.0, self.lease_seconds / 10)
         while not stop.wait(pause * random.uniform(0.5, 1)):
             if self._is_free(name, self._look(name)):

@@ -27,7 +27,7 @@ _DENIAL = re.compile(
 
 
 def _cause(error: Exception) -> str:
-    """obstore's messages hold whole URLs, which may be signed, and whole answers."""
+    """Shortens obstore's message, which holds whole answers, and URLs that may be signed."""
     text = str(error).partition("\n\nDebug source")[0]
     if code := re.search(r"<Code>(\w+)</Code>", text):
         return code[1]
@@ -69,7 +69,9 @@ class CloudBackend:
         return from_url(self._url, client_options=options, retry_config=retries)
 
     def _for(self, size: int) -> Any:
-        return self._client(1 << (size // _BYTES_PER_TIMEOUT).bit_length())
+        """Gives a client that waits long enough. Patience doubles, so that few are made."""
+        doublings = (size // _BYTES_PER_TIMEOUT).bit_length()
+        return self._client(2**doublings)
 
     def list(self, folder: str) -> list[Entry]:
         with _translated():

@@ -18,8 +18,10 @@ def _translated() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        denied = error.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
-        raise (Denied if denied else Unavailable)(error.strerror or str(error)) from error
+        cause = error.strerror or str(error)
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise Denied(cause) from error
+        raise Unavailable(cause) from error
 
 
 class FolderBackend:
@@ -60,7 +62,8 @@ class FolderBackend:
 
     def create(self, name: str, data: bytes) -> bool:
         with _translated():
-            path, new = self._path(name), self._path(f"{UNFINISHED}/{os.urandom(12).hex()}")
+            path = self._path(name)
+            new = self._path(f"{UNFINISHED}/{os.urandom(12).hex()}")
             new.parent.mkdir(parents=True, exist_ok=True)
             try:
                 with new.open("xb") as file:
@@ -81,7 +84,7 @@ class FolderBackend:
 
 
 def _link(new: Path, path: Path) -> bool:
-    """A hard link, unlike a rename, replaces nothing, and is atomic on NFS too."""
+    """Links the file into place. Unlike a rename, that replaces nothing, even on NFS."""
     for _ in range(_TRIES):
         with suppress(FileNotFoundError, FileExistsError):  # `delete` removes empty folders
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Objects in a dictionary, to carry folders from one process to another."""
+"""Objects in a dictionary, for one process alone: to try claims and mirrors without storage."""
 
 import time
 

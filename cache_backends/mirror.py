@@ -82,13 +82,15 @@ class Mirror:
 
     def names(self, below: str = "") -> list[str]:
         listed = (entry.name for entry in self.backend.list(f"manifests/{below}".rstrip("/")))
-        return [name[len("manifests/") : -len(".json")] for name in listed if name[-5:] == ".json"]
+        manifests = (name for name in listed if name.endswith(".json"))
+        return [name.removeprefix("manifests/").removesuffix(".json") for name in manifests]
 
     def upload(self, name: str, files: Mapping[str, Path]) -> None:
-        """A folder that is there already stays as it is. Raises Damaged past the limits."""
+        """Adds a folder, unless it is there already. Raises Damaged past the limits."""
         manifest = Manifest(name, {path: _identity(at.read_bytes()) for path, at in files.items()})
         for path, source in files.items():
-            target, data = manifest.object_of(path), source.read_bytes()
+            target = manifest.object_of(path)
+            data = source.read_bytes()
             if not self.backend.create(target, data) and not self._whole(manifest, path):
                 self.backend.delete(target)  # a spoilt remnant of an earlier try
                 self.backend.create(target, data)
@@ -121,7 +123,8 @@ class Mirror:
             raise ValueError(f"{folder} is not empty")
         manifest = self.manifest(name)
         for path in manifest.files:
-            data, target = self.read(manifest, path), folder / path
+            data = self.read(manifest, path)
+            target = folder / path
             try:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 target.write_bytes(data)

@@ -299,9 +299,10 @@ class RunPlan:
         if self.race:
             yield _race_in_brief(self.race)
         fetched = any(each.summary for each in self.wanted.cells if each.status == "fetch")
+        wording = _STATUS_WORDS | {"fetch": "fetched"} if fetched else _STATUS_WORDS
         parts = [
-            f"{counts[status]} {'fetched' if fetched and status == 'fetch' else words}"
-            for status, words in _STATUS_WORDS.items()
+            f"{counts[status]} {words}"
+            for status, words in wording.items()
             if counts[status] or status in ("reused", "run")
         ]
         if self.race and self.race.provisional and counts["run"]:
@@ -357,8 +358,10 @@ class RunPlan:
             }
             for planned, status in zip(listed, statuses, strict=True)
         ]
-        for entry, cell in zip(cells, run.cells if run else (), strict=False):
-            entry |= {"error": cell.error, "message": cell.message} if cell.error else {}
+        if run:
+            for entry, cell in zip(cells, run.cells, strict=True):
+                if cell.error:
+                    entry |= {"error": cell.error, "message": cell.message}
         counted = Counter[str](statuses)
         return {
             **({"run": run.id} if run else {}),

@@ -68,7 +68,8 @@ class WritePlan:
     @cached_property
     def price(self) -> tuple[float, float] | None:
         """The low and the high end of a guess, in USD. None if the model has no price."""
-        low = high = 0.0
+        low = 0.0
+        high = 0.0
         for each in self.to_buy:
             price = writing.price_of(self.writer, each.parts, self.rates, self.by_agent)
             if not price:
@@ -196,7 +197,13 @@ def plan(bench: Bench, model: str, ids: Iterable[str] = (), *, every: bool = Fal
         else:
             assignments.append(each)
     return WritePlan(
-        project, writer, store, cache, load_rates(project), tuple(assignments), skipped
+        project,
+        writer,
+        store,
+        cache=cache,
+        rates=load_rates(project),
+        assignments=tuple(assignments),
+        skipped=skipped,
     )
 
 

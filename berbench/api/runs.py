@@ -114,7 +114,8 @@ def announce(plan: RunPlan, on_event: OnEvent | None) -> None:
 
 def reuse_all(plan: RunPlan, budget: float | None) -> RunResult:
     """Records a run that wants no cell without a result."""
-    plan.cache.push(plan.matrix.subjects)  # what an earlier run could not upload
+    if plan.cache.shared:
+        plan.cache.push(plan.matrix.subjects)  # what an earlier run could not upload
     race = plan.race
     skipped = racing.left_out(race, plan.invalid) if race else []
     record = run_record(plan.wanted, {}, now(), skipped=skipped, race=race)

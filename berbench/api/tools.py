@@ -128,7 +128,7 @@ def update(bench: Bench, specs: Iterable[str] = ()) -> dict[str, tuple[str, str]
 
 
 def _project(bench: Bench | None) -> Project:
-    """The CLIs are the user's, so they can be installed from outside any repository."""
+    """Finds the project, or stands one in: the user's CLIs need no repository."""
     if bench:
         return bench.project
     here = Path.cwd()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import textwrap
 from dataclasses import asdict
 
@@ -12,7 +11,7 @@ import cloup
 import berbench
 from berbench import api
 from berbench.cli import completion, output
-from berbench.errors import EXIT_CHECK_FAILED, BerbenchError, UserError
+from berbench.errors import EXIT_CHECK_FAILED, UserError
 from berbench.text import plural
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
@@ -34,7 +33,6 @@ def doctor(experiment: str | None, live: bool, yes: bool, as_json: bool) -> None
     Without --live, it spends nothing and reaches no model. A tool that no experiment uses is only
     a warning.
     """
-    again = ["doctor", "--live", *filter(None, [experiment])] if live else ["doctor"]
     if experiment is not None and not live:
         command = output.command(["doctor", "--live", experiment])
         raise UserError("Only --live takes an experiment.", f"To try its models: {command}")
@@ -50,7 +48,7 @@ def doctor(experiment: str | None, live: bool, yes: bool, as_json: bool) -> None
     if plan:
         output.note("\n".join(["", *plan.summary()]))
         if plan.probes and not yes:
-            _ask(plan)
+            output.confirm(f"Send {plural(len(plan.probes), 'request')}?", "sent")
         found, spent = api.repository.check_live(bench, plan, on_diagnosis=show)
         diagnoses += found
         output.note(f"That cost {api.repository.in_words(spent)}.")
@@ -59,22 +57,17 @@ def doctor(experiment: str | None, live: bool, yes: bool, as_json: bool) -> None
     if as_json:
         output.say_json({"ok": healthy, "checks": [asdict(each) for each in diagnoses], **cost})
     if not healthy:
+        again = ["doctor"]
+        if live:
+            again.append("--live")
+        if experiment:
+            again.append(experiment)
         output.next_step(f"fix what failed, then: {output.command(again)}")
         raise click.exceptions.Exit(EXIT_CHECK_FAILED)
     if api.experiments.paths(bench):
         output.next_step("berbench experiment list")
     else:
         output.next_step("berbench challenge scan")
-
-
-def _ask(plan: api.repository.LivePlan) -> None:
-    if not (sys.stdin.isatty() and sys.stderr.isatty()):
-        raise UserError(
-            "There is no terminal to confirm this on, so nothing was sent.",
-            "To go ahead, add --yes.",
-        )
-    if not click.confirm(f"Send {plural(len(plan.probes), 'request')}?", err=True):
-        raise BerbenchError("Nothing was sent.")
 
 
 def _show(diagnosis: api.repository.Diagnosis) -> None:

@@ -4,12 +4,14 @@ import json
 import logging
 import os
 import shlex
+import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import click
 
+from berbench.errors import BerbenchError, UserError
 from berbench.text import printable
 
 
@@ -57,6 +59,17 @@ def show_logs(debug: bool) -> None:
     logger = logging.getLogger("berbench")
     logger.setLevel(logging.DEBUG if debug else logging.INFO)
     logger.addHandler(_LOG_PRINTER)  # adds nothing the second time
+
+
+def confirm(question: str, done: str) -> None:
+    """Asks before money is spent, and raises unless a person agrees. `done` is such as "sent"."""
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        raise UserError(
+            f"There is no terminal to confirm this on, so nothing was {done}.",
+            "To go ahead, add --yes.",
+        )
+    if not click.confirm(question, err=True):
+        raise BerbenchError(f"Nothing was {done}.")
 
 
 def next_step(command: str) -> None:

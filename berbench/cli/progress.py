@@ -27,7 +27,7 @@ _MEASURED = ("failed", "no_changes", "guard_violation")
 
 
 class Display:
-    """Its `show` takes the events. `live` is False where something else writes to the terminal."""
+    """Shows the events given to `show`. `live` is False where others write to the terminal too."""
 
     def __init__(self, verbose_build: bool = False, live: bool = True) -> None:
         self._verbose_build = verbose_build

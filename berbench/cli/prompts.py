@@ -15,7 +15,7 @@ from berbench import api
 from berbench.cli import output
 from berbench.cli.params import BUDGET_VARIABLE, ids_argument
 from berbench.cli.signals import stopping_on_signals
-from berbench.errors import EXIT_CHECK_FAILED, BerbenchError, Interrupted, UserError
+from berbench.errors import EXIT_CHECK_FAILED, BerbenchError, Interrupted
 from berbench.text import plural
 
 _COLOURS = {"error": "red", "warning": "yellow", "failed": "red", "unfair": "yellow"}
@@ -142,8 +142,8 @@ def write(
                 for id, why in plan.skipped.items():
                     output.note(f"{id}: skipped: {why}")
             output.note("\n".join(plan.summary()))
-            if not yes:
-                _ask(plan)
+            if not yes and (plan.to_buy or plan.paid_cells):
+                output.confirm(f"Write {plural(len(plan.assignments), 'prompt')}?", "written")
             stack.enter_context(stopping_on_signals(stop))
 
         outcomes, spent = api.prompts.write(
@@ -173,18 +173,6 @@ def _show_plan(plan: api.prompts.WritePlan, as_json: bool) -> None:
         output.say(str(plan))
     if plan.assignments:
         output.next_step(output.command(arg for arg in sys.argv[1:] if arg != "--dry-run"))
-
-
-def _ask(plan: api.prompts.WritePlan) -> None:
-    if not (plan.to_buy or plan.paid_cells):
-        return
-    if not (sys.stdin.isatty() and sys.stderr.isatty()):
-        raise UserError(
-            "There is no terminal to confirm this on, so nothing was written.",
-            "To go ahead, add --yes.",
-        )
-    if not click.confirm(f"Write {plural(len(plan.assignments), 'prompt')}?", err=True):
-        raise BerbenchError("Nothing was written.")
 
 
 def _say_outcome(outcome: api.prompts.Outcome) -> None:

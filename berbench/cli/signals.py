@@ -50,6 +50,6 @@ def stopping_on_signals(
 
 
 def _write(text: str) -> None:
-    """Takes no lock, since the interrupted code may hold it."""
+    """Writes to stderr with no lock, since the interrupted code may hold it."""
     with suppress(OSError):
         os.write(2, text.encode())

@@ -119,8 +119,9 @@ def _show(validation: "berbench.Validation") -> None:
         ):
             if tests:
                 output.say(f"  {title}: {plural(len(tests), 'test')}")
-            for test in tests[:_MAX_LISTED] if title != "pass-to-pass" else ():
-                output.say(f"    {test[:150]}")
+            if title != "pass-to-pass":
+                for test in tests[:_MAX_LISTED]:
+                    output.say(f"    {test[:150]}")
         if proof.weak:
             output.say("  graded by exit code alone, which is weaker than by named tests")
     for warning in validation.warnings:

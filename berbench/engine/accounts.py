@@ -33,7 +33,9 @@ def account_namer(settings: Settings) -> AccountOf:
         else:  # a script that reaches its model by itself
             return service_of(step)
         parts = urlsplit(server)
-        name = parts.netloc + parts.path + (f" ({found.description})" if secret else "")
+        name = parts.netloc + parts.path
+        if secret:
+            name += f" ({found.description})"
         return by_credential.setdefault((server, secret), name)
 
     def account_of(step: Step) -> str:

@@ -71,7 +71,7 @@ class Budget:
         """Waits until the work fits, or raises Declined."""
         quote = None if self._ledger.budget_usd is None else ask()
         if not quote:
-            yield Reservation(key, "", None, 0)
+            yield Reservation(key, group="", usd=None, earlier_accounts=0)
             return
         with self._changed:
             while not (reservation := self._try(key, quote)):
@@ -105,21 +105,22 @@ class Budget:
         left = self._left_usd()
         if left > floor + ROUNDING_USD and left >= needed - ROUNDING_USD:
             accounts = len(self._ledger.accounts(key))
-            return Reservation(key, quote.group, held if known else None, accounts)
+            usd = held if known else None
+            return Reservation(key, quote.group, usd, earlier_accounts=accounts)
         if self._running:
             return None
         # Going on with cheaper configs would buy results that cannot be ranked.
-        self._refusal = self._why_not(quote.group, left, usual, floor)
+        self._refusal = self._why_not(quote.group, left=left, usual=usual, floor=floor)
         raise Declined(self._refusal)
 
     def _may_join(self, group: str, known: int) -> bool:
-        """An unknown cost is learnt alone. Each that is known lets one more run beside it."""
+        """Whether it may run beside other work. Each known cost lets one more of a group run."""
         if not known or any(each.usd is None for each in self._running):
             return False
         return sum(each.group == group for each in self._running) < known
 
     def _usual_usd(self, quote: Quote, cut_off_factor: float = 1) -> float:
-        """What this run has seen outweighs a cheaper past, and a lower bound never lowers it."""
+        """Gives a high price for the piece. Neither a cheaper past nor a lower bound lowers it."""
         costs = self._costs[quote.group]
         past_bounds = [usd * cut_off_factor for usd in quote.lower_bounds]
         bounds = [usd * cut_off_factor for usd in self._lower_bounds[quote.group]]
@@ -149,7 +150,7 @@ class Budget:
         elif spent.usd:
             self._lower_bounds[reservation.group].append(spent.usd)
 
-    def _why_not(self, group: str, left: float, usual: float, floor: float) -> str:
+    def _why_not(self, group: str, *, left: float, usual: float, floor: float) -> str:
         has = f"The budget of ${self._ledger.budget_usd:g} has {_dollars(max(0, left))} left"
         if floor and floor >= usual:
             needs = f"more than {_dollars(floor)}, which it had spent when it was cut off"

@@ -21,7 +21,7 @@ from berbench.engine.budget import AskPrice
 from berbench.engine.connection import Connection
 from berbench.engine.ensure import Results, Wanted
 from berbench.engine.executor import failure, wanted_take
-from berbench.engine.outcome import Outcome, stored_result
+from berbench.engine.outcome import CellOutcome, stored_result
 from berbench.engine.worker import News, Reply, Request
 from berbench.errors import BerbenchError, InfrastructureError, Interrupted, UserError
 from berbench.jobs.solve import Job
@@ -47,7 +47,7 @@ _POLL_SECONDS = 0.1
 _STOP_SECONDS = 90  # for workers to end their agents and send what they have
 
 
-class _Mirror:
+class _MailboxReader:
     """Copies one cell's mailbox into this machine's ledger and store."""
 
     def __init__(self, connection: Connection, results: Results, wanted: Wanted[Take]) -> None:
@@ -62,12 +62,13 @@ class _Mirror:
     def update(self, own_token: str = "") -> None:
         """Reads what is new. Only the spend of `own_token`'s request is this run's."""
         found = self._connection.on_scheduler(relay.read, self._wanted.key, self._read)
-        if not found or self.token not in ("", found[0]):
+        if not found or self.token not in ("", found.token):
             self.state = "ended" if self.token else None  # another client has closed it
             return
-        self.token, self.state, messages = found
-        self._read += len(messages)
-        for message in messages:
+        self.token = found.token
+        self.state = found.state
+        self._read += len(found.messages)
+        for message in found.messages:
             self._copy(pickle.loads(message), own=self.token == own_token)
 
     def _copy(self, news: News, own: bool) -> None:
@@ -94,7 +95,7 @@ class _Mirror:
 
 
 class ClusterExecutor:
-    """Needs no sandbox and no credentials on this machine."""
+    """Has Dask's workers do the work, so this machine needs no sandbox and no credentials."""
 
     def __init__(self, address: str, project: Project, results: Results, follow: bool) -> None:
         self._project = project
@@ -113,7 +114,7 @@ class ClusterExecutor:
         self._connection.close()
 
     def check(self, cells: Collection[Cell]) -> None:
-        """Also collects what the workers finished for a client that had gone."""
+        """Has every worker check the cells, and collects what they did for a client that went."""
         cache = self._results.cache
         self._store.sweep()
         request = replace(
@@ -136,7 +137,7 @@ class ClusterExecutor:
         request = replace(self._blank, exam=exam, work=work)
         return cast(T, self._ask_one(request, [PROOF.subject(exam.grader.key)], watch=lambda: True))
 
-    def measure(self, job: Job, quote: AskPrice) -> Outcome:
+    def measure(self, job: Job, quote: AskPrice) -> CellOutcome:
         cell = job.cell
         wanted = wanted_take(job, self._store, quote)
         before = len(self._results.ledger.accounts(cell.key))
@@ -157,31 +158,31 @@ class ClusterExecutor:
 
     def _wait_for_earlier_job(self, job: Job, wanted: Wanted[Take]) -> None:
         """Follows to its end any job that another client, living or dead, began on the cell."""
-        mirror = _Mirror(self._connection, self._results, wanted)
-        mirror.update()
-        if mirror.state == "running":
+        mailbox = _MailboxReader(self._connection, self._results, wanted)
+        mailbox.update()
+        if mailbox.state == "running":
             log.info("%s: waiting for the job that an earlier run began", job.cell)
-        while mirror.state == "running":
+        while mailbox.state == "running":
             if self._results.stop.wait(_POLL_SECONDS):
                 raise Interrupted
-            mirror.update()
-        if mirror.token:
+            mailbox.update()
+        if mailbox.token:
             self._ask_all(self._blank, job.cell.subjects[:1])
-        mirror.close()
+        mailbox.close()
         self._results.salvage(wanted)
 
-    def _try(self, job: Job, wanted: Wanted[Take]) -> Outcome | None:
+    def _try(self, job: Job, wanted: Wanted[Take]) -> CellOutcome | None:
         """Has a worker measure the cell. None if the worker was lost, or another job came first."""
         cell = job.cell
         if summary := stored_result(job, self._store):
-            return Outcome("reused", summary)
+            return CellOutcome("reused", summary)
         spends = job.may_spend and not wanted.find()
-        mirror = _Mirror(self._connection, self._results, wanted)
+        mailbox = _MailboxReader(self._connection, self._results, wanted)
         token = new_id()
 
         def watch() -> bool:
-            mirror.update(token)
-            return not (mirror.token == token and mirror.state == "lost")
+            mailbox.update(token)
+            return not (mailbox.token == token and mailbox.state == "lost")
 
         with ExitStack() as stack:
             if spends:
@@ -194,17 +195,19 @@ class ClusterExecutor:
                 dearest_request_usd=self._results.ledger.dearest_request_usd,
             )
             answer = self._ask_one(request, cell.subjects, watch)
-            if mirror.token == token:
-                mirror.close()
+            if mailbox.token == token:
+                mailbox.close()
         if self._results.cache.shared and spends:  # in case that the worker could not
             self._results.cache.look(cell.subjects[0])
             self._results.cache.push(cell.subjects[:1])
-        if not isinstance(answer, Outcome):
+        if not isinstance(answer, CellOutcome):
             return None
         summary = stored_result(job, self._store)
-        if answer.summary and not summary:
+        if not answer.summary:
+            return answer
+        if not summary:
             raise InfrastructureError("The worker's result did not arrive whole.")
-        return replace(answer, summary=summary if answer.summary else None)
+        return replace(answer, summary=summary)
 
     def _ask_all(self, request: Request, subjects: Sequence[str]) -> None:
         request = replace(request, subjects=subjects, known=self._names(subjects))
@@ -243,7 +246,9 @@ class ClusterExecutor:
                     self._connection.client.run(
                         worker.interrupt, self._blank.run, on_error="ignore"
                     )
-                    give_up_at = time.monotonic() + _STOP_SECONDS * bool(self._connection.threads())
+                    give_up_at = time.monotonic()
+                    if self._connection.threads():
+                        give_up_at += _STOP_SECONDS
                 if give_up_at is not None and time.monotonic() > give_up_at:
                     raise Interrupted
             watch()
@@ -285,5 +290,5 @@ def _blank_request(project: Project, follow: bool, budget_usd: float | None) -> 
     for path in sorted(project.folder.glob("locks/*.lock")):
         files[f"locks/{path.name}"] = path.read_bytes()
     return Request(
-        new_id(), settings, project.own_hosts, files, follow=follow, budget_usd=budget_usd
+        new_id(), settings, project.own_hosts, files=files, follow=follow, budget_usd=budget_usd
     )

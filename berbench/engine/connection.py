@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 class Connection:
-    """Making one waits for a scheduler and a worker, and checks the workers' version."""
+    """A Dask client. Making one waits for a scheduler and a worker, and checks their version."""
 
     def __init__(self, address: str) -> None:
         self._address = address

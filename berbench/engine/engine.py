@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 from berbench.agents.lock import write_lock
 from berbench.config.files import shown
@@ -18,9 +18,10 @@ from berbench.engine.budget import Quote
 from berbench.engine.ensure import Results
 from berbench.engine.events import OnEvent, Progress
 from berbench.engine.executor import Executor, LocalExecutor, failure, wanted_take
-from berbench.engine.outcome import Outcome, stored_result
+from berbench.engine.machine import warn_of_memory
+from berbench.engine.outcome import CellOutcome, stored_result
 from berbench.engine.quality import Assessments
-from berbench.engine.quotes import Quotes, require_prices
+from berbench.engine.quotes import Costs, past_costs, quote_for, require_prices
 from berbench.engine.scheduler import Halts, Scheduler
 from berbench.errors import BerbenchError, Interrupted
 from berbench.jobs.refusals import remember
@@ -64,7 +65,10 @@ class Options:
 
 
 class Engine:
-    """`history` is the store to learn past costs from, if it knows more than `store`."""
+    """Validates, measures and assesses, from any thread. Close it when the work has ended.
+
+    `history` is the store to learn past costs from, if it knows more than `store`.
+    """
 
     def __init__(
         self,
@@ -90,7 +94,7 @@ class Engine:
             account_of=self._account_of,
         )
         self.results.on_under_way = self.scheduler.under_way
-        self.outcomes: dict[Cell, Outcome] = {}
+        self.outcomes: dict[Cell, CellOutcome] = {}
         self.validations: dict[str, Validation | BerbenchError] = {}  # by challenge
         # Validation is free, so it uses the machine whatever the agents' concurrency is.
         usual = max(2, min(8, (os.cpu_count() or 2) // 2))
@@ -100,7 +104,7 @@ class Engine:
         self._executor = self._make_executor()
         self.assessments = Assessments(project, self.results, self._executor, self.progress)
         self._halts = Halts(self._account_of)
-        self._quotes = Quotes(history or store, store, self.ledger.rates)
+        self._history = history or store
         self._backoff_seconds = seconds_from("BERBENCH_BACKOFF", 15)
         self._measuring: dict[str, Cell] = {}  # by key
         self._checked: set[Config] | None = None  # None until the sandbox is checked
@@ -165,7 +169,7 @@ class Engine:
             self._executor.check(new)
             concurrency = self._options.concurrency
             if new and concurrency and isinstance(self._executor, LocalExecutor):
-                self._executor.machine.warn_of_memory(cells, concurrency)
+                warn_of_memory(self._executor.provider, cells, concurrency)
             if new and not checked and self.cache.why_no_claims:
                 log.warning("%s", self.cache.why_no_claims)
             self._checked = checked | {cell.config for cell in new}
@@ -207,7 +211,9 @@ class Engine:
         validation = self.validations[exam.id]
         if isinstance(validation, BerbenchError):
             return validation
-        return None if validation.proof else BerbenchError(validation.problem, validation.hint)
+        if not validation.proof:
+            return BerbenchError(validation.problem, validation.hint)
+        return None
 
     def measure(self, job: Job) -> None:
         """Leaves the cell's outcome in `outcomes`. A throttled cell is queued again."""
@@ -220,7 +226,8 @@ class Engine:
                     with self.scheduler.turn(cell), self._at_work(cell):
                         started = time.monotonic()
                         outcome = self._without_work(job)
-                        outcome = outcome or self._executor.measure(job, partial(self._quote, job))
+                        if not outcome:
+                            outcome = self._executor.measure(job, partial(self._quote, job))
                         made += outcome.made
                         if not self._backs_off(cell, outcome, requeues):
                             break
@@ -240,7 +247,7 @@ class Engine:
         with self.progress.activity(str(cell)):
             yield
 
-    def _without_work(self, job: Job) -> Outcome | None:
+    def _without_work(self, job: Job) -> CellOutcome | None:
         """The outcome of a cell that is finished already, or that may not start."""
         cell = job.cell
         try:
@@ -249,7 +256,7 @@ class Engine:
             fetched = bool(self.cache.absent(cell.subjects[0]))
             self.cache.pull(cell.subjects)
             if summary := stored_result(job, self.store):
-                return Outcome("fetch" if fetched else "reused", summary)
+                return CellOutcome("fetch" if fetched else "reused", summary)
             if job.may_spend and not wanted_take(job, self.store).find():
                 self._halts.check(cell)
                 self.check([cell])
@@ -261,19 +268,26 @@ class Engine:
         return None
 
     def _quote(self, job: Job) -> Quote | None:
-        """Asked each time that the budget might start the cell, which may be halted by then."""
+        """Tells the budget the cell's price, or raises Declined if it is halted by now."""
         self._halts.check(job.cell)
-        return self._quotes.of(job) if job.cell.config.paid else None
+        if not job.cell.config.paid:
+            return None
+        return quote_for(job, self._past_costs, self.store, rates=self.ledger.rates)
+
+    @cached_property
+    def _past_costs(self) -> dict[str, Costs]:
+        """What the takes from before this run have cost. The budget learns the others' itself."""
+        return past_costs(self._history, self.ledger.rates)
 
     def _pin_versions(self, cell: Cell) -> None:
-        """With no lock, `latest` is this release's choice, and an upgrade would change the keys."""
+        """Writes tools.lock if there is none, so that an upgrade does not change the keys."""
         if not any(step.tool.builtin for step in cell.config.steps):
             return
         with self._checking, suppress(OSError):  # the checkout may be read-only
             if write_lock(self.project):
                 log.info("Wrote %s. Commit it to keep the keys.", shown(self.project.lock_path))
 
-    def _backs_off(self, cell: Cell, outcome: Outcome, requeues: int) -> bool:
+    def _backs_off(self, cell: Cell, outcome: CellOutcome, requeues: int) -> bool:
         """Learns from the cell's last take. Returns whether to queue the cell again."""
         if not outcome.made:
             return False

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, overload
 
 from berbench.engine.budget import AskPrice, Budget, Quote, Reservation
 from berbench.errors import Interrupted
@@ -53,11 +53,22 @@ class Results:
         self._budget = Budget(ledger, stop)
         self._held: set[tuple[int, str]] = set()  # by thread and key
 
-    def ensure(self, wanted: Wanted[R], make: Callable[[Account], R]) -> tuple[R, bool]:
+    @overload
+    def ensure(self, wanted: Wanted[R], make: Callable[[Account], R]) -> tuple[R, bool]: ...
+
+    @overload
+    def ensure(
+        self, wanted: Wanted[R], make: Callable[[Account], R | None]
+    ) -> tuple[R | None, bool]: ...
+
+    def ensure(
+        self, wanted: Wanted[R], make: Callable[[Account], R | None]
+    ) -> tuple[R | None, bool]:
         """Gives the record, and whether it was made just now.
 
         It locks, looks in the store and the cache, claims, reserves money, makes, publishes and
-        pushes. `make` fills the account's folder, and notes any spend in the account.
+        pushes. `make` fills the account's folder, and notes any spend in the account. Free work
+        that leaves nothing to store gives None.
         """
         if found := wanted.find():
             return found, False
@@ -66,7 +77,8 @@ class Results:
                 return found, False
             with self._account(wanted) as account:
                 record = make(account)
-                self.publish(wanted, record, account)
+                if record is not None:
+                    self.publish(wanted, record, account)
         return record, True
 
     @contextmanager

@@ -140,7 +140,8 @@ class Progress:
                 report=report,
             )
             if kind in _FREQUENT and self._backlog_bytes > _MAX_BACKLOG_BYTES:
-                self._left_out += kind != "spend"
+                if kind != "spend":
+                    self._left_out += 1
                 return
             keeps_up = not self._backlog
             self._backlog.append(event)

@@ -5,7 +5,7 @@ import shutil
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,21 +14,23 @@ from typing import Protocol, TypeVar
 from berbench.agents import protocol as agents
 from berbench.config.project import Project
 from berbench.egress.hosts import Forges
+from berbench.engine import machine
 from berbench.engine.budget import AskPrice, Declined
 from berbench.engine.ensure import Results, Wanted
 from berbench.engine.events import Progress
-from berbench.engine.machine import Machine
-from berbench.engine.outcome import Outcome, stored_result
+from berbench.engine.outcome import CellOutcome, stored_result
 from berbench.errors import BerbenchError, InfrastructureError, Interrupted
 from berbench.grading.trees import PatchError
 from berbench.jobs.grade import grade
-from berbench.jobs.sandboxes import SandboxFactory
+from berbench.jobs.sandboxes import SandboxFactory, provider_of
 from berbench.jobs.solve import Job, salvage, solve
+from berbench.jobs.step import ReadyStep
 from berbench.jobs.suite import check_suite, measure_suite
 from berbench.jobs.validate import Validation, conclude, prove
 from berbench.models.ledger import Account
 from berbench.paths import cache_dir
 from berbench.plan.cells import Cell
+from berbench.plan.configs import Config
 from berbench.plan.exam import Exam
 from berbench.quality.trial import Trial
 from berbench.records.grade import Grade, Proof
@@ -60,7 +62,7 @@ class Executor(Protocol):
     def validate(self, exam: Exam, repeats: int | None = None) -> Validation:
         """Proves the challenge on today's image. Without `repeats`, a stored proof will do."""
 
-    def measure(self, job: Job, quote: AskPrice) -> Outcome:
+    def measure(self, job: Job, quote: AskPrice) -> CellOutcome:
         """Finds the take that counts or makes one, and grades it. May raise Claimed."""
 
     def in_sandbox(self, exam: Exam, work: Callable[[Trial], T]) -> T:
@@ -87,7 +89,7 @@ def wanted_take(job: Job, store: Store, quote: AskPrice | None = None) -> Wanted
     )
 
 
-def failure(job: Job, error: Exception, made: Sequence[Take] = ()) -> Outcome:
+def failure(job: Job, error: Exception, made: Sequence[Take] = ()) -> CellOutcome:
     """The outcome of a cell that `error` left unmeasured."""
     verdict = "infrastructure_error"
     if isinstance(error, Declined):
@@ -101,15 +103,14 @@ def failure(job: Job, error: Exception, made: Sequence[Take] = ()) -> Outcome:
         log.debug("%s met a bug:", job.cell, exc_info=error)
         message = f"{error!r}. --debug shows where."
     status: Status = "run" if job.may_spend else "regrade"
-    return Outcome(status, None, tuple(made), error=verdict, message=message)
-
-
-class _NoProof(Exception):
-    """The tests were tried, and there is nothing to store."""
+    return CellOutcome(status, made=tuple(made), error=verdict, message=message)
 
 
 class LocalExecutor:
-    """Works in this machine's sandboxes. `follow` sends what the agents do as events."""
+    """Works in this machine's sandboxes. `follow` sends what the agents do as events.
+
+    `trust_scripts` lets script tools run where nothing confines them: for the demo's own.
+    """
 
     def __init__(
         self,
@@ -120,13 +121,15 @@ class LocalExecutor:
         follow: bool = False,
         trust_scripts: bool = False,
     ) -> None:
+        self.provider = provider_of(project)
+        self._project = project
         self._results = results
         self._store = results.store
         self._progress = progress
         self._follow = follow
-        self._machine = Machine(project, results.ledger.rates, trust_scripts)
+        self._trust_scripts = trust_scripts
         self._sandboxes = SandboxFactory(
-            self._machine.provider,
+            self.provider,
             partial(Source.of, project.git),
             Forges(project.own_hosts),
             results.stop,
@@ -138,24 +141,31 @@ class LocalExecutor:
         self._starting = threading.Lock()
         self._cleanup: ExitStack | None = None
 
-    @property
-    def machine(self) -> Machine:
-        return self._machine
-
     def check(self, cells: Collection[Cell]) -> None:
-        self._machine.check(dict.fromkeys(cell.config for cell in cells))
+        configs = dict.fromkeys(cell.config for cell in cells)
+        for config in configs:
+            self._require_confinement(config)
+        machine.require_credentials(self._project, configs, self._results.ledger.rates)
         self._start()
+
+    def _require_confinement(self, config: Config) -> None:
+        if not self._trust_scripts:
+            machine.require_confinement(self.provider, config)
+
+    def _ready_steps(self, config: Config, exam: Exam) -> list[ReadyStep]:
+        image = self._sandboxes.image(exam.environment)
+        self._require_confinement(config)
+        return machine.ready_steps(self._project, config, image, rates=self._results.ledger.rates)
 
     def _start(self) -> None:
         """Checks the sandbox and clears up after dead runs, the first time."""
         with self._starting:
             if self._cleanup:
                 return
-            provider = self._machine.provider
-            provider.check()
-            if not provider.isolated:
+            self.provider.check()
+            if not self.provider.isolated:
                 log.warning("bubblewrap does not work here, so commands are not isolated.")
-            provider.sweep()
+            self.provider.sweep()
             self._store.sweep()
             cleanup = ExitStack()
             cleanup.enter_context(self._sandboxes)
@@ -170,7 +180,7 @@ class LocalExecutor:
             if self._results.stop.is_set():
                 return
             if any(step.tool.kind == "builtin" or step.tool.is_downloaded for step in config.steps):
-                self._machine.ready(config, self._sandboxes.image(exam.environment))
+                self._ready_steps(config, exam)
 
     # Proofs
 
@@ -198,20 +208,20 @@ class LocalExecutor:
         self._results.cache.pull([PROOF.subject(key)])
 
         def find() -> Proof | None:
-            proofs = [] if repeats else self._store.proofs(key)
+            if repeats:
+                return None
+            proofs = self._store.proofs(key)
             return next((proof for proof in proofs if proof.image == image.digest), None)
 
         validation = Validation(base_fail=True, gold_pass=True)
 
-        def make(account: Account) -> Proof:
+        def make(account: Account) -> Proof | None:
             nonlocal validation
             validation = self._prove(exam, repeats or DEFAULT_REPEATS, account.folder)
-            if not validation.proof:
-                raise _NoProof
             return validation.proof
 
-        with suppress(_NoProof):
-            self._results.ensure(Wanted(PROOF, key, exam.id, find), make)
+        proof, _ = self._results.ensure(Wanted(PROOF, key, exam.id, find), make)
+        if proof:
             validation = conclude(validation, exam, self._store.proofs(key))
         self._results.cache.push([PROOF.subject(key)])
         self._validations[key] = validation
@@ -231,7 +241,7 @@ class LocalExecutor:
         return replace(validation, hint=hint, log=kept)
 
     def _proof(self, exam: Exam) -> Proof:
-        """No take or grade runs on an image without a proof."""
+        """Gives the proof for today's image, or raises: no take or grade runs without one."""
         validation = self.validate(exam)
         if not validation.proof:
             raise InfrastructureError(
@@ -244,7 +254,7 @@ class LocalExecutor:
 
     # Takes and grades
 
-    def measure(self, job: Job, quote: AskPrice) -> Outcome:
+    def measure(self, job: Job, quote: AskPrice) -> CellOutcome:
         cell = job.cell
         wanted = wanted_take(job, self._store, quote)
         made: list[Take] = []
@@ -255,10 +265,12 @@ class LocalExecutor:
                     take, _ = self._results.ensure(wanted, self._solver(job))
                     made.append(take)
                 if fault := take.fault:
-                    return Outcome("run", None, (take,), error=fault.verdict, message=fault.message)
+                    return CellOutcome(
+                        "run", made=(take,), error=fault.verdict, message=fault.message
+                    )
                 graded = self._ensure_grade(job, take)
                 summary = stored_result(job, self._store)
-                return Outcome(self._status(cell, bool(made), graded), summary, tuple(made))
+                return CellOutcome(self._status(cell, bool(made), graded), summary, tuple(made))
         except Claimed:
             raise
         except Exception as error:
@@ -270,7 +282,9 @@ class LocalExecutor:
         if graded:
             return "regrade"
         cache = self._results.cache
-        return "fetch" if cache.names(TAKE.subject(cell.key)) & cache.fetched else "reused"
+        if cache.names(TAKE.subject(cell.key)) & cache.fetched:
+            return "fetch"
+        return "reused"
 
     def _solver(self, job: Job) -> Callable[[Account], Take]:
         """Gets everything ready for the cell's agents, so that all they need is an account."""
@@ -278,7 +292,7 @@ class LocalExecutor:
         if not job.may_spend:
             raise InfrastructureError("Its take is gone.", "The next run will measure it again.")
         self._proof(cell.exam)
-        steps = self._machine.ready(cell.config, self._sandboxes.image(cell.exam.environment))
+        steps = self._ready_steps(cell.config, cell.exam)
         for ready in steps:
             if ready.installed and cell.exam.environment.sandbox == "docker":
                 purpose = volume_purpose(ready.step.recipe)
@@ -288,7 +302,7 @@ class LocalExecutor:
         return partial(solve, job, steps, self._sandboxes, self._store, on_output)
 
     def _ensure_grade(self, job: Job, take: Take) -> bool:
-        """Returns whether it had to be made."""
+        """Has the take graded, and returns whether no stored grade would do."""
         cell = job.cell
 
         def find() -> Grade | None:

@@ -8,7 +8,7 @@ from functools import partial
 from berbench.config.challenge import Challenge
 from berbench.engine.engine import Engine
 from berbench.engine.executor import failure
-from berbench.engine.outcome import Outcome, run_record, stored_result
+from berbench.engine.outcome import CellOutcome, run_record, stored_result
 from berbench.jobs.solve import Job
 from berbench.jobs.validate import Validation
 from berbench.plan.cells import Cell
@@ -38,9 +38,10 @@ def everything(plan: Plan, result: Callable[[Cell], Summary | None]) -> Iterator
 
 
 class ExperimentRun:
-    """`only` names the challenges that the plan was narrowed to.
+    """Selects a plan's cells round by round, and then records and reports what became of them.
 
-    Without a `selection`, it races if the plan's matrix does, and otherwise selects everything.
+    `only` names the challenges that the plan was narrowed to. Without a `selection`, it races if
+    the plan's matrix does, and otherwise selects everything.
     """
 
     def __init__(
@@ -179,7 +180,7 @@ class ExperimentRun:
         self.is_report_stale = self.last_report is not None
 
     def _recorded_cells(self) -> Sequence[PlannedCell]:
-        """What a race did not ask for, or no longer needs, is left out: it is no error."""
+        """The cells for the run's record. What a race did not need is left out, as no error."""
         cells = self.plan.cells
         if not self._asked_for:
             return [planned for planned in cells if planned.cell in self._engine.outcomes]
@@ -201,14 +202,14 @@ class ExperimentRun:
         results = ((cell.exam, self._result(cell)) for cell in cells)
         return unassessed(engine.store, engine.project.settings, results)
 
-    def _outcome(self, planned: PlannedCell) -> Outcome:
+    def _outcome(self, planned: PlannedCell) -> CellOutcome:
         if outcome := self._engine.outcomes.get(planned.cell):
             return outcome
         if summary := self._result(planned.cell):  # fetched, or another task's work
-            return Outcome("fetch" if planned.status == "fetch" else "reused", summary)
+            return CellOutcome("fetch" if planned.status == "fetch" else "reused", summary)
         if self._engine.stop.is_set():
-            return Outcome(planned.status, error="interrupted", message="It did not start.")
-        return Outcome(planned.status)
+            return CellOutcome(planned.status, error="interrupted", message="It did not start.")
+        return CellOutcome(planned.status)
 
     @property
     def unmeasured(self) -> int:

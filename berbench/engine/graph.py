@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 def task_name(kind: str, *parts: object) -> str:
-    """doit reads `=` as a variable, and `*`, `?` and `[` as a glob, so those are escaped."""
+    """Joins a task's name. It escapes what doit would read as a variable or a glob."""
     plain = (re.sub(r"[=*?\[\]%]", lambda m: f"%{ord(m[0]):02X}", str(part)) for part in parts)
     return f"{kind}:{'/'.join(plain)}"
 
@@ -91,13 +91,19 @@ class Graph:
     ) -> None:
         """Adds a task. `missing` gives its reason to run, or "" if it is done."""
         # Two experiments may share a cell. A target has one task, so the other follows that.
-        owner = self._owners.setdefault(target, name) if target else name
+        targets = []
+        if target:
+            owner = self._owners.setdefault(target, name)
+            if owner == name:
+                targets.append(target)
+            else:
+                after = [*after, owner]
         self.tasks[name] = Task(
             name,
             actions,
             file_dep=files,
-            task_dep=after if owner == name else [*after, owner],
-            targets=[target] if target and owner == name else [],
+            task_dep=after,
+            targets=targets,
             uptodate=[_InStore(self, missing, on_start)],
             io={"capture": False},  # capturing swaps sys.stdout, which threads cannot share
             **more,
@@ -112,7 +118,9 @@ class Graph:
                     return work()
             except BerbenchError as error:
                 self.errors.append(error)
-                return TaskError(str(error)) if isinstance(error, UserError) else _failed(error)
+                if isinstance(error, UserError):
+                    return TaskError(str(error))
+                return TaskFailed(str(error))
             except Exception as error:
                 self.errors.append(error)
                 raise
@@ -171,7 +179,7 @@ class Graph:
             if self.engine.store.proofs(exam.grader.key):
                 return None
         error = self.engine.why_not_valid(exam)
-        return _failed(error) if error else None
+        return TaskFailed(str(error)) if error else None
 
     # Experiments
 
@@ -203,7 +211,9 @@ class Graph:
         job = run.job(planned)
 
         def refusal() -> str:
-            return self.refusal() if planned.status != "fetch" and missing() else ""
+            if planned.status == "fetch" or not missing():
+                return ""
+            return self.refusal()
 
         def missing() -> str:
             news = engine.cache.absent(cell.subjects[0])
@@ -215,6 +225,10 @@ class Graph:
             if not refusal():
                 engine.scheduler.expect(cell)
 
+        def refuse() -> object:
+            why = refusal()
+            return TaskFailed(why) if why else None
+
         def judge() -> object:
             self.after_action()
             outcome = engine.outcomes[cell]
@@ -222,7 +236,7 @@ class Graph:
 
         self.add(
             _cell_name(run, planned),
-            lambda: TaskFailed(why) if (why := refusal()) else None,
+            refuse,
             partial(engine.measure, job),
             judge,
             missing=missing,
@@ -296,10 +310,6 @@ class Graph:
         if error := benchmark_error(run.plan.matrix.name, run.broken, run.race):
             problems.append(str(error))
         return TaskFailed("\n".join(problems)) if problems else None
-
-
-def _failed(error: BerbenchError) -> object:
-    return TaskFailed(str(error))
 
 
 def _cell_name(run: ExperimentRun, planned: PlannedCell) -> str:

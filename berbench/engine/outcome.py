@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CellOutcome:
+    """What a run did with one cell."""
+
     status: Status
     summary: Summary | None = None  # None when the cell is left unmeasured
     made: tuple[Take, ...] = ()
@@ -57,14 +59,14 @@ def benchmark_error(
 
 def run_record(
     plan: Plan,
-    outcomes: Mapping[Cell, Outcome],
+    outcomes: Mapping[Cell, CellOutcome],
     started_at: datetime,
     *,
     skipped: Sequence[Skipped] = (),
     interrupted: bool = False,
     race: Race | None = None,
 ) -> Run:
-    """A cell without an outcome is recorded as it was planned."""
+    """Makes the record of a run. A cell without an outcome is recorded as it was planned."""
     graders = {exam.id: exam.grader.key for exam in plan.matrix.exams}
     run = Run(
         id=new_id(),
@@ -86,19 +88,22 @@ def run_record(
     )
 
 
-def _run_cell(planned: PlannedCell, outcome: Outcome | None) -> RunCell:
+def _run_cell(planned: PlannedCell, outcome: CellOutcome | None) -> RunCell:
     cell = planned.cell
-    outcome = outcome or Outcome(planned.status, planned.summary)
-    return RunCell(
+    status = outcome.status if outcome else planned.status
+    summary = outcome.summary if outcome else planned.summary
+    record = RunCell(
         key=cell.key,
         grader=cell.exam.grader.key,
         challenge=cell.exam.id,
         config=cell.config.name,
         attempt=cell.attempt,
-        status=outcome.status,
-        take=outcome.summary.take.id if outcome.summary else "",
-        grade=outcome.summary.grade if outcome.summary else "",
-        made=tuple(take.id for take in outcome.made),
-        error=outcome.error,
-        message=outcome.message,
+        status=status,
+        take=summary.take.id if summary else "",
+        grade=summary.grade if summary else "",
     )
+    if not outcome:
+        return record
+    made = tuple(take.id for take in outcome.made)
+    changes = {"made": made, "error": outcome.error, "message": outcome.message}
+    return record.model_copy(update=changes)

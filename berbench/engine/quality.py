@@ -66,7 +66,7 @@ class Assessments:
                 self._progress.begin(_TITLE, [""] * patches)
 
     def in_sandbox(self, exam: Exam, work: Callable[[Trial], T]) -> T:
-        """The first call checks that there is one, and begins a phase, as sandboxes take time."""
+        """Does the work in a sandbox. The first call checks for one, and begins a phase."""
         with self._lock:
             if self._no_sandbox:
                 raise InfrastructureError(self._no_sandbox)
@@ -105,8 +105,9 @@ class Assessments:
     def _count(self, patches: int) -> None:
         with self._lock:
             self._left -= patches
-            for _ in range(patches if self._is_shown else 0):
-                self._progress.skip("")
+            if self._is_shown:
+                for _ in range(patches):
+                    self._progress.skip("")
 
     def warn(self) -> None:
         if self._problems:
@@ -126,7 +127,7 @@ class Assessments:
 
 
 class _Assessor:
-    """For one challenge, on one thread. What a later run may do better goes into `problems`."""
+    """Assesses one challenge's takes, on one thread. What may go better later is in `problems`."""
 
     def __init__(self, run: Assessments, exam: Exam, problems: list[str]) -> None:
         self.unjudged: set[str] = set()  # the checks that do not run on the base or the reference
@@ -151,7 +152,7 @@ class _Assessor:
         self._cleanup.close()
 
     def holding(self) -> AbstractContextManager[None]:
-        """One lock and one claim do for all of the challenge's patches."""
+        """Takes one lock and one claim for all of the challenge's patches."""
         return self._results.holding(self._wanted(""))
 
     def assess(self, take: Take) -> None:

@@ -5,21 +5,23 @@ either. All of these functions run on the scheduler's one thread.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 State = Literal["running", "ended", "lost"]
 
 
 @dataclass
-class _Mailbox:
+class Mailbox:
+    """The news that a worker has posted on one cell."""
+
     token: str  # of the request
     worker: str
     state: State = "running"
     messages: list[bytes] = field(default_factory=list)
 
 
-_mailboxes: dict[str, _Mailbox] = {}  # by the cell's key
+_mailboxes: dict[str, Mailbox] = {}  # by the cell's key
 _charged: dict[str, dict[str, float]] = defaultdict(dict)  # by run, and by token
 
 
@@ -27,7 +29,7 @@ def begin(key: str, token: str, worker: str) -> bool:
     """Opens the cell's mailbox. False if it has one, whose news no client has taken yet."""
     mailbox = _mailboxes.get(key)
     if not mailbox:
-        _mailboxes[key] = _Mailbox(token, worker)
+        _mailboxes[key] = Mailbox(token, worker)
         return True
     if mailbox.token == token and mailbox.state == "running":  # Dask restarts a dead worker's job
         mailbox.state = "lost"
@@ -35,7 +37,7 @@ def begin(key: str, token: str, worker: str) -> bool:
 
 
 def post(key: str, token: str, message: bytes, run: str, charged_usd: float) -> None:
-    """`charged_usd` is what the request has cost the run's budget so far."""
+    """Adds a message. `charged_usd` is what the request has cost the run's budget so far."""
     _charged[run][token] = charged_usd
     if (mailbox := _mailboxes.get(key)) and mailbox.token == token:
         mailbox.messages.append(message)
@@ -50,14 +52,14 @@ def end(key: str, token: str) -> None:
         mailbox.state = "ended"
 
 
-def read(key: str, start: int, dask_scheduler: Any) -> tuple[str, State, list[bytes]] | None:
-    """The mailbox's token, its state, and its messages from the `start`-th on."""
+def read(key: str, start: int, dask_scheduler: Any) -> Mailbox | None:
+    """Gives a copy of the cell's mailbox, with its messages from the `start`-th on."""
     mailbox = _mailboxes.get(key)
     if not mailbox:
         return None
     if mailbox.state == "running" and mailbox.worker not in dask_scheduler.workers:
         mailbox.state = "lost"
-    return mailbox.token, mailbox.state, mailbox.messages[start:]
+    return replace(mailbox, messages=mailbox.messages[start:])
 
 
 def close(key: str, token: str) -> None:

@@ -1,11 +1,11 @@
 """Hands a graph to doit: its scheduler inside our own commands, or its whole command line."""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from doit import doit_cmd
-from doit.cmd_base import TaskLoader2
+from doit.cmd_base import ModuleTaskLoader
 from doit.control import TaskControl
 from doit.dependency import Dependency, JsonDB
 from doit.exceptions import InvalidDodoFile
@@ -28,7 +28,7 @@ _GROUPS = {
 
 
 class NoDatabase(JsonDB):  # type: ignore[misc]
-    """The store says what is done, so doit needs to remember nothing."""
+    """A database for doit that saves nothing, since the store says what is done."""
 
     def __init__(self, name: str, codec: object, **options: object) -> None:
         self.name = name
@@ -46,7 +46,8 @@ def run_tasks(graph: Graph, names: Sequence[str]) -> None:
     threads = min(len(graph.tasks), engine.scheduler.limit + _WAITING_THREADS)
     reporter = ZeroReporter(io.StringIO(), {})
     reporter.runtime_error = lambda message: graph.errors.append(RuntimeError(message))
-    runner = MThreadRunner(Dependency(NoDatabase, ""), reporter, True, num_process=threads)
+    database = Dependency(NoDatabase, "")
+    runner = MThreadRunner(database, reporter, continue_=True, num_process=threads)
     try:
         runner.run_all(control.task_dispatcher())
     except BaseException:  # such as Ctrl-C in a notebook: doit would abandon the running agents
@@ -97,24 +98,25 @@ def loaded(load: Callable[[], list[Any]]) -> list[Any]:
 def run_command_line(args: Sequence[str], load: Callable[[], list[Any]]) -> int:
     """Runs one of doit's commands on the tasks that `load` gives, with no dodo.py or database."""
 
-    class Loader(TaskLoader2):  # type: ignore[misc]
-        def load_doit_config(self) -> dict[str, Any]:
-            return {**DOIT_CONFIG, "backend": "none"}
-
-        def load_tasks(self, cmd: Any, pos_args: list[str]) -> list[Any]:
-            tasks = loaded(load)
-            names = [task.name for task in tasks if not task.name.startswith("_")]
-            unknown = [name for name in pos_args if name not in names]
-            if unknown and cmd.name == "info":  # doit would give a traceback
-                hint = suggest(unknown[0], names)
-                raise InvalidDodoFile(f"There is no task '{unknown[0]}'. {hint}")
-            return tasks
+    def task_berbench() -> Iterator[Any]:
+        tasks = loaded(load)
+        if len(args) > 1 and args[0] == "info" and not args[-1].startswith("-"):
+            _require_task(args[-1], tasks)
+        yield from tasks
 
     _check_arguments(args)
     backends = {"BACKEND": {"none": f"{__name__}:NoDatabase"}}
-    main = doit_cmd.DoitMain(Loader(), config_filenames=(), extra_config=backends)
+    dodo = {"DOIT_CONFIG": {**DOIT_CONFIG, "backend": "none"}, "task_berbench": task_berbench}
+    main = doit_cmd.DoitMain(ModuleTaskLoader(dodo), config_filenames=(), extra_config=backends)
     main.BIN_NAME = "berbench doit"
     return min(int(main.run(list(args)) or 0), EXIT_USAGE)  # doit has 3 for bad usage and files
+
+
+def _require_task(name: str, tasks: Sequence[Any]) -> None:
+    """Refuses an unknown name, for which `doit info` would give a traceback."""
+    names = [task.name for task in tasks if not task.name.startswith("_")]
+    if name not in names:
+        raise InvalidDodoFile(f"There is no task '{name}'. {suggest(name, names)}")
 
 
 def _check_arguments(args: Sequence[str]) -> None:

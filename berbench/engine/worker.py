@@ -22,7 +22,7 @@ from berbench.engine import relay
 from berbench.engine.ensure import Results
 from berbench.engine.events import Event, Progress
 from berbench.engine.executor import LocalExecutor, wanted_take
-from berbench.engine.outcome import Outcome
+from berbench.engine.outcome import CellOutcome
 from berbench.errors import BerbenchError, UserError
 from berbench.jobs.solve import Job
 from berbench.models.ledger import Account, Ledger
@@ -46,7 +46,7 @@ _stops: dict[str, threading.Event] = defaultdict(threading.Event)  # by run
 
 @dataclass(frozen=True)
 class Request:
-    """It asks for a `job`'s cell, or for `work`, or for an `exam`'s proof, or else for a check."""
+    """Asks a worker for a `job`'s cell, for `work`, for an `exam`'s proof, or else for a check."""
 
     run: str
     settings: Settings
@@ -70,6 +70,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
+    """What a worker sends back at the end of a request."""
+
     answer: object = None  # what was asked for, or a BerbenchError
     results: folders.Packed = field(default_factory=dict)
     warnings: Sequence[str] = ()
@@ -91,7 +93,7 @@ def interrupt(run: str) -> None:
 
 
 async def serve_aside(version: str, request: bytes) -> Reply:
-    """For `Client.run`, which calls on the worker's event loop, past the jobs that are queued."""
+    """Answers on a thread, for `Client.run`, which goes past the queue and onto the event loop."""
     return await asyncio.to_thread(serve, version, request)
 
 
@@ -167,8 +169,8 @@ def _try_claims(results: Results) -> None:
 
 def _measure(
     request: Request, job: Job, executor: LocalExecutor, results: Results
-) -> Outcome | None:
-    """None if the cell's mailbox is taken. The client then reads that, and asks again."""
+) -> CellOutcome | None:
+    """Measures the cell. None if its mailbox is taken: the client reads that, and asks again."""
     from distributed import get_client, get_worker
 
     on_scheduler: Callable[..., Any] = get_client().run_on_scheduler
@@ -181,7 +183,8 @@ def _measure(
             on_scheduler(relay.post, key, request.token, message, request.run, ledger.charged_usd)
 
     def on_entry(account: Account, entry: Entry) -> None:
-        post(News(account.id, entry, _files_of(account) if entry.event == "saved" else {}))
+        saved = _files_of(account) if entry.event == "saved" else {}
+        post(News(account.id, entry, saved))
 
     def charged_elsewhere() -> float:
         with suppress(Exception):

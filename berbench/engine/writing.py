@@ -14,9 +14,9 @@ from berbench.config.project import Project
 from berbench.egress.hosts import Forges
 from berbench.engine.budget import Quote
 from berbench.engine.ensure import Results, Wanted
-from berbench.engine.machine import Machine
+from berbench.engine.machine import ready_steps, require_confinement
 from berbench.errors import BerbenchError, Interrupted
-from berbench.jobs.sandboxes import SandboxFactory
+from berbench.jobs.sandboxes import SandboxFactory, provider_of
 from berbench.jobs.solve import Job, solve
 from berbench.jobs.write import Writer, last_message, read_reply, stored
 from berbench.models.client import NoAnswer, ask
@@ -31,6 +31,7 @@ from berbench.records.prompt import WrittenPrompt
 from berbench.records.recipe import Solver
 from berbench.records.run import ConfigLabel
 from berbench.records.usage import Charge, Tokens, Usage
+from berbench.sandbox.protocol import Provider
 from berbench.sandbox.source import Source
 from berbench.store import layout
 from berbench.store.kinds import PROMPT
@@ -183,10 +184,12 @@ class PromptWriter:
         config = Config(label, (agent,), solver, warnings=(), paths=())
         exam = replace(exam_of(self._project, challenge), prompt=task)
         job = Job(Cell(key, exam, config, config.solver, attempt=1))
-        machine = Machine(self._project, self._results.ledger.rates, trust_scripts=False)
+        provider = provider_of(self._project)
         with self._lock:  # one installs the CLI, while the others wait
-            sandboxes = self._started(machine)
-            steps = machine.ready(config, sandboxes.image(exam.environment))
+            sandboxes = self._started(provider)
+            image = sandboxes.image(exam.environment)
+            require_confinement(provider, config)
+            steps = ready_steps(self._project, config, image, rates=self._results.ledger.rates)
 
         def answering(account: Account) -> str:
             _keep_request(account, task)
@@ -195,12 +198,12 @@ class PromptWriter:
 
         return answering
 
-    def _started(self, machine: Machine) -> SandboxFactory:
+    def _started(self, provider: Provider) -> SandboxFactory:
         if not self._sandboxes:
             project = self._project
-            machine.provider.check()
+            provider.check()
             sandboxes = SandboxFactory(
-                machine.provider,
+                provider,
                 partial(Source.of, project.git),
                 Forges(project.own_hosts),
                 self._results.stop,

@@ -57,5 +57,5 @@ def now() -> datetime:
 
 
 def new_id() -> str:
-    """Sorts by time, and is unique across machines so that stores merge as a union."""
+    """Makes an id that sorts by time, and is unique across machines so that stores can merge."""
     return f"{now():%Y%m%d-%H%M%S-%f}-{os.urandom(3).hex()}"

@@ -15,7 +15,7 @@ ToolKind = Literal["builtin", "script", "control"]
 
 
 class Keyed(Record):
-    """Build a changed one with its constructor: `model_copy` would carry the cached key over."""
+    """A record with a key. Change one through its constructor: `model_copy` keeps the key."""
 
     @cached_property
     def canonical(self) -> str:

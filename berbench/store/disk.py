@@ -10,11 +10,13 @@ from pathlib import Path
 from berbench.errors import Interrupted
 from berbench.records.base import new_id
 
+_READ_BYTES = 16 * 1024  # at first. Most records are smaller
+
 
 def names_in(folder: Path | str) -> list[str]:
-    """Sorted, without hidden entries. Empty for a folder that is not there."""
+    """Lists a folder in order, without hidden entries. One that is not there is empty."""
     try:
-        return sorted(name for name in os.listdir(folder) if name[0] != ".")
+        return sorted([name for name in os.listdir(folder) if name[0] != "."])
     except (FileNotFoundError, NotADirectoryError):
         return []
 
@@ -23,7 +25,10 @@ def read(path: Path | str) -> bytes:
     """A file's bytes, in half the system calls of `open`: a plan reads one file for each cell."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        return b"".join(iter(lambda: os.read(descriptor, 1 << 16), b""))
+        data = b""
+        while more := os.read(descriptor, max(_READ_BYTES, len(data))):
+            data += more
+        return data
     finally:
         os.close(descriptor)
 
@@ -53,6 +58,7 @@ def publish(staged: Path, target: Path) -> None:
 
 
 def replace_file(path: Path, data: bytes, durable: bool = True) -> None:
+    """Writes a file whole or not at all. A `durable` one also outlasts a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     new = path.with_name(f".new-{new_id()}")
     try:

@@ -37,7 +37,8 @@ def note(store: Store, item: EngineItem) -> None:
 
 
 def noted(store: Store) -> list[EngineItem]:
-    items, folder = [], store.paths.engine_items
+    items = []
+    folder = store.paths.engine_items
     for name in disk.names_in(folder):
         with suppress(FileNotFoundError, ValueError):
             items.append(EngineItem.model_validate_json((folder / name).read_bytes()))

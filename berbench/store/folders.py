@@ -36,7 +36,7 @@ def names_in(store: Store, subject: str) -> set[str]:
 
 
 def counted(names: Iterable[str]) -> str:
-    """Such as "2 takes, 2 grades and 1 proof"."""
+    """Counts results by kind, as in "2 takes, 2 grades and 1 proof"."""
     counts = Counter(dict.fromkeys([TAKE.noun, GRADE.noun, PROOF.noun], 0))
     counts.update(kind.noun for kind in map(kind_of, names) if kind)
     *others, last = (plural(count, noun) for noun, count in counts.items())

@@ -29,8 +29,9 @@ class FreshGeneration:
         self._cache = cache
         self._experiment = experiment
         self._keys = frozenset(keys)
-        unfinished = max((number for number, _ in self._unfinished()), default=0)
-        self.number = unfinished or 1 + max(map(self._generation_of, self._keys), default=0)
+        self.number = max((number for number, _ in self._unfinished()), default=0)
+        if not self.number:
+            self.number = 1 + max(map(self._generation_of, self._keys), default=0)
 
     def begin(self) -> None:
         """Marks the generation as unfinished."""
@@ -62,7 +63,7 @@ class FreshGeneration:
                 yield int(number), keys
 
     def _keys_in(self, content: bytes) -> frozenset[str]:
-        """Empty for another experiment's mark, and for one that lists no keys."""
+        """Reads the keys that a mark lists. Another experiment's mark gives none."""
         with suppress(ValueError, TypeError, KeyError):
             fields = json.loads(content)
             if fields["experiment"] == self._experiment:
@@ -70,7 +71,7 @@ class FreshGeneration:
         return frozenset()
 
     def _marks_in_store(self) -> dict[str, bytes]:
-        """By the names that they have in a cache."""
+        """Reads the store's marks, by the names that they have in a cache."""
         marks = {}
         for selection in disk.names_in(self._store.paths.root / _MARKS):
             marker = self._store.paths.unfinished_fresh(selection)

@@ -85,7 +85,7 @@ def subject_of(name: str) -> str:
 
 
 def kind_of(name: str) -> Kind[Any] | None:
-    """None for a folder that this release does not know, which is left alone."""
+    """Finds a result's kind. None for a folder that this release does not know, and leaves."""
     return next((kind for kind in KINDS if kind.has(name)), None)
 
 

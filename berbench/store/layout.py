@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
 
 from berbench.errors import UserError
@@ -43,9 +42,12 @@ def step_folder(take_folder: Path, index: int, name: str) -> Path:
     return take_folder / "steps" / f"{index}-{name}"
 
 
-@dataclass(frozen=True)
 class Layout:
-    root: Path
+    """The paths of one results directory."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._cells = str(self.cells)
 
     @property
     def marker(self) -> Path:
@@ -111,15 +113,16 @@ class Layout:
 
     # These are strings: a plan asks for them once a cell, and pathlib would triple its time.
     def takes(self, key: str) -> str:
-        return f"{self.root}/cells/{key}/takes"
+        return f"{self._cells}/{key}/takes"
 
     def regrades(self, key: str) -> str:
-        return f"{self.root}/cells/{key}/regrades"
+        return f"{self._cells}/{key}/regrades"
 
     def verdict(self, key: str, grader: str) -> str:
-        return f"{self.root}/cells/{key}/verdict-{grader}.json"
+        return f"{self._cells}/{key}/verdict-{grader}.json"
 
     def check_format(self) -> None:
+        """Raises UserError unless the directory is absent, empty, or a store of this format."""
         try:
             names = {name for name in os.listdir(self.root) if name[0] != "."} - {"lost+found"}
         except FileNotFoundError:

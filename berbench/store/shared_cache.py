@@ -17,6 +17,7 @@ from berbench.config.settings import CacheSettings
 from berbench.errors import UserError
 from berbench.records.base import digest
 from berbench.store import folders
+from berbench.store.cache import Cache
 from berbench.store.kinds import Kind, Read, is_paid, key_of, kind_of, subject_of
 from berbench.store.store import Claimed, Store
 from berbench.units import seconds_from
@@ -39,8 +40,8 @@ def in_parallel(work: Callable[[str], T], names: Iterable[str]) -> list[T]:
         pool.shutdown(cancel_futures=True)
 
 
-class SharedCache:
-    """A `Cache` in a backend. That protocol describes its methods."""
+class SharedCache(Cache):
+    """A cache in a backend."""
 
     shared = True
 
@@ -79,7 +80,7 @@ class SharedCache:
         return cls(store, backend, url, address.read_only)
 
     def attempt(self, request: Callable[[], T], name: str = "", writing: bool = False) -> T | None:
-        """None if it failed. After an outage the cache is left alone for a while."""
+        """Makes the request, or gives None if it fails. After an outage it rests for a while."""
         if time.monotonic() < self._resting_until or (writing and self.read_only):
             return None
         try:
@@ -147,8 +148,9 @@ class SharedCache:
         self._remember(names or ())
         if names == []:
             is_missing = "://" not in self._url and not os.path.isdir(self._url)
+            state = "does not exist" if is_missing else "is empty"
             self.emptiness_warning = (
-                f"The cache {self.label} {'does not exist' if is_missing else 'is empty'}, "
+                f"The cache {self.label} {state}, "
                 "so nothing is reused from it. Unless it is new, check its name, "
                 "and that it is mounted or restored."
             )
@@ -181,7 +183,9 @@ class SharedCache:
 
     def absent(self, subject: str) -> set[str]:
         names = self.names(subject)
-        return names and names - folders.names_in(self.store, subject)
+        if not names:
+            return set()
+        return names - folders.names_in(self.store, subject)
 
     # Moving folders
 
@@ -306,7 +310,7 @@ class SharedCache:
                 claim.release()
 
     def wait(self, subject: str, stop: threading.Event) -> None:
-        """Somebody is known to be paying, so an outage ends the wait only once it has lasted."""
+        """Waits for a claim. Somebody is paying, so only an outage that lasts ends the wait."""
         for _ in range(_OUTAGE_TRIES):
             with suppress(Damaged, Unavailable):
                 self._claims.wait(subject, stop)
@@ -316,7 +320,7 @@ class SharedCache:
 
 
 def _holder(store: Store) -> str:
-    """The same for processes that share the store's locks, and not for a copy of the store."""
+    """Names the processes that share the store's locks. A copy of the store has another name."""
     store.create()
     marker = os.stat(store.paths.marker)
     marks = [socket.gethostname(), marker.st_dev, marker.st_ino, marker.st_ctime_ns]

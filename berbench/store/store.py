@@ -55,7 +55,7 @@ def counting_proof(proofs: Sequence[Proof]) -> Proof:
 
 
 def _parse(record_type: type[R], path: Path | str) -> R | None:
-    """None for a record that is absent or damaged. Raises NeedsUpgrade for a later release's."""
+    """Reads a record, or None if absent or damaged. Raises NeedsUpgrade for a later release's."""
     try:
         return parse(record_type, disk.read(path), path)
     except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -63,7 +63,7 @@ def _parse(record_type: type[R], path: Path | str) -> R | None:
 
 
 def _parse_if_known(record_type: type[R], path: Path | str) -> R | None:
-    """For a record that can be done without: None for a later release's too."""
+    """Reads a record that can be done without, and so gives None for a later release's too."""
     try:
         return _parse(record_type, path)
     except NeedsUpgrade:
@@ -71,7 +71,7 @@ def _parse_if_known(record_type: type[R], path: Path | str) -> R | None:
 
 
 class Store:
-    """Opening one changes nothing on disk. `warn` is told of every damaged record."""
+    """A results directory. Opening one changes nothing, and `warn` is told of all damage."""
 
     def __init__(self, root: Path, warn: Callable[[str], None] = log.warning) -> None:
         self.paths = Layout(root)
@@ -99,7 +99,7 @@ class Store:
         return disk.locked(self.paths.lock(key), stop, on_wait)
 
     def require_room(self) -> None:
-        """Asked before spending: a take that cannot be saved would be paid for twice."""
+        """Raises if the disk is nearly full: a take that cannot be saved is paid for twice."""
         self.create()
         if (free := shutil.disk_usage(self.paths.root).free) < MIN_FREE_BYTES:
             raise InfrastructureError(
@@ -109,7 +109,7 @@ class Store:
 
     @contextmanager
     def staging_paid_work(self) -> Iterator[Path]:
-        """With room set aside, in case that something else fills the disk while an agent works."""
+        """Gives a staging folder, and sets room aside in case that the disk fills meanwhile."""
         self.require_room()
         with disk.reserving(self.paths.staging, _RESERVE_BYTES), self.staging() as folder:
             yield folder
@@ -139,10 +139,12 @@ class Store:
         return [kind.name(key, id) for id in self.ids(kind, key)]
 
     def record(self, kind: Kind[R], key: str, id: str) -> R | None:
-        """None if it is absent, or was damaged and has been set aside."""
+        """Reads one record. None if it is absent, or was damaged and has been set aside."""
         name = kind.name(key, id)
         # Asked first, or one that arrives meanwhile would look damaged.
-        return self._record(kind, name) if os.path.exists(f"{self.paths.root}/{name}") else None
+        if not os.path.exists(f"{self.paths.root}/{name}"):
+            return None
+        return self._record(kind, name)
 
     def records(self, kind: Kind[R], key: str) -> list[R]:
         """The key's records of this kind, by id. A damaged one is set aside."""
@@ -238,9 +240,12 @@ class Store:
         folder = self.paths.take(take.key, take.id)
 
         def read(name: str, expected: str) -> bytes:
+            if not expected:
+                return b""
             with suppress(FileNotFoundError):
-                if not expected or digest(patch := (folder / name).read_bytes()) == expected:
-                    return patch if expected else b""
+                patch = (folder / name).read_bytes()
+                if digest(patch) == expected:
+                    return patch
             raise InfrastructureError(f"{folder / name} is damaged.")
 
         return read(layout.PRE_PATCH, take.pre_patch_digest), read(layout.PATCH, take.patch_digest)
@@ -283,14 +288,20 @@ class Store:
         take_ids = self.take_ids(key)
         if not take_ids:
             return None
-        path = self.paths.verdict(key, grader)
-        summary = _parse_if_known(Summary, path)
+        summary = _parse_if_known(Summary, self.paths.verdict(key, grader))
         if summary and summary.take_ids == take_ids and self._is_current(summary, key, grader):
             return summary
+        return self._summary_anew(key, grader, take_ids, was_read=bool(summary))
+
+    def _summary_anew(
+        self, key: str, grader: str, take_ids: tuple[str, ...], *, was_read: bool
+    ) -> Summary | None:
+        """Works the result out from the takes and grades, and rewrites the verdict file."""
+        path = Path(self.paths.verdict(key, grader))
         with suppress(NeedsUpgrade):
             # Read again, since another run may have written it just now.
-            if not summary and os.path.exists(path) and not _parse(Summary, path):
-                self._set_aside(Path(path), "rebuilt")
+            if not was_read and os.path.exists(path) and not _parse(Summary, path):
+                self._set_aside(path, "rebuilt")
         take = counting_take(self.takes(key))
         summary = None
         if take and (grade := self.grade(key, take.id, grader)):
@@ -298,24 +309,24 @@ class Store:
             summary = Summary.of(take, grade, not_set_aside)
         with suppress(OSError):  # it is derived, so a store that cannot be written still reports
             if summary:
-                disk.replace_file(
-                    Path(path),
-                    summary.model_dump_json(exclude_defaults=True).encode(),
-                    durable=False,
-                )
+                content = summary.model_dump_json(exclude_defaults=True).encode()
+                disk.replace_file(path, content, durable=False)
             else:
-                Path(path).unlink(missing_ok=True)
+                path.unlink(missing_ok=True)
         return summary
 
     def _is_current(self, summary: Summary, key: str, grader: str) -> bool:
-        if summary.take.key != key or (summary.verdict == "failed" and summary.doubtful is None):
+        if summary.take.key != key:
             return False
-        return summary.grade == max(self.regrade_ids(key, summary.take.id, grader), default="")
+        if summary.verdict == "failed" and summary.doubtful is None:  # the first release wrote it
+            return False
+        regrades = self.regrade_ids(key, summary.take.id, grader)
+        return summary.grade == (regrades[-1] if regrades else "")
 
     # Proofs
 
     def proofs(self, grader: str) -> list[Proof]:
-        """The earliest first: that one defines the expected tests."""
+        """Lists the grader's proofs, the earliest first: that one defines the expected tests."""
         proofs = self.records(PROOF, grader)
         return sorted(proofs, key=lambda proof: (proof.created_at, proof.id))
 
@@ -330,7 +341,7 @@ class Store:
     # Runs
 
     def run_ids(self) -> list[str]:
-        """The oldest first."""
+        """Lists the runs' ids, the oldest first."""
         return disk.names_in(self.paths.runs)
 
     def run(self, run_id: str) -> Run | None:
@@ -340,7 +351,7 @@ class Store:
         return run
 
     def runs(self) -> Iterator[Run]:
-        """The newest first, without those that need a later release."""
+        """Yields the runs, the newest first, without those that need a later release."""
         for run_id in reversed(self.run_ids()):
             try:
                 if run := self.run(run_id):
