@@ -22,7 +22,7 @@ from berbench.engine.connection import Connection
 from berbench.engine.ensure import Results, Wanted
 from berbench.engine.executor import failure, wanted_take
 from berbench.engine.outcome import CellOutcome, stored_result
-from berbench.engine.worker import News, Reply, Request
+from berbench.engine.worker import News, Request, WorkerReply
 from berbench.errors import BerbenchError, InfrastructureError, Interrupted, UserError
 from berbench.jobs.solve import Job
 from berbench.jobs.validate import Validation
@@ -233,14 +233,14 @@ class ClusterExecutor:
             raise answer
         return answer
 
-    def _wait(self, future: Any, watch: Callable[[], bool]) -> Reply:
+    def _wait(self, future: Any, watch: Callable[[], bool]) -> WorkerReply:
         give_up_at: float | None = None
         with self._connection.errors():
             while not future.done():
                 time.sleep(_POLL_SECONDS)
                 if not watch():
                     future.cancel()
-                    return Reply()
+                    return WorkerReply()
                 self._connection.require_any_worker()
                 if self._results.stop.is_set() and give_up_at is None:
                     self._connection.client.run(
@@ -252,13 +252,13 @@ class ClusterExecutor:
                 if give_up_at is not None and time.monotonic() > give_up_at:
                     raise Interrupted
             watch()
-            reply: Reply = future.result()
+            reply: WorkerReply = future.result()
             return reply
 
     def _names(self, subjects: Sequence[str]) -> frozenset[str]:
         return frozenset(name for each in subjects for name in folders.names_in(self._store, each))
 
-    def _receive(self, reply: Reply) -> object:
+    def _receive(self, reply: WorkerReply) -> object:
         folders.unpack(self._store, reply.results)
         for warning in reply.warnings:
             if warning not in self._warned:

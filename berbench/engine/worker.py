@@ -69,7 +69,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Reply:
+class WorkerReply:
     """What a worker sends back at the end of a request."""
 
     answer: object = None  # what was asked for, or a BerbenchError
@@ -92,15 +92,17 @@ def interrupt(run: str) -> None:
     _stops[run].set()
 
 
-async def serve_aside(version: str, request: bytes) -> Reply:
+async def serve_aside(version: str, request: bytes) -> WorkerReply:
     """Answers on a thread, for `Client.run`, which goes past the queue and onto the event loop."""
     return await asyncio.to_thread(serve, version, request)
 
 
-def serve(version: str, pickled: bytes) -> Reply:
+def serve(version: str, pickled: bytes) -> WorkerReply:
     """Answers a request, which stays pickled until the versions are known to match."""
     if (own := metadata.version("berbench")) != version:
-        return Reply(UserError(f"A worker has berbench {own}, and this machine has {version}."))
+        return WorkerReply(
+            UserError(f"A worker has berbench {own}, and this machine has {version}.")
+        )
     request: Request = pickle.loads(pickled)
     if request.exam:
         commit = request.exam.environment.base_commit
@@ -108,7 +110,7 @@ def serve(version: str, pickled: bytes) -> Reply:
         if request.source:
             Source.unpack(commit, request.source, skip)
         elif not Source.is_here(commit, skip):
-            return Reply(needs_source=True)
+            return WorkerReply(needs_source=True)
     store = Store(data_dir() / "worker")
     with _collecting_warnings() as records:
         try:
@@ -118,7 +120,7 @@ def serve(version: str, pickled: bytes) -> Reply:
             answer = error
         warnings = [record.getMessage() for record in records]
     names = {name for subject in request.subjects for name in folders.names_in(store, subject)}
-    return Reply(answer, folders.pack(store, names - request.known), warnings)
+    return WorkerReply(answer, folders.pack(store, names - request.known), warnings)
 
 
 @contextmanager
