@@ -7,7 +7,6 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Literal
 
 from berbench.models.ledger import Total
@@ -178,7 +177,7 @@ class Progress:
                     return
 
     def _seconds_left(self) -> float | None:
-        usual = {group: fmean(seconds) for group, seconds in self._seconds.items()}
+        usual = {group: sum(times) / len(times) for group, times in self._seconds.items()}
         if not usual or not self._left:
             return None
         longest = max(usual.values())  # a group that has not ended yet is likely a slow one
