@@ -1,27 +1,23 @@
 """Finds a tool's adapter, importing only that one."""
 
 from functools import cache
-from pkgutil import resolve_name
 from typing import cast
 
-from berbench.agents.definition import builtin, builtin_names, plugin
+from berbench.agents.definition import builtin_module, builtin_names, is_shipped, plugin
 from berbench.agents.protocol import Adapter
+from berbench.agents.script import Script
 from berbench.errors import UserError
 from berbench.records.recipe import ToolKind
-
-_SCRIPT = "berbench.agents.script:Script"
 
 
 @cache
 def adapter_for(tool_name: str, kind: ToolKind) -> Adapter:
     """Returns the adapter that runs a tool. Raises UserError for a missing or broken plug-in."""
-    if kind != "builtin":
-        adapter = resolve_name(_SCRIPT)()
-    elif tool_name in builtin_names():
-        adapter = resolve_name(builtin(tool_name).adapter)()
-    else:
-        adapter = plugin(tool_name)
-    return cast(Adapter, adapter)
+    if kind != "builtin" or is_shipped(tool_name):
+        return Script()
+    if tool_name in builtin_names():
+        return cast(Adapter, builtin_module(tool_name))
+    return cast(Adapter, plugin(tool_name))
 
 
 def transcript_adapter(tool_name: str, kind: ToolKind) -> Adapter:
@@ -29,4 +25,4 @@ def transcript_adapter(tool_name: str, kind: ToolKind) -> Adapter:
     try:
         return adapter_for(tool_name, kind)
     except UserError:
-        return adapter_for(tool_name, "script")
+        return Script()

@@ -1,6 +1,7 @@
 """Finds, on the host, the secrets that one step needs and no others."""
 
 import base64
+import configparser
 import json
 import os
 import re
@@ -13,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
-from berbench.agents.definition import Builtin, Route
+from berbench.agents.native import Builtin, Route
 from berbench.agents.protocol import ApiAccess, Credentials
 from berbench.agents.redirects import refuse_redirects
 from berbench.agents.step import Step
@@ -36,7 +37,7 @@ _BEDROCK_HINT = (
 
 
 def find_credentials(step: Step, settings: Settings) -> Credentials:
-    """Raises UserError, with every way to supply what is missing."""
+    """Returns the step's secrets. Raises UserError, with every way to supply what is missing."""
     tool = step.tool
     model = step.model
     if tool.builtin and not model.endpoint:
@@ -102,16 +103,16 @@ def _behind_gateway(step: Step, found: Credentials, url: str, key: str) -> Crede
 
 
 def _with_variables(step: Step, login: Credentials, also: str | None = None) -> Credentials:
-    wanted = dict.fromkeys(step.tool.file.auth.env, "") | dict(step.require_env)
+    wanted = dict.fromkeys(step.tool.file.auth or (), "") | dict(step.require_env)
     if also:
         wanted.setdefault(also, "")
     if missing := [name for name in wanted if not _variable(name)]:
+        hints = [
+            f"{name}: {wanted[name]}" if wanted[name] else f"Set it with: export {name}=..."
+            for name in missing
+        ]
         raise UserError(
-            f"{step.tool.name} needs {' and '.join(missing)} in the environment.",
-            "\n".join(
-                f"{name}: {wanted[name]}" if wanted[name] else f"Set it with: export {name}=..."
-                for name in missing
-            ),
+            f"{step.tool.name} needs {' and '.join(missing)} in the environment.", "\n".join(hints)
         )
     env = {name: _variable(name) for name in wanted}
     return replace(
@@ -148,8 +149,6 @@ def _stated_region() -> str:
     """Returns the region that the AWS CLI would use. Empty if nothing names one."""
     if region := _variable("AWS_REGION") or _variable("AWS_DEFAULT_REGION"):
         return region
-    import configparser
-
     profile = _variable("AWS_PROFILE") or _variable("AWS_DEFAULT_PROFILE") or "default"
     files = {"AWS_SHARED_CREDENTIALS_FILE": "credentials", "AWS_CONFIG_FILE": "config"}
     for variable, name in files.items():
@@ -171,7 +170,9 @@ def _routes(step: Step, tool: Builtin, settings: Settings) -> list[tuple[Route, 
     """The routes to try, each with its file on the host. A user's choice is the only one tried:
     falling back from a subscription to a key would spend money that they did not mean to."""
     routes = [r for r in tool.routes if r.provider == step.recipe.options.get("provider", "")]
-    choice = None if routes[0].provider else settings.credentials.get(step.tool.name)
+    choice = None
+    if not routes[0].provider:
+        choice = settings.credentials.get(step.tool.name)
     if variable := step.model.key_env or (choice and choice.env):
         own = routes[0].model_copy(update={"env": (variable,), "api_key": not routes[0].provider})
         return [(next((route for route in routes if variable in route.env), own), None)]
@@ -200,8 +201,10 @@ def _login(step: Step, tool: Builtin, settings: Settings) -> Credentials:
         hint = f"It is the key_env of the model {step.model_name}."
     elif step.tool.name in settings.credentials:
         hint = f"Or change 'credentials' in {user_config_dir() / 'config.yaml'}, which chooses it."
+    elif sys.platform == "darwin":
+        hint = f"{tool.macos_hint} {tool.login_hint}".strip()
     else:
-        hint = f"{tool.macos_hint if sys.platform == 'darwin' else ''} {tool.login_hint}".strip()
+        hint = tool.login_hint
     raise UserError(
         f"{step.tool.name} has no credentials.", f"Provide {', or '.join(ways)}.\n{hint}"
     )

@@ -11,7 +11,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from berbench.agents.definition import Architecture, Distribution
+from berbench.agents.definition import Architecture
+from berbench.agents.native import Distribution
 from berbench.errors import UserError
 from berbench.git import without_credentials
 from berbench.loose_json import Json
@@ -24,20 +25,15 @@ _NPM_CPUS = {"x86_64": "x64", "aarch64": "arm64"}
 
 
 def download_wheel(requirement: str, architecture: Architecture, folder: Path) -> Path:
-    options = [
-        "--no-deps",
-        "--only-binary",
-        ":all:",
-        "--platform",
-        f"manylinux_2_17_{architecture}",
-    ]
+    options = ["--no-deps", "--only-binary", ":all:"]
+    options += ["--platform", f"manylinux_2_17_{architecture}"]
     options += ["--no-input", "--disable-pip-version-check", "--progress-bar", "off"]
     _run("pip", [*_pip(), "download", *options, "--dest", str(folder), requirement], requirement)
     return next(folder.glob("*.whl"))
 
 
 def _pip() -> list[str]:
-    """Environments made by uv and pipx have no pip of their own."""
+    """Returns a command that runs pip. Environments made by uv and pipx have none of their own."""
     if importlib.util.find_spec("pip"):
         return [sys.executable, "-P", "-m", "pip"]
     if program := shutil.which("pip3") or shutil.which("pip"):

@@ -57,7 +57,7 @@ def _short(checksum: str) -> str:
 
 
 def _open_to_all(tree: Path) -> None:
-    """Whatever the umask: the agent is another user."""
+    """Makes a tree readable by anyone, whatever the umask: the agent is another user."""
     for folder, _, names in os.walk(tree):
         os.chmod(folder, 0o755)
         for path in (Path(folder, name) for name in names):

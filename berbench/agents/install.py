@@ -9,7 +9,6 @@ import sys
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -18,8 +17,8 @@ from berbench.agents.adapters import adapter_for
 from berbench.agents.definition import Architecture, builtin
 from berbench.agents.folders import Installed as Installed
 from berbench.agents.lock import pin_of
-from berbench.agents.registry import Tool
 from berbench.agents.step import Step
+from berbench.agents.tool import Tool
 from berbench.config.project import Project
 from berbench.errors import UserError
 from berbench.records.base import digest
@@ -75,7 +74,7 @@ def install_version(
             _copy(tool, binary, architecture, staging / "tree")
             return f"copy:{digest(build)}"
         say(f"Downloading {tool.name} {version} for {architecture}")
-        return _fetch(tool.name, version, architecture, checksum, staging)
+        return _fetch(tool.name, version, architecture, expected=checksum, staging=staging)
 
     build = _build_name(tool, version, architecture)
     return folders.find_or_make(build, "" if binary else checksum, make)
@@ -105,7 +104,8 @@ def _fetch(
     source = builtin(name).install
     wheel = None if expected.startswith("sha512:") else source.wheels.get(version)
     if wheel:
-        archive = download.download_wheel(wheel.requirement, architecture, staging)
+        requirement = f"{source.wheel_package}=={wheel.version}"
+        archive = download.download_wheel(requirement, architecture, staging)
         files = _wheel_files(archive)
         folder = source.wheel_folder
     elif expected.startswith("sha256:"):
@@ -186,10 +186,8 @@ def _copy(tool: Tool, binary: Path, architecture: Architecture, tree: Path) -> N
     executable = files[builtin(tool.name).install.executable]
     with executable.open("rb") as file:
         header = file.read(20)
-    if (
-        not header.startswith(b"#!")
-        and header[:4] + header[18:] != b"\x7fELF" + _ELF_MACHINES[architecture]
-    ):
+    is_program = header[:4] == b"\x7fELF" and header[18:] == _ELF_MACHINES[architecture]
+    if not (is_program or header.startswith(b"#!")):
         raise UserError(
             f"{_where(tool)}: {executable} is not a Linux program for {architecture}.",
             "It runs in the sandbox, so it must be the build for that, whatever this machine is.",
@@ -206,19 +204,18 @@ def _copy(tool: Tool, binary: Path, architecture: Architecture, tree: Path) -> N
 
 
 def _own_version(executable: Path, architecture: Architecture, home: Path) -> str:
-    """Empty where this machine cannot run it."""
-    if sys.platform == "linux" and architecture == host_architecture():
-        with suppress(OSError, subprocess.SubprocessError):
-            return (
-                subprocess.run(
-                    [executable, "--version"],
-                    stdin=subprocess.DEVNULL,
-                    capture_output=True,
-                    env={"HOME": str(home), "PATH": os.defpath},
-                    timeout=60,
-                    check=True,
-                )
-                .stdout.decode(errors="replace")
-                .strip()
-            )
-    return ""
+    """Returns what the program says to --version. Empty where this machine cannot run it."""
+    if sys.platform != "linux" or architecture != host_architecture():
+        return ""
+    try:
+        done = subprocess.run(
+            [executable, "--version"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env={"HOME": str(home), "PATH": os.defpath},
+            timeout=60,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return done.stdout.decode(errors="replace").strip()

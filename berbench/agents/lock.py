@@ -46,10 +46,6 @@ def pin_of(project: Project, tool: str) -> Pin:
     return pin
 
 
-def pinned_version(project: Project, tool: str) -> str:
-    return pin_of(project, tool).version
-
-
 def write_pins(project: Project, pins: Mapping[str, Pin]) -> None:
     tools = {name: pins[name].model_dump(exclude_defaults=True) for name in sorted(pins)}
     write_atomically(project.lock_path, _HEADER + yaml.safe_dump({"tools": tools}, sort_keys=False))

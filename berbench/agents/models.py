@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
-from berbench.agents.registry import Tool
+from berbench.agents.tool import Tool
 from berbench.config.tool import ModelSpec
 from berbench.errors import UserError, suggest
 from berbench.models.catalogue import find_model, mistaken_for, provider_of
@@ -34,16 +34,16 @@ def choose_model(
         [name] = tool.models
     if not name and tool.models:
         raise UserError(f"{where('tool')}: {tool.name} needs a model.", suggest("", tool.models))
-    model = model_of(tool, name) if name else ModelSpec()
+    model = model_of(tool, name) if name else ModelSpec.blank()
     if model is None:
         raise UserError(
             f"{where('model')}: {tool.name} has no model called '{name}'.",
             f"{_nearest(tool, name)}\n{_overlay_hint(tool, name, effort)}".strip(),
         )
     if effort and effort not in model.effort:
+        subject = f"{tool.name}/{name}" if name else tool.name
         raise UserError(
-            f"{where('effort')}: {tool.name}{'/' if name else ''}{name} "
-            f"has no effort called '{effort}'.",
+            f"{where('effort')}: {subject} has no effort called '{effort}'.",
             suggest(effort, model.effort) or "It has no efforts: leave it out.",
         )
     return name, model

@@ -7,12 +7,13 @@ from pathlib import Path
 from berbench.agents.definition import (
     SHIPPED,
     builtin,
+    builtin_file,
+    builtin_module,
     builtin_names,
     is_shipped,
     is_version,
     plugin,
 )
-from berbench.agents.lock import pinned_version, read_pins
 from berbench.agents.tool import Tool as Tool
 from berbench.agents.tool import Workflow as Workflow
 from berbench.config import plugins
@@ -28,7 +29,7 @@ _OWN_TYPES = tuple(_A_TOOL)
 
 
 def _tool_files(folder: Path) -> list[ToolFile]:
-    """A YAML file that a script lists under `files` is its data, not a tool."""
+    """Reads a folder's tools. A YAML file that one lists under `files` is its data."""
     files = []
     errors = {}
     for path in yaml_files(folder).values():
@@ -116,12 +117,16 @@ class Registry:
                     f"{layer.where('version')}: '{layer.version}' is not a version.",
                     "Write it in full, as in 1.2.3, or leave it out.",
                 )
+        from berbench.agents.lock import read_pins  # a script needs none of it
+
         pin = read_pins(self.project).get(tool.name)
         if pin and tool.follows_lock:
             return replace(tool, pinned=pin.version)
         return replace(tool, pinned=package.version)
 
     def _builtin_tool(self, name: str, layers: list[ToolFile]) -> Tool:
+        from berbench.agents.lock import pin_of
+
         for layer in layers:
             _check_layer(layer, "builtin")
         base = builtin(name)
@@ -130,7 +135,7 @@ class Registry:
             name,
             "builtin",
             builtin=base,
-            pinned=pinned_version(self.project, name),
+            pinned=pin_of(self.project, name).version,
             models={model: base.models[model] for model in first},
             claimed_models=frozenset(first),
             options=base.options,
@@ -143,13 +148,19 @@ class Registry:
 
 
 def _plugin_tool(name: str, overlays: list[ToolFile]) -> Tool:
-    """A plug-in's file has the settings of a script, and the user's files are laid over it."""
-    adapter = plugin(name)
-    layers = [ToolFile.read(Path(adapter.tool_file)), *overlays]
+    """Lays the user's files over a plug-in's or a shipped agent's, which is as a script's."""
+    shipped = is_shipped(name)
+    if shipped:
+        code = builtin_module(name)
+        path = builtin_file(name)
+    else:
+        code = plugin(name)
+        path = Path(code.tool_file)
+    layers = [ToolFile.read(path), *overlays]
     for layer in layers:
         _check_layer(layer, "script")
-    revision = getattr(adapter, "revision", 1)
-    return _with_layers(Tool(name, "builtin", revision=revision, shipped=is_shipped(name)), layers)
+    tool = Tool(name, "builtin", revision=getattr(code, "revision", 1), shipped=shipped)
+    return _with_layers(tool, layers)
 
 
 def _with_layers(tool: Tool, layers: list[ToolFile]) -> Tool:
@@ -159,7 +170,7 @@ def _with_layers(tool: Tool, layers: list[ToolFile]) -> Tool:
     builtin_options = tool.builtin_options
     for layer in layers:
         for name, model in layer.models.items():
-            models[name] = layered(models.get(name, ModelSpec()), model)
+            models[name] = layered(models.get(name, ModelSpec.blank()), model)
         for name, option in layer.options.items():
             if name in options and option.model_fields_set <= {"default"}:
                 options[name] = layered(options[name], option)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import get_args
 
 from berbench.agents import acp
+from berbench.agents.definition import builtin_module
 from berbench.agents.protocol import (
     USAGE_FILE,
     AgentResult,
@@ -50,10 +51,13 @@ exec "$@"
 
 
 class Script:
+    """The adapter of a user's tool and of a shipped agent, and the base of a plug-in's."""
+
     artifacts = (USAGE_FILE,)
 
     def check(self, step: Step, sandbox: str) -> None:
-        pass
+        if step.tool.shipped and (efforts := builtin_module(step.tool.name).EFFORTS) is not None:
+            require_effort(step, efforts)
 
     def launch(
         self, step: Step, paths: SandboxPaths, credentials: Credentials, prompt: str
@@ -65,13 +69,18 @@ class Script:
         if paths.ca_bundle:
             argv = ["/bin/sh", "-c", _TRUST, paths.ca_bundle, *argv]
         env = {name: value for name, value in launch.env.items() if name not in step.recipe.env}
-        urls = _BASE_URLS | (_GEMINI_URLS if step.tool.file.gateway == "gemini" else {})
-        env |= {name: paths.gateway + path for name, path in urls.items() if paths.gateway}
+        if paths.gateway:
+            env |= {name: paths.gateway + path for name, path in _BASE_URLS.items()}
+            if step.tool.file.gateway == "gemini":
+                env |= {name: paths.gateway + path for name, path in _GEMINI_URLS.items()}
         launch = replace(launch, argv=argv, env=env, grace_seconds=2)
         return acp.through_client(launch, step, paths) if step.tool.speaks_acp else launch
 
     def command(self, step: Step, paths: SandboxPaths, prompt: str) -> Launch:
         """Says how the agent itself starts. The user's `env` wins over what this sets."""
+        if step.tool.shipped:
+            launch: Launch = builtin_module(step.tool.name).command(step, paths, prompt)
+            return launch
         run = step.recipe.run.replace("{tooldir}", shlex.quote(paths.tooldir))
         args = shlex.join(paths.filled(step.recipe.args))
         argv = ["/bin/sh", "-c", f"{run} {args}" if args else run]
@@ -118,7 +127,7 @@ def require_effort(step: Step, efforts: Sequence[str]) -> None:
 
 
 def _never_started(step: Step, output: Output, usage: Usage) -> bool:
-    """A shell gives the same status when it is the last of many commands that is missing."""
+    """Whether the agent did nothing at all. The status is the same if a late command is missing."""
     if output.worked or usage.tool_cost_usd or (usage.tokens and usage.tokens.total):
         return False
     if step.tool.shipped or output.exit.code in _CANNOT_EXECUTE:

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from berbench.agents.contexts import Context
-from berbench.agents.mcp import McpServer
 from berbench.agents.models import choose_model, effort_in_effect, with_gateway_for
-from berbench.agents.registry import Tool
-from berbench.config.tool import Effects, ModelSpec, Network, OptionSpec
+from berbench.agents.tool import Tool
+from berbench.config.tool import Effects, ModelSpec, OptionSpec
 from berbench.errors import UserError, suggest
 from berbench.records.base import digest
 from berbench.records.recipe import StepRecipe
+
+if TYPE_CHECKING:
+    from berbench.agents.contexts import Context
+    from berbench.agents.mcp import McpServer
 
 Where = Callable[..., str]
 """Gives `file:line` for a setting: where("model"), where("options", "max_turns")."""
@@ -40,9 +42,9 @@ class Step:
     recipe: StepRecipe
     require_env: Mapping[str, str]  # name: hint
     hosts: tuple[str, ...]  # named in the user's files
-    context: Context | None = None  # None leaves the base commit's own
+    context: "Context | None" = None  # None leaves the base commit's own
 
-    def mcp_servers(self, tooldir: str) -> list[McpServer]:
+    def mcp_servers(self, tooldir: str) -> list["McpServer"]:
         """Returns the servers that an adapter is to give its agent, as commands in the sandbox."""
         return [server.launched(tooldir) for server in self.context.servers] if self.context else []
 
@@ -57,6 +59,9 @@ def resolve_step(name: str, tool: Tool, choice: Choice, where: Where) -> Step:
     for option, value in options.items():
         if option not in tool.builtin_options:
             effects += option_effects(tool.options[option], value)
+    model_id = model.id or model_name
+    if not model.id and _implied(tool, model_name):
+        model_id = model_name.partition("/")[2]
     recipe = StepRecipe(
         tool=tool.name,
         kind=tool.kind,
@@ -64,8 +69,7 @@ def resolve_step(name: str, tool: Tool, choice: Choice, where: Where) -> Step:
         version=tool.version_for(choice.tool_version, where("tool_version")),
         install=tool.file.install.keyed if tool.file.install else "",
         protocol="acp" if tool.speaks_acp else "",
-        model=model.id
-        or (model_name.partition("/")[2] if _implied(tool, model_name) else model_name),
+        model=model_id,
         endpoint=model.endpoint.rstrip("/"),
         effort=effort_in_effect(tool, model.id, choice.effort),
         options=_keyed_options(tool, model_name, options),
@@ -80,7 +84,7 @@ def resolve_step(name: str, tool: Tool, choice: Choice, where: Where) -> Step:
         post=tuple(command.strip() for each in effects for command in each.post),
     )
     require_env = {key: hint for each in effects for key, hint in each.require_env.items()}
-    hosts = tuple(host for each in effects for host in each.network.allow)
+    hosts = tuple(host for each in effects for host in each.network or ())
     return Step(
         name,
         tool,
@@ -110,25 +114,21 @@ def _implied(tool: Tool, model_name: str) -> dict[str, str]:
 
 
 def option_effects(option: OptionSpec, value: str) -> list[Effects]:
-    def filled(texts: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(text.replace("{value}", value) for text in texts)
+    """Returns what an option adds for any value and for this one, with `{value}` replaced."""
+    return [_filled(each, value) for each in (option, option.values.get(value)) if each]
 
-    return [
-        Effects(
-            args=filled(each.args),
-            pre=filled(each.pre),
-            post=filled(each.post),
-            env=dict(zip(each.env, filled(tuple(each.env.values())), strict=True)),
-            require_env=each.require_env,
-            network=Network(allow=filled(each.network.allow)),
-        )
-        for each in (option, option.values.get(value))
-        if each
-    ]
+
+def _filled(effects: Effects, value: str) -> Effects:
+    changes: dict[str, object] = {
+        name: tuple(text.replace("{value}", value) for text in getattr(effects, name) or ())
+        for name in ("args", "pre", "post", "network")
+    }
+    changes["env"] = {name: text.replace("{value}", value) for name, text in effects.env.items()}
+    return effects.model_copy(update=changes)
 
 
 def _options(tool: Tool, choice: Choice, where: Where) -> dict[str, str]:
-    """In the order of their names, so that the order in a file changes no key."""
+    """Returns each option's value, sorted by name so that the order in a file changes no key."""
     for name in choice.options.keys() - tool.options.keys():
         raise UserError(
             f"{where('options', name)}: {tool.name} has no option called '{name}'.",
@@ -150,7 +150,7 @@ def _options(tool: Tool, choice: Choice, where: Where) -> dict[str, str]:
 
 
 def _count(name: str, value: str, where: Where) -> str:
-    """Spelled one way, so that 50 and 050 share a key."""
+    """Checks a whole number, and spells it one way, so that 50 and 050 share a key."""
     if value == "none":
         return value
     if not (value.isascii() and value.isdigit() and len(value) < 10 and int(value)):

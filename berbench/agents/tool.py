@@ -1,22 +1,25 @@
 """A tool with all of its files laid over each other, and a workflow."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
 
-from berbench.agents.definition import (
-    Builtin,
-    is_version,
-)
+from berbench.agents.definition import is_version
 from berbench.config.files import MAX_PATCH_BYTES, read_bytes
 from berbench.config.project import layered
 from berbench.config.tool import ModelSpec, OptionSpec, ToolFile, is_package_version
 from berbench.errors import UserError, suggest
 from berbench.git import Git
 from berbench.records.recipe import ToolKind
-from berbench.sandbox.protocol import File
+
+if TYPE_CHECKING:
+    from berbench.agents.native import Builtin
+    from berbench.sandbox.protocol import File
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +64,7 @@ class Tool:
     @cached_property
     def file(self) -> ToolFile:
         """The layers as one file."""
-        merged = ToolFile()
+        merged = ToolFile.blank()
         for layer in self.layers:
             joined = {n: getattr(merged, n) | getattr(layer, n) for n in ("env", "require_env")}
             install = layer.install or merged.install
@@ -122,7 +125,9 @@ class Tool:
     @cached_property
     def files_on_disk(self) -> tuple[File, ...]:
         layer = self._files_layer
-        found = {f.path: f for name in layer.files for f in _read(layer, name)} if layer else {}
+        if not layer:
+            return ()
+        found = {file.path: file for name in layer.files for file in _read(layer, name)}
         return tuple(found[path] for path in sorted(found))
 
 
@@ -137,6 +142,9 @@ def _with_lf(file: File) -> File:
 
 
 def _read(layer: ToolFile, name: str) -> list[File]:
+    """Reads one entry of `files`, which may be a folder."""
+    from berbench.sandbox.protocol import File  # a plan has no other use for a sandbox's types
+
     folder = layer.path.parent
     if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
         raise UserError(
@@ -148,9 +156,11 @@ def _read(layer: ToolFile, name: str) -> list[File]:
             f"{layer.where('files')}: there is no '{name}' beside this file.",
             suggest(name, os.listdir(folder)),
         )
-    inside = (p for p in (folder / name).rglob("*") if "__pycache__" not in p.parts and p.is_file())
+    paths = [folder / name]
+    if paths[0].is_dir():
+        paths = [p for p in paths[0].rglob("*") if "__pycache__" not in p.parts and p.is_file()]
     # All are executable, so that a mode which git or an archive loses changes no key.
     return [
         File(path.relative_to(folder).as_posix(), read_bytes(path, MAX_PATCH_BYTES), "executable")
-        for path in (inside if (folder / name).is_dir() else [folder / name])
+        for path in paths
     ]

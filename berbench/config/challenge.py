@@ -23,20 +23,20 @@ from berbench.errors import UserError, suggest
 from berbench.git import Git
 from berbench.records.base import now
 
-_PULL_REQUEST = re.compile(
+_PULL_REQUEST = (
     r"[#!](\d+)|https?://\S+/(?:pull|pulls|pull-requests|merge_requests)/(\d+)(?:[/?#.]\S*)?"
 )
 
 
 def challenge_id(text: str) -> str:
     """`123`, `#123`, `!123` and the pull request's URL all name challenge 123."""
-    match = _PULL_REQUEST.fullmatch(text.strip())
+    match = re.fullmatch(_PULL_REQUEST, text.strip())
     return (match[1] or match[2]) if match else text.strip()
 
 
 @dataclass(frozen=True)
 class Challenge:
-    """Its other files are read when they are first needed."""
+    """A challenge's YAML file, and the files beside it, which are read when first needed."""
 
     id: str
     file: ChallengeFile
@@ -48,7 +48,7 @@ class Challenge:
 
     @property
     def prompt_path(self) -> Path:
-        return self._beside(self.file.prompt.file, "issue.md", "prompt.md")
+        return self._beside(self.file.prompt, "issue.md", "prompt.md")
 
     @property
     def tests_path(self) -> Path:
@@ -56,12 +56,12 @@ class Challenge:
 
     @property
     def reference_path(self) -> Path:
-        named = self.file.reference.patch or self.file.reference_patch
+        named = self.file.reference or self.file.reference_patch
         return self._beside(named, "gold.patch", "reference.patch")
 
     @cached_property
     def base_commit(self) -> str:
-        """In full. Only an abbreviated id needs the history."""
+        """The base commit's id in full. Only an abbreviated one needs the history."""
         written = self.file.source.base_commit
         commit = written if len(written) == 40 else Git(self.root).commit_id(written)
         if not commit:
@@ -83,7 +83,7 @@ class Challenge:
 
     @cached_property
     def tests_patch(self) -> bytes:
-        """Empty for a challenge whose tests are all at the base already."""
+        """The hidden tests. Empty if they are all at the base already."""
         path = self.tests_path
         return read_patch(path) if self._tests_name or path.exists() else b""
 
@@ -95,7 +95,7 @@ class Challenge:
     def _tests_name(self) -> str:
         return self.file.verify.guard.apply_patch or self.file.verify.tests_patch
 
-    def _beside(self, named: str, *usual: str) -> Path:
+    def _beside(self, named: str | None, *usual: str) -> Path:
         folder = self.path.parent
         name = named or next((name for name in usual if (folder / name).exists()), usual[0])
         path = folder / name
@@ -109,9 +109,7 @@ class Challenge:
 
     def record_environment(self, environment: dict[str, object]) -> "Challenge":
         """Rewrites the `environment:` block alone, and gives the challenge as it is then."""
-        rest = {k: v for k, v in read_yaml(self.path).data.items() if k != "environment"}
-        entry = yaml.safe_dump({"environment": environment}, sort_keys=False)
-        write_atomically(self.path, _with_entry(read_text(self.path), "environment", entry, rest))
+        write_atomically(self.path, _with_entry(self.path, "environment", environment))
         return Challenge(self.id, ChallengeFile.read(self.path), self.root)
 
     def record_validation(self, base_fail: bool, gold_pass: bool, grader: str) -> None:
@@ -125,20 +123,22 @@ class Challenge:
         else:
             name = "validated"
             block = {"at": at, "base_fail": base_fail, "gold_pass": gold_pass}
-        text = read_text(self.path)
-        rest = {k: v for k, v in read_yaml(self.path).data.items() if k != name}
-        entry = yaml.safe_dump({name: block}, sort_keys=False)
-        short = rf"(?i)(base_commit: *)(['\"]?){self.file.source.base_commit}\2(?![0-9a-f])"
-        text = _with_entry(text, name, entry, rest)
+        text = _with_entry(self.path, name, block)
         if self.base_commit != self.file.source.base_commit:  # a shallow clone needs it in full
+            short = rf"(?i)(base_commit: *)(['\"]?){self.file.source.base_commit}\2(?![0-9a-f])"
             text = re.sub(short, rf'\1"{self.base_commit}"', text)
         write_atomically(self.path, text)
 
 
-def _with_entry(text: str, name: str, entry: str, rest: dict[str, object]) -> str:
+def _with_entry(path: Path, name: str, block: object) -> str:
+    """Returns a YAML file's text with one top-level entry replaced or added."""
+    data, _ = read_yaml(path)
+    text = read_text(path)
+    entry = yaml.safe_dump({name: block}, sort_keys=False)
     documents = yaml.compose_all(text, Loader=LOADER)  # the loaders differ in what they accept
     mapping = next(node for node in documents if isinstance(node, yaml.MappingNode))
     if mapping.flow_style or mapping.value[0][0].start_mark.column:
+        rest = {key: value for key, value in data.items() if key != name}
         return yaml.safe_dump(rest, sort_keys=False, allow_unicode=True) + entry
     start = end = mapping.end_mark.index
     for key, value in mapping.value:
@@ -149,7 +149,9 @@ def _with_entry(text: str, name: str, entry: str, rest: dict[str, object]) -> st
             start = key.start_mark.index
             end = (text + "\n").index("\n", value.end_mark.index) + 1
     before = text[:start]
-    return before + ("" if before.endswith("\n") or not before else "\n") + entry + text[end:]
+    if before and not before.endswith("\n"):
+        before += "\n"
+    return before + entry + text[end:]
 
 
 def challenge_paths(project: Project) -> dict[str, Path]:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from berbench.config.model import FileModel, Many, Model, Seconds, Text, fault
+from berbench.config.model import FileModel, Many, Model, Seconds, Text, fault, under
 from berbench.config.settings import Services
 
 
@@ -21,7 +21,12 @@ def _pattern(text: str) -> str:
     return text
 
 
+def _as_section(prompt: object) -> object:
+    return {"file": prompt} if isinstance(prompt, str) else prompt
+
+
 Pattern = Annotated[Text, AfterValidator(_pattern)]
+PromptFile = Annotated[str | None, under("file", Text)]
 
 
 class ChallengeSource(Model):
@@ -45,10 +50,6 @@ class ChallengeEnvironment(Model):
     """Beside the project's. One that has the same name replaces the project's."""
 
 
-class PromptFile(Model):
-    file: Text = ""
-
-
 class GuardSettings(Model):
     protect: Many[Pattern] = ()
     apply_patch: Text = ""
@@ -59,7 +60,7 @@ class Verify(Model):
     network: bool = False
     allow_hosts: Many[Text] = ()
     timeout: Annotated[Seconds, Field(json_schema_extra={"default": "10m"})] = 600.0
-    guard: GuardSettings = Field(default_factory=GuardSettings)
+    guard: GuardSettings = Field(default_factory=GuardSettings.blank)
     protected_paths: Many[Pattern] = ()
     tests_patch: Text = ""
     script: Many[Text] = ()
@@ -94,10 +95,6 @@ class Verify(Model):
         return self.guard.protect or self.protected_paths
 
 
-class Reference(Model):
-    patch: Text = ""
-
-
 class HarvestNotes(Model):
     """How the challenge was made. None of this is in a key."""
 
@@ -127,19 +124,15 @@ class ChallengeFile(FileModel):
     id: Text = ""
     """A label. The folder's name is the challenge's id."""
     source: ChallengeSource
-    environment: ChallengeEnvironment = Field(default_factory=ChallengeEnvironment)
+    environment: ChallengeEnvironment = Field(default_factory=ChallengeEnvironment.blank)
     prompt: Annotated[
-        PromptFile,
-        BeforeValidator(
-            lambda value: {"file": value} if isinstance(value, str) else value,
-            json_schema_input_type=PromptFile | str,
-        ),
-    ] = Field(default_factory=PromptFile)
+        PromptFile, BeforeValidator(_as_section, json_schema_input_type=PromptFile | str)
+    ] = None
     timeout: Seconds | None = None
     verify: Verify
-    reference: Reference = Field(default_factory=Reference)
+    reference: Annotated[str | None, under("patch", Text)] = None
     reference_patch: Text = ""
-    harvest: HarvestNotes = Field(default_factory=HarvestNotes)
+    harvest: HarvestNotes = Field(default_factory=HarvestNotes.blank)
     validated: ValidatedStamp | None = None
     """The opt-in to runs, written by `berbench challenge validate`."""
     validation: ValidationStamp | None = None

@@ -56,7 +56,7 @@ def _as_utf8(path: Path, data: bytes) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    """With LF line ends. An 8-bit encoding is refused, because its bytes do not say which."""
+    """Reads a text, with LF line ends. An 8-bit encoding is refused: no byte says which."""
     data = _as_utf8(path, read_bytes(path, MAX_TEXT_BYTES))
     try:
         return data.decode().replace("\r\n", "\n").replace("\r", "\n")
@@ -69,7 +69,7 @@ def read_text(path: Path) -> str:
 
 
 def read_patch(path: Path) -> bytes:
-    """CRLF inside hunks is content. Only a header that ends in CRLF shows a converted file."""
+    """Reads a patch. CRLF in its hunks is content, unless its header ends in CRLF too."""
     data = _as_utf8(path, read_bytes(path, MAX_PATCH_BYTES))
     if data.partition(b"\n")[0].endswith(b"\r"):
         data = data.replace(b"\r\n", b"\n")
@@ -79,7 +79,7 @@ def read_patch(path: Path) -> bytes:
 
 
 def write_atomically(path: Path, data: bytes | str) -> None:
-    """Readers see the old file or the new one, and a full disk loses nothing."""
+    """Writes a file so that readers see the old or the new, and a full disk loses nothing."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".new-") as folder:

@@ -1,6 +1,7 @@
 """The strict base of every file's model, its field types, and errors that name file and line."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -10,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetCoreSchemaHandler,
     GetJsonSchemaHandler,
     GetPydanticSchema,
     PrivateAttr,
@@ -17,9 +19,9 @@ from pydantic import (
     WithJsonSchema,
     model_validator,
 )
-from pydantic_core import CoreSchema, ErrorDetails, PydanticCustomError
+from pydantic_core import CoreSchema, ErrorDetails, PydanticCustomError, core_schema
 
-from berbench.config.yaml_reader import Document, read_yaml
+from berbench.config.yaml_reader import Lines, place_of, read_yaml
 from berbench.errors import UserError, suggest
 from berbench.units import parse_duration, parse_size
 
@@ -29,7 +31,7 @@ T = TypeVar("T")
 
 
 def fault(message: str, hint: str = "", at: str = "") -> PydanticCustomError:
-    """For validators. `at` names the key, below the validated value, whose line is reported."""
+    """Makes a validator's error. `at` names the key below the value whose line is reported."""
     return PydanticCustomError("berbench", "invalid", {"message": message, "hint": hint, "at": at})
 
 
@@ -69,6 +71,35 @@ Bytes = Annotated[
 ]
 
 
+def _known_settings(data: object, names: Collection[str]) -> object:
+    """Refuses a section's unknown settings, and drops those that have no value."""
+    if data is None:
+        return {}
+    if not isinstance(data, dict):
+        return data
+    for key in data:
+        if key not in names:
+            raise fault(f"no setting called '{key}'", suggest(key, names), at=key)
+    return {key: value for key, value in data.items() if value is not None}
+
+
+def under(key: str, kind: object) -> GetPydanticSchema:
+    """Reads a section that has one setting, as in `auth: {env: X}`, as that setting's value.
+
+    The value is None if the section leaves it out.
+    """
+
+    def schema(_: object, handler: GetCoreSchemaHandler) -> CoreSchema:
+        setting = core_schema.typed_dict_field(handler.generate_schema(kind), required=False)
+        section = core_schema.typed_dict_schema({key: setting}, extra_behavior="forbid")
+        checked = core_schema.no_info_before_validator_function(
+            lambda data: _known_settings(data, [key]), section
+        )
+        return core_schema.no_info_after_validator_function(lambda data: data.get(key), checked)
+
+    return GetPydanticSchema(schema)
+
+
 class Model(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
@@ -81,13 +112,12 @@ class Model(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: object) -> object:
-        if not isinstance(data, dict):
-            return {} if data is None else data
-        fields = cls.model_fields
-        for key in data:
-            if key not in fields:
-                raise fault(f"no setting called '{key}'", suggest(key, fields), at=key)
-        return {key: value for key, value in data.items() if value is not None}
+        return _known_settings(data, cls.model_fields)
+
+    @classmethod
+    def blank(cls) -> Self:
+        """Returns the model with nothing set. To call the class would first build its validator."""
+        return cls.model_construct()
 
     def refuse_both(self, first: str, second: str) -> None:
         if {first, second} <= self.model_fields_set:
@@ -98,24 +128,27 @@ class FileModel(Model):
     """A whole file. The header is optional, and marks the second spelling."""
 
     apiVersion: Literal["bench.ber.run/v1alpha1"] | None = None
-    _document: Document = PrivateAttr()
+    _path: Path = PrivateAttr()
+    _lines: Lines = PrivateAttr()
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        document = read_yaml(path)
+        data, lines = read_yaml(path)
         try:
-            model = cls.model_validate(document.data)
+            model = cls.model_validate(data)
         except ValidationError as error:
-            raise _explain(document, error.errors()[0]) from None
-        model._document = document
+            raise _explain(error.errors()[0], path, lines, is_empty=data is None) from None
+        model._path = path
+        model._lines = lines
         return model
 
     @property
     def path(self) -> Path:
-        return self._document.path
+        return self._path
 
     def where(self, *location: str | int) -> str:
-        return self._document.where(*location)
+        """Returns `file:line` of a setting."""
+        return place_of(self._path, self._lines, location)
 
 
 _EXPECTED = {
@@ -132,14 +165,16 @@ _EXPECTED = {
 }
 
 
-def _explain(document: Document, error: ErrorDetails) -> UserError:
+def _explain(error: ErrorDetails, path: Path, lines: Lines, *, is_empty: bool) -> UserError:
     context = error.get("ctx", {})
     value = error["input"]
     location = [part for part in error["loc"] if part != "[key]"]
     name = ".".join(part for part in location if isinstance(part, str))
     hint = "docs/reference/settings.md lists every setting."
-    if document.data is None:
-        return UserError(f"{document.where()}: the file is empty, and needs '{name}'.", hint)
+    if is_empty:
+        return UserError(
+            f"{place_of(path, lines, ())}: the file is empty, and needs '{name}'.", hint
+        )
     if error["type"] == "berbench":
         problem = context["message"]
         hint = context["hint"]
@@ -156,4 +191,4 @@ def _explain(document: Document, error: ErrorDetails) -> UserError:
         if isinstance(value, str) and value and error["type"] not in ("model_type", "dict_type"):
             problem += f", not '{value[:60]}'"
     subject = f"{name}: " if name else ""
-    return UserError(f"{document.where(*location)}: {subject}{problem}.", hint)
+    return UserError(f"{place_of(path, lines, tuple(location))}: {subject}{problem}.", hint)

@@ -46,5 +46,5 @@ def load_rates(project: Project) -> dict[str, Rates]:
     for folder in (user_config_dir(), project.folder):
         if path := yaml_files(folder).get("pricing"):
             for model, own in PricingFile.read(path).models.items():
-                rates[model] = layered(rates.get(model, Rates()), own)
+                rates[model] = layered(rates.get(model, Rates.blank()), own)
     return rates

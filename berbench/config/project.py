@@ -28,8 +28,10 @@ def layered(lower: M, upper: M) -> M:
     for name in upper.model_fields_set:
         below = getattr(lower, name)
         above = getattr(upper, name)
-        nested = isinstance(below, BaseModel) and isinstance(above, BaseModel)
-        changes[name] = layered(below, above) if nested else above
+        if isinstance(below, BaseModel) and isinstance(above, BaseModel):
+            changes[name] = layered(below, above)
+        elif above is not None:
+            changes[name] = above
     return lower.model_copy(update=changes)
 
 
@@ -65,7 +67,7 @@ class Project:
                 f"{own.where('credentials')}: 'credentials' belongs in the user's config.",
                 f"Move it to {user_config_dir() / 'config.yaml'}.",
             )
-        settings = user or Settings()
+        settings = user or Settings.blank()
         if own:
             settings = layered(settings, own)
         hosts = tuple(host for file in (user, own) if file for host in file.agent.allow_hosts)
@@ -144,9 +146,9 @@ class Project:
             return self._own_stores[0]
         path = Path(os.path.abspath(os.path.expanduser(chosen)))
         if path.resolve().is_relative_to(self.root):
+            where = "BERBENCH_RESULTS" if override else self.where("results")
             raise UserError(
-                f"{'BERBENCH_RESULTS' if override else self.where('results')}: "
-                f"the results directory {path} is inside the repository.",
+                f"{where}: the results directory {path} is inside the repository.",
                 "Choose a folder outside it: results hold reference patches and test logs.",
             )
         return path

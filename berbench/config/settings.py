@@ -112,7 +112,7 @@ class Defaults(Model):
     concurrency: Count = 1
     cell_timeout: Annotated[Seconds, Field(json_schema_extra={"default": "20m"})] = 1200.0
     """For all of a cell's steps together. A challenge's own `timeout` wins."""
-    resources: ResourceLimits = Field(default_factory=ResourceLimits)
+    resources: ResourceLimits = Field(default_factory=ResourceLimits.blank)
 
 
 class SourceSettings(Model):
@@ -224,22 +224,22 @@ class EnvironmentSettings(Model):
 
 class Settings(FileModel):
     kind: Literal["Project", "UserConfig"] | None = None
-    defaults: Defaults = Field(default_factory=Defaults)
+    defaults: Defaults = Field(default_factory=Defaults.blank)
     sandbox: SandboxName = "docker"
     """`docker`, `local`, or one that an installed package adds."""
     sandbox_mounts: Many[HostPath] = ()
     """Local sandbox only: more read-only folders, whose bin/ go first on PATH."""
     dockerfile: Text = "Dockerfile.berbench"
-    environment: EnvironmentSettings = Field(default_factory=EnvironmentSettings)
+    environment: EnvironmentSettings = Field(default_factory=EnvironmentSettings.blank)
     checks: Annotated[
         dict[str, Annotated[Text, AfterValidator(_command)]], AfterValidator(_few_checks)
     ] = {}
     """Lint and type checks by name. They change no verdict, and are in no cell's key."""
-    source: SourceSettings = Field(default_factory=SourceSettings)
-    harvest: HarvestSettings = Field(default_factory=HarvestSettings)
+    source: SourceSettings = Field(default_factory=SourceSettings.blank)
+    harvest: HarvestSettings = Field(default_factory=HarvestSettings.blank)
     results: HostPath | None = None
     """Outside the repository. BERBENCH_RESULTS overrides it."""
-    cache: CacheSettings = Field(default_factory=CacheSettings)
-    agent: AgentSettings = Field(default_factory=AgentSettings)
+    cache: CacheSettings = Field(default_factory=CacheSettings.blank)
+    agent: AgentSettings = Field(default_factory=AgentSettings.blank)
     credentials: dict[str, CredentialChoice] = {}
     """In the user's file only."""

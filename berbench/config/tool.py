@@ -6,22 +6,18 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from berbench.config.model import FileModel, Many, Model, Seconds, Text, Variable, fault
+from berbench.config.model import FileModel, Many, Model, Seconds, Text, Variable, fault, under
 from berbench.config.settings import HostPath
 
 DEFAULT_PYTHON = "3.12"  # in keys, as is the default of `node`, so neither ever moves
 
 _VERSION = r"[0-9][A-Za-z0-9.+!-]{0,60}"
-_PYPI = re.compile(rf"([A-Za-z0-9][A-Za-z0-9._-]*(?:\[[A-Za-z0-9_,.-]+\])?)(?: *== *({_VERSION}))?")
-_NPM = re.compile(
+_PYPI = rf"([A-Za-z0-9][A-Za-z0-9._-]*(?:\[[A-Za-z0-9_,.-]+\])?)(?: *== *({_VERSION}))?"
+_NPM = (
     r"((?:@[a-z0-9][a-z0-9._-]*/)?[a-z0-9][a-z0-9._-]*)"
     r"(?:@([0-9]+\.[0-9]+\.[0-9]+(?:-[A-Za-z0-9.-]+)?))?"
 )
 _MAX_PACKAGE_LENGTH = 150
-
-
-class Network(Model):
-    allow: Many[Text] = ()
 
 
 class Effects(Model):
@@ -34,7 +30,7 @@ class Effects(Model):
     """Part of the key and stored, so no place for a secret."""
     require_env: dict[Variable, Text] = {}
     """Secrets to pass in from the host, each with a hint for when it is missing."""
-    network: Network = Field(default_factory=Network)
+    network: Annotated[tuple[str, ...] | None, under("allow", Many[Text])] = None
 
 
 def _by_name(values: Any) -> Any:
@@ -115,7 +111,7 @@ class Install(Model):
 
     @property
     def _parts(self) -> tuple[str, ...]:
-        match = _PYPI.fullmatch(self.pypi) or _NPM.fullmatch(self.npm)
+        match = re.fullmatch(_PYPI, self.pypi) or re.fullmatch(_NPM, self.npm)
         return match.groups("") if match else ()
 
     @property
@@ -138,10 +134,6 @@ class Install(Model):
 
     def _joined(self, name: str, version: str) -> str:
         return f"{name}=={version}" if self.pypi else f"{name}@{version}"
-
-
-class Auth(Model):
-    env: Many[Variable] = ()
 
 
 class WorkflowStep(Model):
@@ -185,7 +177,7 @@ class ToolFile(FileModel, Effects):
     install: Install | None = None
     files: Many[Text] = ()
     """Beside this file; hashed into the key; read-only under `{tooldir}`."""
-    auth: Auth = Field(default_factory=Auth)
+    auth: Annotated[tuple[str, ...] | None, under("env", Many[Variable])] = None
     gateway: Literal["anthropic", "openai", "gemini"] | None = None
     """Reach this provider through the gateway, which keeps the key and meters."""
     providers: Many[Literal["anthropic", "openai", "gemini", "mistral"]] = ()
@@ -197,10 +189,17 @@ class ToolFile(FileModel, Effects):
     def _not_the_builtins_own(cls, data: object) -> object:
         if not isinstance(data, dict):
             return data
-        is_own = data.get("type") in ("script", "acp") or "run" in data
-        for key in ("invoke", "artifacts") if is_own else ("install", "invoke", "artifacts"):
+        fixed = ["invoke", "artifacts"]
+        if data.get("type") not in ("script", "acp") and "run" not in data:
+            fixed.insert(0, "install")
+        for key in fixed:
             if key in data:
-                raise _cannot_replace(key)
+                raise fault(
+                    f"an overlay cannot replace a built-in's '{key}'",
+                    "Add to it with 'options', or write a tool with 'type: script' under another "
+                    "name.",
+                    at=key,
+                )
         return data
 
     @model_validator(mode="after")
@@ -215,7 +214,7 @@ class ToolFile(FileModel, Effects):
 
     @property
     def declared_type(self) -> str | None:
-        """None for a file that only adjusts a tool which is defined below it."""
+        """The tool's type. None for a file that only adjusts a tool which is defined below it."""
         if self.type:
             return self.type
         if self.extends:
@@ -227,11 +226,3 @@ class ToolFile(FileModel, Effects):
     def misplaced(self, type: str) -> str | None:
         """A setting in this file that a tool of this type does not have."""
         return min(self.model_fields_set - _ALLOWED[type], default=None)
-
-
-def _cannot_replace(key: str) -> Exception:
-    return fault(
-        f"an overlay cannot replace a built-in's '{key}'",
-        "Add to it with 'options', or write a tool with 'type: script' under another name.",
-        at=key,
-    )

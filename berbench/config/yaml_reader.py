@@ -5,8 +5,7 @@ two equal keys. So the values are built here, from its parser's events.
 """
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,30 +17,27 @@ from berbench.errors import UserError
 MAX_DEPTH = 32
 MAX_VALUES = 100_000  # with aliases expanded
 
-Location = Sequence[str | int]
+Location = tuple[str | int, ...]
+Lines = dict[Location, int]
 
 LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
-_NO_BREAK_SPACE = re.compile(r"(?m)^[ -]*(?:[\w.-]+: ?)?\xa0")  # where YAML needs a real one
+# Where YAML needs a real space. Nothing backtracks, since a line may be a megabyte of dashes.
+_NO_BREAK_SPACE = r"(?m)^[ -]*+(?:(?:[\w.-]++|(?<=-)): ?)?\xa0"
 _SMART_QUOTES = "\u201c\u201d\u201e\u2018\u2019"
 
 
-@dataclass(frozen=True)
-class Document:
-    path: Path
-    data: Any
-    lines: dict[tuple[str | int, ...], int] = field(default_factory=dict)
-
-    def where(self, *location: str | int) -> str:
-        """`file:line` of the value at `location`, or of the nearest one around it."""
-        while location and location not in self.lines:
-            location = location[:-1]
-        return f"{shown(self.path)}:{self.lines.get(location, 1)}"
+def place_of(path: Path, lines: Lines, location: Location) -> str:
+    """Returns `file:line` of the value at `location`, or of the nearest one around it."""
+    while location and location not in lines:
+        location = location[:-1]
+    return f"{shown(path)}:{lines.get(location, 1)}"
 
 
-def read_yaml(path: Path) -> Document:
+def read_yaml(path: Path) -> tuple[Any, Lines]:
+    """Returns a file's data, and the line of each value in it."""
     text = read_text(path)
-    if found := _NO_BREAK_SPACE.search(text):
+    if "\xa0" in text and (found := re.search(_NO_BREAK_SPACE, text)):
         line = text.count("\n", 0, found.start()) + 1
         raise UserError(
             f"{shown(path)}:{line}: has a no-break space (U+00A0), as text from a web page may.",
@@ -49,7 +45,7 @@ def read_yaml(path: Path) -> Document:
         )
     builder = _Builder(path, yaml.parse(text, Loader=LOADER))
     try:
-        return Document(path, builder.document(), builder.lines)
+        return builder.document(), builder.lines
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(path, text, error) from None
     except yaml.reader.ReaderError as error:
@@ -77,10 +73,12 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> UserErr
 
 
 class _Builder:
+    """Builds a file's values from the parser's events, and keeps them within the limits."""
+
     def __init__(self, path: Path, events: Iterator[Any]) -> None:
         self.path = path
         self.events = events
-        self.lines: dict[tuple[str | int, ...], int] = {}
+        self.lines: Lines = {}
         self.anchors: dict[str, tuple[Any, int]] = {}
         self.count = 0
 
@@ -94,10 +92,11 @@ class _Builder:
                 value = self.value(next(self.events), ())
                 if value is not None and data is not None:
                     raise self.fail(event, "a second document.", "Keep one document in a file.")
-                data = data if value is None else value
+                if value is not None:
+                    data = value
         return data
 
-    def value(self, event: Any, location: tuple[str | int, ...]) -> Any:
+    def value(self, event: Any, location: Location) -> Any:
         if len(location) > MAX_DEPTH:
             raise self.fail(event, f"nested more than {MAX_DEPTH} deep.", "Flatten the file.")
         before = self.count
@@ -138,14 +137,14 @@ class _Builder:
             raise self.fail(event, f"{text} has smart quotes.", "Use straight quotes (\" or ').")
         return None if text in _NULLS else text
 
-    def sequence(self, location: tuple[str | int, ...]) -> list[Any]:
+    def sequence(self, location: Location) -> list[Any]:
         items: list[Any] = []
         while not isinstance(event := next(self.events), yaml.SequenceEndEvent):
             self.lines[(*location, len(items))] = event.start_mark.line + 1
             items.append(self.value(event, (*location, len(items))))
         return items
 
-    def mapping(self, location: tuple[str | int, ...]) -> dict[str, Any]:
+    def mapping(self, location: Location) -> dict[str, Any]:
         items: dict[str, Any] = {}
         inherited: dict[str, Any] = {}
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):

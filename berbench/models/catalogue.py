@@ -1,9 +1,8 @@
 """The models that any agent can name, and the rule for those that are newer than this release."""
 
-import calendar
 import re
 from collections.abc import Collection, Iterable, Mapping
-from datetime import date
+from datetime import date, timedelta
 from functools import cache
 
 from berbench.config.pricing import Rates
@@ -60,9 +59,9 @@ _PROVIDERS = {
 }
 PROVIDERS = tuple(_PROVIDERS)
 
-_API_ID = re.compile(r"[a-z0-9]+([.-][a-z0-9]+)*(\[1m\])?")
-_SHORT_CLAUDE = re.compile(r"(fable|opus|sonnet|haiku|mythos)-\d")
-_SNAPSHOT = re.compile(r"(-\d{8}|-\d{4}-\d\d-\d\d)?(-v\d+(:\d+)?)?(\[1m\])?$")
+_API_ID = r"[a-z0-9]+([.-][a-z0-9]+)*(\[1m\])?"
+_SHORT_CLAUDE = r"(fable|opus|sonnet|haiku|mythos)-\d"
+_SNAPSHOT = r"(-\d{8}|-\d{4}-\d\d-\d\d)?(-v\d+(:\d+)?)?(\[1m\])?$"
 _MAX_ID_LENGTH = 100
 _TYPO_EDITS = 2
 
@@ -78,7 +77,7 @@ def listed_models(providers: tuple[str, ...] = PROVIDERS) -> Mapping[str, ModelS
     return {
         model_id.removeprefix("claude-"): _spec(model_id)
         for model_id in _MODELS
-        if provider_of(model_id) in providers
+        if providers and provider_of(model_id) in providers
     }
 
 
@@ -88,9 +87,9 @@ def find_model(name: str, providers: Collection[str] = PROVIDERS) -> ModelSpec |
     None for a typo, and for a model that none of these providers makes.
     """
     model_id = name
-    if _SHORT_CLAUDE.match(name):
+    if re.match(_SHORT_CLAUDE, name):
         model_id = f"claude-{name}"
-    if len(name) > _MAX_ID_LENGTH or not _API_ID.fullmatch(model_id):
+    if len(name) > _MAX_ID_LENGTH or not re.fullmatch(_API_ID, model_id):
         return None
     if provider_of(model_id) not in providers or not _digits(model_id):
         return None
@@ -131,7 +130,11 @@ def cutoff_of(model_id: str, rates: Mapping[str, Rates]) -> date | None:
     if not text:
         return None
     year, month, *day = map(int, text.split("-"))
-    return date(year, month, day[0] if day else calendar.monthrange(year, month)[1])
+    if day:
+        return date(year, month, day[0])
+    if month == 12:
+        return date(year, 12, 31)
+    return date(year, month + 1, 1) - timedelta(days=1)
 
 
 def _spec(model_id: str) -> ModelSpec:
@@ -148,7 +151,7 @@ def _spec(model_id: str) -> ModelSpec:
 
 
 def _undated(model_id: str) -> str:
-    return _SNAPSHOT.sub("", model_id, count=1)
+    return re.sub(_SNAPSHOT, "", model_id, count=1)
 
 
 def _digits(name: str) -> str:

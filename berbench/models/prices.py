@@ -29,8 +29,8 @@ _FACTORS = {
     ("service_tier", "batch"): 0.5,
     ("inference_geo", "us"): 1.1,
 }
-_PUBLIC_NAME = re.compile(r"claude-[a-z0-9.-]+|gpt-\d[a-z0-9.-]*")
-_RELEASE = re.compile(r"(-\d{8}|-\d{4}-\d\d-\d\d|-latest|-v\d+)+$")
+_PUBLIC_NAME = r"claude-[a-z0-9.-]+|gpt-\d[a-z0-9.-]*"
+_RELEASE = r"(-\d{8}|-\d{4}-\d\d-\d\d|-latest|-v\d+)+$"
 # How genai-prices is told that tokens lie in a bucket.
 _PARTS = {
     "input": (),
@@ -94,7 +94,7 @@ def cost_of(usage: Usage, rates: Mapping[str, Rates]) -> Cost:
 
 
 def _own_rates(used: ModelUsage, rates: Mapping[str, Rates]) -> Rates | None:
-    """LiteLLM asks the gateway for `qwen` when the model's id, and its price, is `openai/qwen`."""
+    """Returns the user's rates. Those of `openai/qwen` serve `qwen`, as LiteLLM asks for it."""
     if used.model in rates or used.builtin_usd is not None:
         return rates.get(used.model)
     prefixed = [own for name, own in rates.items() if name.endswith(f"/{used.model}")]
@@ -102,7 +102,7 @@ def _own_rates(used: ModelUsage, rates: Mapping[str, Rates]) -> Rates | None:
 
 
 def has_price(model_id: str, rates: Mapping[str, Rates]) -> bool:
-    own = rates.get(model_id, Rates())
+    own = rates.get(model_id, Rates.blank())
     if _all_zeros(own):
         return False
     return None not in (own.input, own.output) or _listing(model_id) is not None
@@ -126,7 +126,7 @@ def price_hint(model_id: str) -> str:
 
 
 def _all_zeros(rates: Rates) -> bool:
-    """A single zero is a rate: free cache writes, say. Zero for input and output is a blank."""
+    """Whether the rates are a blank. A single zero is a rate: free cache writes, say."""
     values = [getattr(rates, bucket) for bucket in BUCKETS]
     return rates.input == rates.output == 0 and not any(values)
 
@@ -182,12 +182,12 @@ def _listed_id(model: str) -> str | None:
 
 def _public_name(model: str) -> str:
     """A Claude or GPT model's name without its route and date. Empty for any other."""
-    match = _PUBLIC_NAME.search(model.lower())
-    return _RELEASE.sub("", match[0]).replace(".", "-") if match else ""
+    match = re.search(_PUBLIC_NAME, model.lower())
+    return re.sub(_RELEASE, "", match[0]).replace(".", "-") if match else ""
 
 
 def _price_model(model: str, charges: list[Charge]) -> ModelUsage:
-    """Each charge is priced alone, because a long request pays higher rates."""
+    """Adds up one model's charges. Each is priced alone: a long request pays higher rates."""
     listing = _listing(model)
     usd = dict.fromkeys(BUCKETS, 0.0)
     billed = dict.fromkeys(BUCKETS, 0.0)

@@ -194,7 +194,7 @@ def _with_paid_keys(
 
 
 def _exam(project: Project, challenge: Challenge) -> Exam:
-    """Leaving out a challenge whose files are at fault would quietly change the ranking."""
+    """Reads a challenge or raises, since to leave it out would quietly change the ranking."""
     try:
         return exam_of(project, challenge)
     except UserError as error:
@@ -231,6 +231,8 @@ def _user_inputs(project: Project, configs: Sequence[Config]) -> list[str]:
     found = [shown(path) for path in paths if path.is_relative_to(user_config_dir())]
     if user := project.user_file:
         names = [".".join(name) for name in _KEYED_SETTINGS if project.origin(*name) is user]
-        names += ["agent.allow_hosts"] if user.agent.allow_hosts else []
-        found += [f"{shown(user.path)} ({', '.join(names)})"] if names else []
+        if user.agent.allow_hosts:
+            names.append("agent.allow_hosts")
+        if names:
+            found.append(f"{shown(user.path)} ({', '.join(names)})")
     return found

@@ -1,15 +1,18 @@
 """An experiment's configs: the rows of its leaderboard, each with a name and a recipe."""
 
+from __future__ import annotations
+
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from berbench.agents.contexts import BASE, Context, load_context
-from berbench.agents.conventions import convention_of
 from berbench.agents.models import as_first_spelled
-from berbench.agents.registry import Registry, Workflow
+from berbench.agents.registry import Registry, Tool, Workflow
 from berbench.agents.step import Step
 from berbench.config.experiment import ExperimentFile
 from berbench.config.files import shown
@@ -17,11 +20,14 @@ from berbench.config.project import Project
 from berbench.errors import UserError
 from berbench.plan.exam import Exam
 from berbench.plan.hosts import checked_hosts, configured_hosts
-from berbench.plan.matrix import Combination, combinations
+from berbench.plan.matrix import check_size, choices_of, variants_of
 from berbench.records.base import digest
 from berbench.records.recipe import Solver
 from berbench.records.run import ConfigLabel
 from berbench.units import format_duration
+
+if TYPE_CHECKING:
+    from berbench.agents.contexts import Context
 
 _KINDS = {"builtin": "agent", "script": "script", "control": "control"}
 
@@ -92,34 +98,59 @@ def _with_files(solver: Solver, files: Sequence[dict[str, str]]) -> Solver:
 
 
 def configs_of(project: Project, experiment: ExperimentFile) -> list[Config]:
-    everywhere = configured_hosts(project)
-    unique: dict[str, tuple[Combination, Solver]] = {}
-    notes: dict[str, list[str]] = defaultdict(list)
-    contexts = _contexts(project, experiment)
-    for combination in combinations(Registry(project), experiment):
-        if context := contexts.get(combination.context):
-            combination = _with_context(combination, context, experiment)
-        solver = _solver(project, combination, everywhere)
-        first, _ = unique.setdefault(solver.key, (combination, solver))
-        if _base_name(first) != _base_name(combination):
-            same = f"{_base_name(combination)} has the same inputs as {_base_name(first)}"
-            notes[solver.key].append(f"{same}, and counts once.")
-        elif (first.context or BASE) != (combination.context or BASE):
-            notes[solver.key].append(
-                f"The contexts {first.context} and {combination.context} would give the agent "
-                f"the same thing: they have the same files. Only {first.context} is run."
-            )
-    names = _names([combination for combination, _ in unique.values()])
+    """Returns the experiment's configs, each under a name of its own. Duplicates count once."""
+    unique: dict[str, Config] = {}
+    for config in _every_config(project, experiment):
+        first = unique.setdefault(config.solver.key, config)
+        if note := _duplicate_note(first, config):
+            unique[config.solver.key] = replace(first, warnings=(*first.warnings, note))
+    configs = list(unique.values())
     return [
-        Config(
-            _label(name, each),
-            each.steps,
-            solver,
-            each.warnings + tuple(notes[solver.key]),
-            _paths(each),
-        )
-        for name, (each, solver) in zip(names, unique.values(), strict=True)
+        replace(config, label=config.label.model_copy(update={"name": name}))
+        for name, config in zip(_names(configs), configs, strict=True)
     ]
+
+
+def _duplicate_note(first: Config, second: Config) -> str:
+    """Says why `second` is left out. Empty if the two are written alike."""
+    if first.name != second.name:
+        return f"{second.name} has the same inputs as {first.name}, and counts once."
+    if first.context and second.context and first.context.name != second.context.name:
+        return (
+            f"The contexts {first.context.name} and {second.context.name} would give the agent "
+            f"the same thing: they have the same files. Only {first.context.name} is run."
+        )
+    return ""
+
+
+def _every_config(project: Project, experiment: ExperimentFile) -> Iterator[Config]:
+    """Multiplies out the blocks. Each config is named `tool/model/effort`, as others may be."""
+    everywhere = configured_hosts(project)
+    contexts = _contexts(project, experiment)
+    registry = Registry(project)
+    check_size(experiment)
+    for index, block in enumerate(experiment.tools):
+        where = partial(experiment.where, "tools", index)
+        pre = tuple(command.strip() for command in block.pre)
+        axes = (block.tool, choices_of(block), block.max_cost or [None], block.context or [""])
+        for name, choice, max_cost, context_name in itertools.product(*axes):
+            tool = registry.get(name, where("tool"))
+            if isinstance(tool, Tool) and tool.kind == "control":
+                max_cost = None
+                context_name = ""
+            context = contexts.get(context_name)
+            for steps, warnings in variants_of(registry, tool, block, choice=choice, where=where):
+                if context:
+                    steps = _with_context(steps, context, experiment)
+                solver = Solver(
+                    steps=tuple(step.recipe for step in steps),
+                    pre=pre,
+                    allow_hosts=_hosts(project, steps, everywhere),
+                    max_cost_usd=max_cost,
+                    context=context.digests if context else None,
+                )
+                label = _label(tool, steps, solver, context=context_name)
+                yield Config(label, steps, solver, warnings=warnings, paths=_paths(tool, steps))
 
 
 def _contexts(project: Project, experiment: ExperimentFile) -> dict[str, Context | None]:
@@ -127,6 +158,8 @@ def _contexts(project: Project, experiment: ExperimentFile) -> dict[str, Context
     contexts = {}
     for index, block in enumerate(experiment.tools):
         for name in block.context:
+            from berbench.agents.contexts import load_context  # most experiments name none
+
             if name not in contexts:
                 where = experiment.where("tools", index, "context")
                 contexts[name] = load_context(project, name, where)
@@ -134,9 +167,11 @@ def _contexts(project: Project, experiment: ExperimentFile) -> dict[str, Context
 
 
 def _with_context(
-    combination: Combination, context: Context, experiment: ExperimentFile
-) -> Combination:
-    for step in combination.steps:
+    steps: Sequence[Step], context: Context, experiment: ExperimentFile
+) -> tuple[Step, ...]:
+    from berbench.agents.conventions import convention_of
+
+    for step in steps:
         convention = convention_of(step)
         if context.servers and convention and not convention.has_mcp:
             raise UserError(
@@ -144,13 +179,13 @@ def _with_context(
                 f"and the context {context.name} has one: {context.servers[0].name}.",
                 "Give that tool a context without servers.",
             )
-    steps = tuple(replace(step, context=context) for step in combination.steps)
-    return replace(combination, steps=steps)
+    return tuple(replace(step, context=context) for step in steps)
 
 
-def _solver(project: Project, combination: Combination, everywhere: Sequence[str]) -> Solver:
+def _hosts(project: Project, steps: Sequence[Step], everywhere: Sequence[str]) -> tuple[str, ...]:
+    """Returns the hosts that the steps may reach. It checks their models' endpoints, too."""
     hosts: set[str] = set()
-    for step in combination.steps:
+    for step in steps:
         if step.tool.kind != "control":
             hosts.update(everywhere)
         where = ", ".join(shown(layer.path) for layer in step.tool.layers)
@@ -158,42 +193,34 @@ def _solver(project: Project, combination: Combination, everywhere: Sequence[str
             hosts.update(checked_hosts(project, step.hosts, where))
         if step.model.endpoint:
             checked_hosts(project, [urlsplit(step.model.endpoint).netloc], where)
-    context = combination.steps[0].context
-    return Solver(
-        steps=tuple(step.recipe for step in combination.steps),
-        pre=combination.pre,
-        allow_hosts=tuple(sorted(hosts)),
-        max_cost_usd=combination.max_cost_usd,
-        context=context.digests if context else None,
-    )
+    return tuple(sorted(hosts))
 
 
-def _paths(combination: Combination) -> tuple[Path, ...]:
-    files = [layer for step in combination.steps for layer in step.tool.layers]
-    files += [combination.tool.file] if isinstance(combination.tool, Workflow) else []
+def _paths(tool: Tool | Workflow, steps: Sequence[Step]) -> tuple[Path, ...]:
+    files = [layer for step in steps for layer in step.tool.layers]
+    if isinstance(tool, Workflow):
+        files.append(tool.file)
     paths = [file.path for file in files]
     paths += [file.path.parent / name for file in files for name in file.files]
     return tuple(dict.fromkeys(path for path in paths if path.is_file()))
 
 
-def _label(name: str, combination: Combination) -> ConfigLabel:
-    tool = combination.tool
-    return ConfigLabel.model_validate(
-        {
-            "name": name,
-            "tool": tool.name,
-            "kind": "workflow" if isinstance(tool, Workflow) else _KINDS[tool.kind],
-            "steps": tuple(step.name for step in combination.steps),
-            "axes": _axes(combination),
-        }
-    )
-
-
-def _axes(combination: Combination) -> dict[str, str]:
-    axes = {"tool": combination.tool.name, "pre": " && ".join(combination.pre)}
-    axes["max_cost"] = f"{combination.max_cost_usd:g}" if combination.max_cost_usd else ""
-    axes["context"] = combination.context
-    for step in combination.steps:
+def _label(
+    tool: Tool | Workflow, steps: Sequence[Step], solver: Solver, context: str
+) -> ConfigLabel:
+    if isinstance(tool, Workflow):
+        name = tool.name
+        kind = "workflow"
+    else:
+        name = "/".join(filter(None, (tool.name, steps[0].model_name, steps[0].recipe.effort)))
+        kind = _KINDS[tool.kind]
+    axes = {
+        "tool": tool.name,
+        "pre": " && ".join(solver.pre),
+        "max_cost": f"{solver.max_cost_usd:g}" if solver.max_cost_usd else "",
+        "context": context,
+    }
+    for step in steps:
         timeout = step.recipe.timeout_seconds
         values = {
             **step.options,
@@ -203,26 +230,30 @@ def _axes(combination: Combination) -> dict[str, str]:
             "tool_version": step.recipe.version,
             "timeout": format_duration(timeout) if timeout else "",
         }
-        prefix = f"{step.name}." if isinstance(combination.tool, Workflow) else ""
-        axes |= {prefix + axis: value for axis, value in values.items()}
-    return {axis: value for axis, value in axes.items() if value}
+        axes |= {_axis_name(kind, step, setting): value for setting, value in values.items()}
+    return ConfigLabel.model_validate(
+        {
+            "name": name,
+            "tool": tool.name,
+            "kind": kind,
+            "steps": tuple(step.name for step in steps),
+            "axes": {axis: value for axis, value in axes.items() if value},
+        }
+    )
 
 
-def _base_name(combination: Combination) -> str:
-    if isinstance(combination.tool, Workflow):
-        return combination.tool.name
-    step = combination.steps[0]
-    return "/".join(filter(None, (step.tool.name, step.model_name, step.recipe.effort)))
+def _axis_name(kind: str, step: Step, setting: str) -> str:
+    return f"{step.name}.{setting}" if kind == "workflow" else setting
 
 
-def _names(every: Sequence[Combination]) -> list[str]:
+def _names(every: Sequence[Config]) -> list[str]:
     """`tool/model/effort`, then `+axis:value` for what tells a config from its namesakes."""
     namesakes: dict[str, list[int]] = defaultdict(list)
-    for index, combination in enumerate(every):
-        namesakes[_base_name(combination)].append(index)
+    for index, config in enumerate(every):
+        namesakes[config.name].append(index)
     names: dict[int, str] = {}
     for base, indexes in namesakes.items():
-        rows = [_axes(every[index]) for index in indexes]
+        rows = [every[index].label.axes for index in indexes]
         pres = list(dict.fromkeys(row["pre"] for row in rows if "pre" in row))
         axes = dict.fromkeys(axis for row in rows for axis in row)
         telling = [axis for axis in axes if len({row.get(axis) for row in rows} - {None}) > 1]
@@ -241,10 +272,11 @@ def _names(every: Sequence[Combination]) -> list[str]:
     return [names[index] for index in range(len(every))]
 
 
-def _at_default(combination: Combination) -> set[str]:
+def _at_default(config: Config) -> set[str]:
+    """Returns the axes of the options that have their default value."""
     return {
-        (f"{step.name}." if isinstance(combination.tool, Workflow) else "") + option
-        for step in combination.steps
+        _axis_name(config.label.kind, step, option)
+        for step in config.steps
         for option, value in step.options.items()
         if value == step.tool.options[option].default
     }

@@ -18,11 +18,11 @@ from berbench.text import printable
 
 GRADER_REVISION = 1  # raised only when verdicts would differ; it regrades, and starts no agent
 
-_SECRET_NAME = re.compile(
+_SECRET_NAME = (
     r"(?i)token(?!i)|secret|passw(?:or)?d|credential|(?:api|access|private)_?key"
     r"|(?:^|_)(?:pat|pass|auth)(?:_|$)"
 )
-_SECRET_VALUE = re.compile(
+_SECRET_VALUE = (
     r"://(?:[^/\s:]*:[^/\s]+|[^/\s]{16,})@|PRIVATE KEY-|\bAKIA[0-9A-Z]{16}"
     r"|\b(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-|sk-|hf_)[\w-]{16}"
 )
@@ -131,7 +131,8 @@ def _server(service: ServiceSettings) -> Server:
 def _warn_of_secrets(project: Project, challenge: Challenge) -> None:
     """Warns, once for each name, of a build argument that seems to be a token."""
     for name, value in challenge.file.environment.build_args.items():
-        is_secret = (_SECRET_NAME.search(name) and len(value) > 5) or _SECRET_VALUE.search(value)
+        is_named_so = len(value) > 5 and re.search(_SECRET_NAME, name)
+        is_secret = is_named_so or re.search(_SECRET_VALUE, value)
         if is_secret and (project.root, name) not in _warned_of:
             _warned_of.add((project.root, name))
             log.warning(
@@ -143,8 +144,10 @@ def _warn_of_secrets(project: Project, challenge: Challenge) -> None:
 
 
 def _in_order(patterns: tuple[str, ...]) -> tuple[str, ...]:
-    """The order of patterns has meaning only when one of them is negated."""
-    return patterns if any(p.startswith("!") for p in patterns) else tuple(sorted(set(patterns)))
+    """Sorts the patterns, unless one is negated, which gives their order a meaning."""
+    if any(pattern.startswith("!") for pattern in patterns):
+        return patterns
+    return tuple(sorted(set(patterns)))
 
 
 def dockerfile_path(project: Project, challenge: Challenge | None = None) -> Path:

@@ -8,7 +8,7 @@ from berbench.errors import UserError
 
 
 def checked_hosts(project: Project, hosts: Iterable[str], where: str) -> tuple[str, ...]:
-    """In the one spelling and order that keys use."""
+    """Refuses a forge or a bad host. Returns the others in the spelling and order of keys."""
     rules = set()
     for text in hosts:
         try:

@@ -4,7 +4,8 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from berbench.agents.models import model_of
@@ -20,46 +21,31 @@ MAX_CONFIGS = 5_000
 PLACEHOLDERS = ("prompt", "workdir", "handover")
 
 
-@dataclass(frozen=True)
-class Combination:
-    tool: Tool | Workflow
-    steps: tuple[Step, ...]
-    pre: tuple[str, ...]
-    max_cost_usd: float | None
-    warnings: tuple[str, ...] = ()
-    context: str = ""  # its name, if the block has that axis
+Variant = tuple[tuple[Step, ...], tuple[str, ...]]
+"""One config's steps, and the warnings about them."""
 
 
-def combinations(registry: Registry, experiment: ExperimentFile) -> Iterator[Combination]:
+def check_size(experiment: ExperimentFile) -> None:
     if (size := sum(map(_size, experiment.tools))) > MAX_CONFIGS:
         raise UserError(
             f"{experiment.where('tools')}: {size:,} configs are over the limit of {MAX_CONFIGS:,}.",
             "Lists in a block multiply. Sweep fewer axes at a time.",
         )
-    for index, block in enumerate(experiment.tools):
 
-        def where(*location: str, index: int = index) -> str:
-            return experiment.where("tools", index, *location)
 
-        pre = tuple(command.strip() for command in block.pre)
-        caps = block.max_cost or [None]
-        axes = (block.tool, _choices(block), caps, block.context or [""])
-        for name, choice, cap, context in itertools.product(*axes):
-            tool = registry.get(name, where("tool"))
-            if isinstance(tool, Workflow):
-                for steps, warnings in _workflow(registry, tool, block, choice, where):
-                    yield Combination(tool, steps, pre, cap, warnings, context)
-            elif block.steps:
-                raise UserError(
-                    f"{where('steps')}: {name} is not a workflow, so it has no steps.",
-                    "Set model, effort and options on the block itself.",
-                )
-            else:
-                step = resolve_step("agent", tool, choice, where)
-                if tool.kind == "control":
-                    yield Combination(tool, (step,), pre, None)
-                else:
-                    yield Combination(tool, (step,), pre, cap, context=context)
+def variants_of(
+    registry: Registry, tool: Tool | Workflow, block: Block, *, choice: Choice, where: Where
+) -> Iterable[Variant]:
+    """Returns what one of a block's choices makes of a tool. A workflow's steps may multiply it."""
+    if isinstance(tool, Workflow):
+        return _workflow(registry, tool, block, fallback=choice, where=where)
+    if block.steps:
+        raise UserError(
+            f"{where('steps')}: {tool.name} is not a workflow, so it has no steps.",
+            "Set model, effort and options on the block itself.",
+        )
+    step = resolve_step("agent", tool, choice, where)
+    return [((step,), ())]
 
 
 def price_warnings(steps: Iterable[Step], rates: Mapping[str, Rates]) -> list[str]:
@@ -80,7 +66,8 @@ def _size(sweep: Sweep) -> int:
     return math.prod(len(axis) or 1 for axis in axes) * math.prod(map(_size, steps))
 
 
-def _choices(sweep: Sweep) -> Iterator[Choice]:
+def choices_of(sweep: Sweep) -> Iterator[Choice]:
+    """Yields each combination of a version, a model, an effort and the options' values."""
     axes = [sweep.tool_version, sweep.model, sweep.effort, *sweep.options.values()]
     for version, model, effort, *values in itertools.product(*(axis or [""] for axis in axes)):
         yield Choice(version, model, effort, dict(zip(sweep.options, values, strict=True)))
@@ -88,7 +75,7 @@ def _choices(sweep: Sweep) -> Iterator[Choice]:
 
 def _workflow(
     registry: Registry, workflow: Workflow, block: Block, fallback: Choice, where: Where
-) -> Iterator[tuple[tuple[Step, ...], tuple[str, ...]]]:
+) -> Iterator[Variant]:
     check_workflow(registry, workflow)
     names = [step.name for step in workflow.file.steps]
     for name in block.steps.keys() - set(names):
@@ -96,18 +83,10 @@ def _workflow(
             f"{where('steps', name)}: {workflow.name} has no step called '{name}'.",
             suggest(name, names),
         )
-    variants = [
-        list(
-            _variants(
-                registry,
-                step,
-                block.steps.get(step.name, StepSweep()),
-                fallback=fallback,
-                block=where,
-            )
-        )
-        for step in workflow.file.steps
-    ]
+    variants = []
+    for written in workflow.file.steps:
+        sweep = block.steps.get(written.name, StepSweep.blank())
+        variants.append(list(_swept_step(registry, written, sweep, fallback=fallback, block=where)))
     known = {name for each in variants for step, _ in each for name in step.tool.options}
     for name in fallback.options.keys() - known:
         raise UserError(
@@ -124,17 +103,20 @@ def _workflow(
         yield tuple(step for step, _ in chosen), (*unused, *(note for _, note in chosen if note))
 
 
-def _variants(
+def _swept_step(
     registry: Registry, written: WorkflowStep, sweep: StepSweep, fallback: Choice, block: Where
 ) -> Iterator[tuple[Step, str]]:
-    """The block's values are the fallback, the workflow's win over them, the sweep's win last."""
+    """Yields each way to run one step of a workflow, with any warning about it.
+
+    The block's values are the fallback, the workflow's win over them, and the sweep's win last.
+    """
 
     def where(setting: str, *rest: str) -> str:
         swept = setting in sweep.model_fields_set
         return block("steps", written.name, setting, *rest) if swept else block(setting, *rest)
 
     own = _step_tool(registry, written.tool, block("tool"))
-    axes = (sweep.tool or [""], sweep.timeout or [written.timeout], _choices(sweep))
+    axes = (sweep.tool or [""], sweep.timeout or [written.timeout], choices_of(sweep))
     for name, timeout, swept in itertools.product(*axes):
         tool = _step_tool(registry, name, where("tool")) if name else own
         if not name and swept.model:
@@ -152,23 +134,34 @@ def _variants(
         options = _known(inherited, tool) | (dict(swept.options) if tool is own else {})
         for option in swept.options.keys() - tool.options.keys() - own.options.keys():
             options[option] = swept.options[option]  # nobody's: resolve_step names it
-        version = (written.tool_version or fallback.tool_version) if tool is own else ""
+        version = swept.tool_version
+        if not version and tool is own and (tool.builtin or tool.file.install):
+            version = written.tool_version or fallback.tool_version
+        effort = swept.effort
+        if not effort and has_efforts:
+            effort = written.effort or fallback.effort
         choice = replace(
             _choice(written),
-            tool_version=swept.tool_version
-            or (version if tool.builtin or tool.file.install else ""),
+            tool_version=version,
             model=model,
-            effort=swept.effort or (written.effort or fallback.effort if has_efforts else ""),
+            effort=effort,
             options=options,
             timeout_seconds=timeout,
         )
         warning = ""
         if tool is not own:
-            dropped = sorted((written.options.keys() | swept.options.keys()) - options.keys())
-            warning = f"Step '{written.name}' runs on {tool.name}, not on {own.name} as written"
-            warning += f", for model {model}" if model else ""
-            warning += f"; it lacks and drops the options {', '.join(dropped)}." if dropped else "."
+            dropped = (written.options.keys() | swept.options.keys()) - options.keys()
+            warning = _moved_warning(written, tool, model=model, dropped=sorted(dropped))
         yield resolve_step(written.name, tool, choice, where), warning
+
+
+def _moved_warning(written: WorkflowStep, tool: Tool, *, model: str, dropped: list[str]) -> str:
+    warning = f"Step '{written.name}' runs on {tool.name}, not on {written.tool} as written"
+    if model:
+        warning += f", for model {model}"
+    if dropped:
+        warning += f"; it lacks and drops the options {', '.join(dropped)}"
+    return f"{warning}."
 
 
 def _tool_for_model(registry: Registry, own: Tool, model: str) -> Tool:
@@ -217,10 +210,7 @@ def check_workflow(registry: Registry, workflow: Workflow) -> None:
     if not file.steps:
         raise UserError(f"{file.where()}: the workflow has no steps.", "List them under `steps`.")
     for index, step in enumerate(file.steps):
-
-        def where(*location: str, index: int = index) -> str:
-            return file.where("steps", index, *location)
-
+        where = partial(file.where, "steps", index)
         if step.name in (earlier.name for earlier in file.steps[:index]):
             raise UserError(
                 f"{where('name')}: duplicate step name '{step.name}'.", "Rename one of the two."
@@ -234,7 +224,7 @@ def check_workflow(registry: Registry, workflow: Workflow) -> None:
 
 
 def _check_placeholders(prompt: str, where: str) -> None:
-    """A word in braces is meant as a placeholder. JSON, `code`, ${NAME} and {{name}} are text."""
+    """Refuses an unknown word in braces. JSON, `code`, ${NAME} and {{name}} are text."""
     prose = re.sub(r"(?s)(`+).*?\1", "", prompt)
     for name in re.findall(r"(?<![{$])\{([A-Za-z][\w-]{2,})\}", prose):
         if name not in PLACEHOLDERS:

@@ -6,9 +6,13 @@ from dataclasses import dataclass, replace
 from shlex import quote
 from typing import get_args
 
-from berbench.plan.arms import arm_warnings
 from berbench.plan.cells import Cell, Matrix
-from berbench.plan.why import Explainer, InputChange
+from berbench.plan.why import (
+    InputChange,
+    changes_since_graded,
+    changes_since_measured,
+    measured_cells,
+)
 from berbench.records.run import Status
 from berbench.records.summary import Summary
 from berbench.store import Store, other_stores
@@ -19,6 +23,7 @@ from berbench.store.store import counting_proof, counting_take
 from berbench.text import listed, plural
 
 _CACHED = "in the cache"
+_NEW = "not measured yet"
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,13 +93,14 @@ def mend_recipes(matrix: Matrix, store: Store, cache: Cache) -> None:
 
 def make_plan(matrix: Matrix, store: Store, generation: int = 0, cache: Cache = NO_CACHE) -> Plan:
     """Decides what each cell needs. `store` is what `with_cache` gave."""
-    explainer = Explainer(store, matrix.whole_keys or {cell.key for cell in matrix.cells})
-    cells = [
-        _plan(cell, store, explainer, generation=generation, cache=cache) for cell in matrix.cells
-    ]
+    cells = [_plan(cell, store, cache, generation) for cell in matrix.cells]
+    cells = _with_changes(cells, matrix, store)
     cells = _without_flaky_grades(cells, store)
     warnings = [*matrix.warnings, *_regrade_warning(matrix, cells)]
-    warnings += arm_warnings(matrix, (each.cell for each in cells if each.status == "run"))
+    if to_run := [each.cell for each in cells if each.status == "run"]:
+        from berbench.plan.arms import arm_warnings  # it loads contexts, and part of grading
+
+        warnings += arm_warnings(matrix, to_run)
     if cache.emptiness_warning:
         warnings.append(cache.emptiness_warning)
     return Plan(replace(matrix, warnings=warnings), cells, generation)
@@ -118,6 +124,19 @@ def regrade_plan(matrix: Matrix, store: Store, cache: Cache) -> Plan:
     if left_out := len(matrix.cells) - len(cells):
         warnings.append(f"--regrade leaves out {plural(left_out, 'cell')} with no stored patch.")
     return Plan(replace(matrix, warnings=warnings), cells)
+
+
+def _with_changes(cells: list[PlannedCell], matrix: Matrix, store: Store) -> list[PlannedCell]:
+    """Says of each new cell how it differs from one that was measured before, if there is any."""
+    if not any(planned.reason == _NEW for planned in cells):
+        return cells
+    measured = measured_cells(store, matrix.whole_keys or {cell.key for cell in matrix.cells})
+    explained = []
+    for planned in cells:
+        if planned.reason == _NEW and (changes := changes_since_measured(planned.cell, measured)):
+            planned = PlannedCell(planned.cell, "run", changes=changes)
+        explained.append(planned)
+    return explained
 
 
 def _without_flaky_grades(cells: list[PlannedCell], store: Store) -> list[PlannedCell]:
@@ -170,13 +189,11 @@ def _is_regrade_due(planned: PlannedCell) -> bool:
 
 
 def pulled_plan(matrix: Matrix, store: Store, cache: Cache) -> Plan:
-    """For a report: every result that it names is in the store."""
+    """Plans for a report, after pulling every result that it will name into the store."""
     return make_plan(matrix, with_cache(matrix, store, cache, pull=True))
 
 
-def _plan(
-    cell: Cell, store: Store, explainer: Explainer, generation: int, cache: Cache
-) -> PlannedCell:
+def _plan(cell: Cell, store: Store, cache: Cache, generation: int) -> PlannedCell:
     grader = cell.exam.grader.key
     summary = store.summary(cell.key, grader)
     absent = cache.absent(TAKE.subject(cell.key)) if summary else set()
@@ -193,13 +210,13 @@ def _plan(
     if take and take.generation >= generation:
         if cache.shared and grader in store.graders_of(take):
             return PlannedCell(cell, "fetch", reason=_CACHED)
-        changes = explainer.regrade(cell, take)
-        return PlannedCell(cell, "regrade", None, changes, "" if changes else "not graded yet")
+        if changes := changes_since_graded(cell, take, store):
+            return PlannedCell(cell, "regrade", changes=changes)
+        return PlannedCell(cell, "regrade", reason="not graded yet")
     if take:
         return PlannedCell(cell, "run", reason="--fresh")
     if takes and (fault := takes[-1].fault):
         return PlannedCell(cell, "run", reason=f"the last take ended in {fault.verdict}")
     if any(name.startswith(TAKE.parent(cell.key)) for name in cache.damaged):
         return PlannedCell(cell, "run", reason="its take in the cache is damaged")
-    changes = explainer.rerun(cell)
-    return PlannedCell(cell, "run", None, changes, "" if changes else "not measured yet")
+    return PlannedCell(cell, "run", reason=_NEW)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from berbench.plan.cells import Cell
@@ -35,6 +34,9 @@ _INPUT_NAMES = {
 }
 _LONG_TEXTS = ("prompt", "dockerfile", "run")
 _DIGESTS = ("files", "context", "tests_patch", "reference_patch", "base_commit")
+
+Measured = dict[tuple[object, ...], list[tuple[Recipe, Take]]]
+"""Cells by their family and their challenge's name, and also by family and prompt."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,9 @@ def _shown(field: str, value: Any) -> str:
         return format_size(value)
     if isinstance(value, float):
         return f"{value:g}"
-    return (", ".join(map(str, value)) if isinstance(value, tuple) else str(value))[:120]
+    if isinstance(value, tuple):
+        value = ", ".join(map(str, value))
+    return str(value)[:120]
 
 
 def _common_length(first: str, second: str) -> int:
@@ -125,43 +129,37 @@ def _family(attempt: int, steps: Sequence[Any]) -> tuple[object, ...]:
     return attempt, *(step.tool for step in steps)
 
 
-class Explainer:
-    """`current` are the keys of the experiment's own cells, which are nobody's predecessors."""
+def measured_cells(store: Store, current: Collection[str]) -> Measured:
+    """Indexes the store's measured cells, less the experiment's own, whose keys are `current`."""
+    index: Measured = defaultdict(list)
+    for key in store.keys():  # noqa: SIM118
+        if key in current or not (recipe := store.recipe(key)):
+            continue
+        takes = store.readable_takes(key)
+        if take := next((take for take in takes if take.measured), None):
+            family = _family(recipe.attempt, recipe.solver.steps)
+            index[take.challenge, family].append((recipe, take))
+            index[recipe.problem.prompt, family].append((recipe, take))
+    return index
 
-    def __init__(self, store: Store, current: Collection[str]) -> None:
-        self.store = store
-        self.current = current
 
-    @cached_property
-    def _earlier(self) -> dict[tuple[object, ...], list[tuple[Recipe, Take]]]:
-        """Measured cells, found by their challenge's name and also by its prompt."""
-        index: dict[tuple[object, ...], list[tuple[Recipe, Take]]] = defaultdict(list)
-        for key in self.store.keys():  # noqa: SIM118
-            if key in self.current or not (recipe := self.store.recipe(key)):
-                continue
-            takes = self.store.readable_takes(key)
-            if take := next((take for take in takes if take.measured), None):
-                family = _family(recipe.attempt, recipe.solver.steps)
-                index[take.challenge, family].append((recipe, take))
-                index[recipe.problem.prompt, family].append((recipe, take))
-        return index
+def changes_since_measured(cell: Cell, measured: Measured) -> list[InputChange]:
+    """Compares a cell with the nearest measured one. Empty if nothing like it was measured."""
+    family = _family(cell.attempt, cell.solver.steps)
+    candidates = measured.get((cell.exam.id, family)) or [
+        (recipe, take)
+        for recipe, take in measured.get((cell.exam.problem.prompt, family), ())
+        if recipe.problem.environment.base_commit == cell.exam.environment.base_commit
+    ]
+    if not candidates:
+        return []
+    recipe = Recipe(attempt=cell.attempt, problem=cell.exam.problem, solver=cell.solver)
+    newest_first = sorted(candidates, key=lambda pair: pair[1].started_at, reverse=True)
+    return min((list(differences(old, recipe)) for old, _ in newest_first), key=len)
 
-    def rerun(self, cell: Cell) -> list[InputChange]:
-        """Empty when nothing like this cell was ever measured."""
-        family = _family(cell.attempt, cell.solver.steps)
-        candidates = self._earlier.get((cell.exam.id, family)) or [
-            (recipe, take)
-            for recipe, take in self._earlier.get((cell.exam.problem.prompt, family), ())
-            if recipe.problem.environment.base_commit == cell.exam.environment.base_commit
-        ]
-        if not candidates:
-            return []
-        recipe = Recipe(attempt=cell.attempt, problem=cell.exam.problem, solver=cell.solver)
-        newest_first = sorted(candidates, key=lambda pair: pair[1].started_at, reverse=True)
-        return min((list(differences(old, recipe)) for old, _ in newest_first), key=len)
 
-    def regrade(self, cell: Cell, take: Take) -> list[InputChange]:
-        """Empty when the take was never graded."""
-        graders = filter(None, map(self.store.grader, self.store.graders_of(take)))
-        changes = (list(differences(old, cell.exam.grader)) for old in graders)
-        return min(changes, key=len, default=[])
+def changes_since_graded(cell: Cell, take: Take, store: Store) -> list[InputChange]:
+    """Compares a cell's tests with the nearest that graded the take. Empty if none has."""
+    graders = filter(None, map(store.grader, store.graders_of(take)))
+    changes = (list(differences(old, cell.exam.grader)) for old in graders)
+    return min(changes, key=len, default=[])

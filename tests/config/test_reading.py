@@ -156,10 +156,10 @@ BODY = f"source: {{base_commit: {'a' * 40}}}  # kept\nverify: {{script: t}}"
 )
 def test_recording_a_validation_keeps_the_rest_of_the_file(file, text):
     path = file(text)
-    before = read_yaml(path).data
+    before = read_yaml(path)[0]
     for _ in range(2):
         Challenge("1", ChallengeFile.read(path), path.parent).record_validation(True, True, "key")
     block = "validation" if "apiVersion" in text or "validation" in text else "validated"
     assert ChallengeFile.read(path).opted_in
-    assert read_yaml(path).data | {block: None} == before | {block: None}
+    assert read_yaml(path)[0] | {block: None} == before | {block: None}
     assert path.read_text().count("# kept") == text.count("# kept")

@@ -1,14 +1,14 @@
 revision: 1
 # The version of a project that has no tools.lock. It is part of keys, so it never moves.
 version: 2.1.358
-adapter: berbench.agents.builtin.claude_code:ClaudeCode
 
 install:
   executable: claude
   needs_glibc: true
+  wheel_package: claude-agent-sdk
   wheels:
     2.1.358:
-      requirement: claude-agent-sdk==0.2.205
+      version: 0.2.205
       checksums:
         x86_64: sha256:54c62ab2fca0ba1ecb5c6b90949e2bd67a0de24390534252a5170a984974ffa8
         aarch64: sha256:c6e9fb6d6eac3a9b5486aac2e7f34ee13807b5022f869f77199752b62e2f1ade

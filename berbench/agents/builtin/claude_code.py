@@ -63,115 +63,117 @@ _FAULTS: dict[str, FaultKind] = {
 }
 _LIMIT_REACHED = re.compile(r"usage limit|spend limit|hit your .*limit|out of (extra )?usage", re.I)
 
+artifacts = (_TRANSCRIPTS,)
 
-class ClaudeCode:
-    artifacts = (_TRANSCRIPTS,)
 
-    def check(self, step: Step, sandbox: str) -> None:
-        """Given an effort that it does not know, the CLI only warns, and runs at its default."""
-        known = builtin("claude-code")
-        efforts = dict.fromkeys(each for model in known.models.values() for each in model.effort)
-        if step.recipe.version in known.install.wheels and step.recipe.effort not in (*efforts, ""):
-            raise UserError(
-                f"claude-code {step.recipe.version} has no effort called '{step.recipe.effort}'.",
-                f"Correct the model in its overlay. {suggest(step.recipe.effort, efforts)}",
-            )
-
-    def launch(
-        self, step: Step, paths: SandboxPaths, credentials: Credentials, prompt: str
-    ) -> Launch:
-        recipe = step.recipe
-        options = recipe.options
-        env = _environment(step, paths, credentials)
-        # The repository's hooks stay off, but a plugin or a user's settings need theirs.
-        has_own_hooks = options.get("user_settings") == "all" or any(
-            arg.startswith("--plugin-") for arg in recipe.args
-        )
-        settings: dict[str, object] = {"env": env, "disableAllHooks": not has_own_hooks}
-        if options.get("agents_md") == "none":
-            settings["claudeMdExcludes"] = ["**/AGENTS.md"]
-        if options.get("plugins") == "none":
-            plugins = (f"cc-plugin-{name}@builtin" for name in _OPTIONAL_PLUGINS)
-            settings["enabledPlugins"] = dict.fromkeys(plugins, False)
-
-        argv = [f"{paths.install}/claude", "-p", "--output-format", "stream-json", "--verbose"]
-        argv += ["--model", recipe.model, "--disallowedTools", ",".join(_WEB_TOOLS)]
-        argv += ["--dangerously-skip-permissions", "--strict-mcp-config"]
-        argv += ["--setting-sources", _SETTING_SOURCES[options.get("user_settings", "project")]]
-        if step.mcp_servers(paths.tooldir):
-            argv += ["--mcp-config", f"{paths.tooldir}/{mcp.SETTINGS}"]
-        argv += ["--settings", json.dumps(settings)]
-        if recipe.effort:
-            argv += ["--effort", recipe.effort]
-        if "max_turns" in options:
-            argv += ["--max-turns", options["max_turns"]]
-        if options.get("system_prompt") == "none":
-            argv += ["--system-prompt", ""]
-        if options.get("skills") == "none":
-            argv += ["--disable-slash-commands"]
-        # A leading slash would run a command of the CLI's own, and never reach the model.
-        stdin = f" {prompt}" if prompt.startswith("/") else prompt
-        argv += paths.filled(recipe.args)
-        return Launch(argv, stdin.encode(errors="replace"), env, grace_seconds=5)
-
-    def read(self, step: Step, output: Output) -> AgentResult:
-        result = api_error = Json()
-        retrying = None
-        broken_streams = 0
-        started: dict[str, list[Charge]] = {}  # by message
-        notes = []
-        lost_servers: list[str] = []
-        for event in stdout_events(output):
-            kind = event["type"].text
-            message = event["message"]
-            by_subagent = bool(event["parent_tool_use_id"])
-            lost_servers += _lost_servers(event)
-            if kind == "result":
-                result = event
-            elif event["subtype"].text == "api_retry":
-                status = event["error_status"].count
-                text = f"{event['error'].text} ({f'HTTP {status}' if status else 'no connection'})"
-                retrying = _fault(event["error"].text, status, text)
-                broken_streams += not status
-            elif kind == "assistant" and event["error"]:
-                if by_subagent:
-                    notes.append(f"A subagent met an API error: {_text(message['content'])}")
-                else:
-                    api_error = event
-            elif kind == "assistant" and (charges := _charges(message)):
-                started[message["id"].text] = charges
-                retrying = None
-                if not by_subagent:
-                    api_error = Json()
-                    if step.recipe.model.partition("[")[0] not in message["model"].text:
-                        notes.append(f"{message['model'].text} answered, for {step.recipe.model}.")
-                if any(block["name"].text in _WEB_TOOLS for block in message["content"]):
-                    notes.append(WEB_NOTE)
-        if "Unknown --effort value" in last_words(output):
-            notes.append(f"This version ignored the effort '{step.recipe.effort}'.")
-        if any(charge.cache_write_1h for charges in started.values() for charge in charges):
-            notes.append(HOUR_NOTE)
-        ending, error = _ending(result, api_error)
-        if lost_servers:
-            error = mcp.failure(", ".join(dict.fromkeys(lost_servers)))
-        return conclude(
-            step,
-            output,
-            _usage(output, result, started),
-            worked=bool(started),
-            ending=ending,
-            error=error,
-            retrying=retrying,
-            broken_streams=broken_streams,
-            notes=notes,
+def check(step: Step, sandbox: str) -> None:
+    """Refuses an effort that the CLI does not know: it would only warn, and run at its default."""
+    known = builtin("claude-code")
+    efforts = dict.fromkeys(each for model in known.models.values() for each in model.effort)
+    if step.recipe.version in known.install.wheels and step.recipe.effort not in (*efforts, ""):
+        raise UserError(
+            f"claude-code {step.recipe.version} has no effort called '{step.recipe.effort}'.",
+            f"Correct the model in its overlay. {suggest(step.recipe.effort, efforts)}",
         )
 
-    def events(self, line: str) -> Sequence[Event]:
-        return [event for event in _events(Json.parse(line)) if event.text]
+
+def launch(step: Step, paths: SandboxPaths, credentials: Credentials, prompt: str) -> Launch:
+    recipe = step.recipe
+    options = recipe.options
+    env = _environment(step, paths, credentials)
+    # The repository's hooks stay off, but a plugin or a user's settings need theirs.
+    has_own_hooks = options.get("user_settings") == "all" or any(
+        arg.startswith("--plugin-") for arg in recipe.args
+    )
+    settings: dict[str, object] = {"env": env, "disableAllHooks": not has_own_hooks}
+    if options.get("agents_md") == "none":
+        settings["claudeMdExcludes"] = ["**/AGENTS.md"]
+    if options.get("plugins") == "none":
+        plugins = (f"cc-plugin-{name}@builtin" for name in _OPTIONAL_PLUGINS)
+        settings["enabledPlugins"] = dict.fromkeys(plugins, False)
+
+    argv = [f"{paths.install}/claude", "-p", "--output-format", "stream-json", "--verbose"]
+    argv += ["--model", recipe.model, "--disallowedTools", ",".join(_WEB_TOOLS)]
+    argv += ["--dangerously-skip-permissions", "--strict-mcp-config"]
+    argv += ["--setting-sources", _SETTING_SOURCES[options.get("user_settings", "project")]]
+    if step.mcp_servers(paths.tooldir):
+        argv += ["--mcp-config", f"{paths.tooldir}/{mcp.SETTINGS}"]
+    argv += ["--settings", json.dumps(settings)]
+    if recipe.effort:
+        argv += ["--effort", recipe.effort]
+    if "max_turns" in options:
+        argv += ["--max-turns", options["max_turns"]]
+    if options.get("system_prompt") == "none":
+        argv += ["--system-prompt", ""]
+    if options.get("skills") == "none":
+        argv += ["--disable-slash-commands"]
+    # A leading slash would run a command of the CLI's own, and never reach the model.
+    stdin = f" {prompt}" if prompt.startswith("/") else prompt
+    argv += paths.filled(recipe.args)
+    return Launch(argv, stdin.encode(errors="replace"), env, grace_seconds=5)
+
+
+def read(step: Step, output: Output) -> AgentResult:
+    result = Json()
+    api_error = Json()
+    retrying = None
+    broken_streams = 0
+    started: dict[str, list[Charge]] = {}  # by message
+    notes = []
+    lost_servers: list[str] = []
+    for event in stdout_events(output):
+        kind = event["type"].text
+        message = event["message"]
+        by_subagent = bool(event["parent_tool_use_id"])
+        lost_servers += _lost_servers(event)
+        if kind == "result":
+            result = event
+        elif event["subtype"].text == "api_retry":
+            status = event["error_status"].count
+            cause = f"HTTP {status}" if status else "no connection"
+            text = f"{event['error'].text} ({cause})"
+            retrying = _fault(event["error"].text, status, text)
+            broken_streams += not status
+        elif kind == "assistant" and event["error"]:
+            if by_subagent:
+                notes.append(f"A subagent met an API error: {_text(message['content'])}")
+            else:
+                api_error = event
+        elif kind == "assistant" and (charges := _charges(message)):
+            started[message["id"].text] = charges
+            retrying = None
+            if not by_subagent:
+                api_error = Json()
+                if step.recipe.model.partition("[")[0] not in message["model"].text:
+                    notes.append(f"{message['model'].text} answered, for {step.recipe.model}.")
+            if any(block["name"].text in _WEB_TOOLS for block in message["content"]):
+                notes.append(WEB_NOTE)
+    if "Unknown --effort value" in last_words(output):
+        notes.append(f"This version ignored the effort '{step.recipe.effort}'.")
+    if any(charge.cache_write_1h for charges in started.values() for charge in charges):
+        notes.append(HOUR_NOTE)
+    ending, error = _ending(result, api_error)
+    if lost_servers:
+        error = mcp.failure(", ".join(dict.fromkeys(lost_servers)))
+    return conclude(
+        step,
+        output,
+        _usage(output, result, started),
+        worked=bool(started),
+        ending=ending,
+        error=error,
+        retrying=retrying,
+        broken_streams=broken_streams,
+        notes=notes,
+    )
+
+
+def events(line: str) -> Sequence[Event]:
+    return [event for event in _events(Json.parse(line)) if event.text]
 
 
 def _environment(step: Step, paths: SandboxPaths, credentials: Credentials) -> dict[str, str]:
-    """Never a secret: all of this is repeated on the command line, as settings."""
+    """Returns the CLI's variables. None may be a secret: they are on its command line, too."""
     options = step.recipe.options
     env = dict(_ENV)
     if options.get("provider") == "bedrock":
@@ -232,7 +234,7 @@ def _fault(error: str, status: int, message: str) -> Fault:
 
 
 def _charges(message: Json) -> list[Charge]:
-    """None at all for a message that the CLI made up."""
+    """Returns what a message is billed for, which is nothing if the CLI made it up."""
     model = message["model"].text
     if model in ("", "<synthetic>"):
         return []
@@ -256,8 +258,11 @@ def _total(model: str, usage: Json) -> Charge:
 
 
 def _usage(output: Output, result: Json, started: dict[str, list[Charge]]) -> Usage:
-    """The CLI's totals hold every call. The transcripts hold most, one by one, and survive a kill.
-    Stdout has each request's usage only as it was when the reply began."""
+    """Works out a run's usage from three sources.
+
+    The CLI's totals hold every call. The transcripts hold most, one by one, and survive a kill.
+    Stdout has each request's usage only as it was when the reply began.
+    """
     finished: dict[str, list[Charge]] = {}
     saved = Json()
     for transcript in session_files(output, _TRANSCRIPTS):

@@ -46,131 +46,133 @@ _LOST_SERVERS = re.compile(rb"required MCP servers failed to initialize: ([\w-]+
 # Its words for a reply that broke off. It uses them too for a connection that never opened.
 _BROKEN_STREAM = re.compile(r"stream disconnected before completion(?!.*(URL error|Proxy conn))")
 
+artifacts = (_ROLLOUTS,)
 
-class Codex:
-    artifacts = (_ROLLOUTS,)
 
-    def check(self, step: Step, sandbox: str) -> None:
-        mode = _sandbox_mode(step)
-        if mode != _UNCONFINED and (sandbox == "docker" or os.geteuid() == 0):
-            where = "in Docker" if sandbox == "docker" else "when root runs berbench"
-            raise UserError(
-                f"codex cannot use its {mode} sandbox {where}: it gets no namespaces there.",
-                f"{_SANDBOX_HINT} Or use `sandbox: local`, as a user other than root.",
-            )
-
-    def launch(
-        self, step: Step, paths: SandboxPaths, credentials: Credentials, prompt: str
-    ) -> Launch:
-        codex = f"{paths.install}/bin/codex"
-        recipe = step.recipe
-        argv = [codex, "exec", "--json", "-m", recipe.model, "--skip-git-repo-check"]
-        argv += ["--ignore-user-config", "--ignore-rules"]
-        if recipe.version in builtin("codex").install.wheels:
-            argv.append("--strict-config")  # other versions lack some of these settings
-        for name, value in _config(step, paths).items():
-            argv += ["-c", f"{name}={json.dumps(value, ensure_ascii=False)}"]
-        argv += paths.filled(recipe.args)
-        for name in _servers_in_arguments(step):  # or it would go on without them, and not say so
-            argv += ["-c", f"mcp_servers.{name}.required=true"]
-        argv.append("-")
-        if (mode := _sandbox_mode(step)) != _UNCONFINED:
-            # Where its sandbox cannot start, every command fails and the run still ends well.
-            probe = shlex.join([codex, "sandbox", "-c", f"sandbox_mode={mode}", "--", "true"])
-            complain = shlex.join(["echo", f"Its {mode} sandbox cannot start. {_SANDBOX_HINT}"])
-            script = f'{probe} </dev/null >&2 || {{ {complain} >&2; exit 1; }}; exec "$@"'
-            argv = ["/bin/sh", "-c", script, "sh", *argv]
-        env = {"CODEX_HOME": f"{paths.home}/.codex"}
-        if paths.ca_bundle:
-            env["CODEX_CA_CERTIFICATE"] = paths.ca_bundle
-        folder = File(".codex/.keep", b"")  # it does not make its own
-        return Launch(argv, prompt.encode(errors="replace"), env, (folder,), grace_seconds=2)
-
-    def read(self, step: Step, output: Output) -> AgentResult:
-        ending: Ending | None = None
-        error = retrying = None
-        worked = has_subagents = False
-        broken_streams = 0
-        total = Json()
-        notes = []
-        for event in stdout_events(output):
-            kind = event["type"].text
-            item = event["item"]["type"].text
-            if kind == "turn.completed":
-                ending = "finished"
-                total = event["usage"]
-            elif kind == "turn.failed":
-                message = event["error"]["message"].text
-                if re.match(r"Codex ran out of room|.*\bcontext_length_exceeded", message):
-                    ending = "context"
-                elif REFUSALS.search(message) or _REFUSAL.search(message):
-                    ending = "refused"
-                else:
-                    error = _fault(message)
-            elif kind == "error":
-                retrying = _fault(event["message"].text)
-                broken_streams += bool(_BROKEN_STREAM.search(retrying.message))
-            elif item == "error":
-                warning = event["item"]["message"].text
-                if warning.startswith("Code Mode is unavailable"):  # so no tool can be called
-                    error = Fault(kind="tool", message=warning)
-                elif not warning.startswith("Falling back from WebSockets"):
-                    notes.append(warning)
-            elif item:
-                worked = True
-                retrying = None
-                has_subagents |= item == "collab_tool_call"
-                if item == "web_search":
-                    notes.append(WEB_NOTE)
-
-        if not worked and (lost := _LOST_SERVERS.search(output.stderr)):
-            error = mcp.failure(lost[1].decode(), lost[2].decode(errors="replace"))
-        charges, searched = _read_rollouts(step, output)
-        worked |= bool(charges)
-        if searched:
-            notes.append(WEB_NOTE)
-        usage = _usage(step, charges, _tokens(total), has_subagents, searched=WEB_NOTE in notes)
-        if usage is None:
-            usage = Usage(models=None if worked or output.exit.timed_out else ())
-        return conclude(
-            step,
-            output,
-            usage,
-            worked=worked,
-            ending=ending,
-            error=error,
-            retrying=retrying,
-            broken_streams=broken_streams,
-            notes=notes,
+def check(step: Step, sandbox: str) -> None:
+    mode = _sandbox_mode(step)
+    if mode != _UNCONFINED and (sandbox == "docker" or os.geteuid() == 0):
+        where = "in Docker" if sandbox == "docker" else "when root runs berbench"
+        raise UserError(
+            f"codex cannot use its {mode} sandbox {where}: it gets no namespaces there.",
+            f"{_SANDBOX_HINT} Or use `sandbox: local`, as a user other than root.",
         )
 
-    def events(self, line: str) -> Sequence[Event]:
-        event = Json.parse(line)
+
+def launch(step: Step, paths: SandboxPaths, credentials: Credentials, prompt: str) -> Launch:
+    codex = f"{paths.install}/bin/codex"
+    recipe = step.recipe
+    argv = [codex, "exec", "--json", "-m", recipe.model, "--skip-git-repo-check"]
+    argv += ["--ignore-user-config", "--ignore-rules"]
+    if recipe.version in builtin("codex").install.wheels:
+        argv.append("--strict-config")  # other versions lack some of these settings
+    for name, value in _config(step, paths).items():
+        argv += ["-c", f"{name}={json.dumps(value, ensure_ascii=False)}"]
+    argv += paths.filled(recipe.args)
+    for name in _servers_in_arguments(step):  # or it would go on without them, and not say so
+        argv += ["-c", f"mcp_servers.{name}.required=true"]
+    argv.append("-")
+    if (mode := _sandbox_mode(step)) != _UNCONFINED:
+        # Where its sandbox cannot start, every command fails and the run still ends well.
+        probe = shlex.join([codex, "sandbox", "-c", f"sandbox_mode={mode}", "--", "true"])
+        complain = shlex.join(["echo", f"Its {mode} sandbox cannot start. {_SANDBOX_HINT}"])
+        script = f'{probe} </dev/null >&2 || {{ {complain} >&2; exit 1; }}; exec "$@"'
+        argv = ["/bin/sh", "-c", script, "sh", *argv]
+    env = {"CODEX_HOME": f"{paths.home}/.codex"}
+    if paths.ca_bundle:
+        env["CODEX_CA_CERTIFICATE"] = paths.ca_bundle
+    folder = File(".codex/.keep", b"")  # it does not make its own
+    return Launch(argv, prompt.encode(errors="replace"), env, (folder,), grace_seconds=2)
+
+
+def read(step: Step, output: Output) -> AgentResult:
+    ending: Ending | None = None
+    error = None
+    retrying = None
+    worked = False
+    has_subagents = False
+    broken_streams = 0
+    total = Json()
+    notes = []
+    for event in stdout_events(output):
         kind = event["type"].text
-        item = event["item"]
-        what = item["type"].text
-        if kind == "error":
-            found = Event("error", event["message"].text, retry_seconds=0)
-        elif kind == "item.started":
-            found = Event("tool", item["command"].text or item["tool"].text)
-        elif kind != "item.completed":
-            return []
-        elif what in ("agent_message", "reasoning"):
-            found = Event("thinking" if what == "reasoning" else "message", item["text"].text)
-        elif what == "file_change":
-            changes = (f"{each['kind'].text} {each['path'].text}" for each in item["changes"])
-            found = Event("tool", ", ".join(changes))
-        elif what == "web_search":
-            found = Event("tool", f"web search {item['query'].text}")
-        elif what == "error":
-            found = Event("error", item["message"].text)
-        else:
-            found = Event("result", item["aggregated_output"].text)
-        return [found] if found.text else []
+        item = event["item"]["type"].text
+        if kind == "turn.completed":
+            ending = "finished"
+            total = event["usage"]
+        elif kind == "turn.failed":
+            message = event["error"]["message"].text
+            if re.match(r"Codex ran out of room|.*\bcontext_length_exceeded", message):
+                ending = "context"
+            elif REFUSALS.search(message) or _REFUSAL.search(message):
+                ending = "refused"
+            else:
+                error = _fault(message)
+        elif kind == "error":
+            retrying = _fault(event["message"].text)
+            broken_streams += bool(_BROKEN_STREAM.search(retrying.message))
+        elif item == "error":
+            warning = event["item"]["message"].text
+            if warning.startswith("Code Mode is unavailable"):  # so no tool can be called
+                error = Fault(kind="tool", message=warning)
+            elif not warning.startswith("Falling back from WebSockets"):
+                notes.append(warning)
+        elif item:
+            worked = True
+            retrying = None
+            has_subagents |= item == "collab_tool_call"
+            if item == "web_search":
+                notes.append(WEB_NOTE)
+
+    if not worked and (lost := _LOST_SERVERS.search(output.stderr)):
+        error = mcp.failure(lost[1].decode(), lost[2].decode(errors="replace"))
+    charges, searched = _read_rollouts(step, output)
+    worked |= bool(charges)
+    if searched:
+        notes.append(WEB_NOTE)
+    usage = _usage(step, charges, _tokens(total), has_subagents, searched=WEB_NOTE in notes)
+    if usage is None:
+        usage = Usage(models=None if worked or output.exit.timed_out else ())
+    return conclude(
+        step,
+        output,
+        usage,
+        worked=worked,
+        ending=ending,
+        error=error,
+        retrying=retrying,
+        broken_streams=broken_streams,
+        notes=notes,
+    )
+
+
+def events(line: str) -> Sequence[Event]:
+    event = Json.parse(line)
+    kind = event["type"].text
+    item = event["item"]
+    what = item["type"].text
+    if kind == "error":
+        found = Event("error", event["message"].text, retry_seconds=0)
+    elif kind == "item.started":
+        found = Event("tool", item["command"].text or item["tool"].text)
+    elif kind != "item.completed":
+        return []
+    elif what in ("agent_message", "reasoning"):
+        found = Event("thinking" if what == "reasoning" else "message", item["text"].text)
+    elif what == "file_change":
+        changes = (f"{each['kind'].text} {each['path'].text}" for each in item["changes"])
+        found = Event("tool", ", ".join(changes))
+    elif what == "web_search":
+        found = Event("tool", f"web search {item['query'].text}")
+    elif what == "error":
+        found = Event("error", item["message"].text)
+    else:
+        found = Event("result", item["aggregated_output"].text)
+    return [found] if found.text else []
 
 
 def _config(step: Step, paths: SandboxPaths) -> dict[str, object]:
-    """As settings, not flags, so that a user's own arguments can override any of them."""
+    """Returns our choices as settings, not flags, so that a user's arguments can override them."""
     options = step.recipe.options
     config: dict[str, object] = {
         "sandbox_mode": options.get("sandbox", _UNCONFINED),
@@ -217,7 +219,7 @@ def _servers_in_arguments(step: Step) -> list[str]:
 
 
 def _sandbox_mode(step: Step) -> str:
-    """Whether it comes from the built-in option or from an overlay's arguments."""
+    """Returns the mode in force, from the built-in option or from an overlay's arguments."""
     mode = step.recipe.options.get("sandbox", _UNCONFINED)
     words = " ".join(step.recipe.args)
     if re.search(r"--dangerously-bypass-approvals-and-sandbox|--yolo", words):

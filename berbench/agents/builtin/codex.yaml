@@ -1,14 +1,14 @@
 revision: 1
 # The version of a project that has no tools.lock. It is part of keys, so it never moves.
 version: 0.169.0
-adapter: berbench.agents.builtin.codex:Codex
 
 install:
   executable: bin/codex
   companions: [bin/codex-*, codex-package.json, codex-path/*, codex-resources/**/*]
+  wheel_package: openai-codex-cli-bin
   wheels:
     0.169.0:
-      requirement: openai-codex-cli-bin==0.169.0
+      version: 0.169.0
       checksums:
         x86_64: sha256:8e0a30a55b05a44f2a8228afca04bbc5e231592be375d2f98fc99eb24bd1ebb5
         aarch64: sha256:23ca658c8bf6b19807ab33cfa27d0d4fec240cf4679e9e7addd5af8870e40222

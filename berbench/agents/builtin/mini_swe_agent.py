@@ -5,8 +5,9 @@ import json
 from berbench.agents.acp import driver, python_argv
 from berbench.agents.builtin import litellm
 from berbench.agents.protocol import Launch, SandboxPaths
-from berbench.agents.script import Script
 from berbench.agents.step import Step
+
+EFFORTS = None  # it passes on any
 
 _ENV = {
     **litellm.OFFLINE,
@@ -15,21 +16,20 @@ _ENV = {
 }
 
 
-class MiniSweAgent(Script):
-    def command(self, step: Step, paths: SandboxPaths, prompt: str) -> Launch:
-        script = driver("mini_swe_agent.py")
-        request: dict[str, object] = {"api_base": litellm.base_url(step, paths)}
-        model = {
-            "model_name": litellm.model_name(step),
-            "model_kwargs": request,
-            "cost_tracking": "ignore_errors",  # the gateway counts
-        }
-        if step.tool.file.gateway == "openai" and not litellm.uses_chat(step):
-            model["model_class"] = "litellm_response"  # they reason with tools only there
-        if step.recipe.effort:
-            request |= _effort(step)
-        argv = [*python_argv(paths, script), json.dumps(model), *paths.filled(step.recipe.args)]
-        return Launch(argv, prompt.encode(errors="replace"), _ENV, (script,))
+def command(step: Step, paths: SandboxPaths, prompt: str) -> Launch:
+    script = driver("mini_swe_agent.py")
+    request: dict[str, object] = {"api_base": litellm.base_url(step, paths)}
+    model = {
+        "model_name": litellm.model_name(step),
+        "model_kwargs": request,
+        "cost_tracking": "ignore_errors",  # the gateway counts
+    }
+    if step.tool.file.gateway == "openai" and not litellm.uses_chat(step):
+        model["model_class"] = "litellm_response"  # they reason with tools only there
+    if step.recipe.effort:
+        request |= _effort(step)
+    argv = [*python_argv(paths, script), json.dumps(model), *paths.filled(step.recipe.args)]
+    return Launch(argv, prompt.encode(errors="replace"), _ENV, (script,))
 
 
 def _effort(step: Step) -> dict[str, object]:

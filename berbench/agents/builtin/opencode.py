@@ -3,9 +3,10 @@
 import json
 
 from berbench.agents.protocol import Launch, SandboxPaths
-from berbench.agents.script import Script, require_effort
 from berbench.agents.step import Step
 from berbench.models.catalogue import provider_of
+
+EFFORTS = ()
 
 # No install script has run to link the native program, so it is taken from its own package.
 _START = """
@@ -14,28 +15,24 @@ exec "$0/npm/node_modules/opencode-linux-$cpu/bin/opencode" "$@"
 """
 
 
-class Opencode(Script):
-    def check(self, step: Step, sandbox: str) -> None:
-        require_effort(step, ())
-
-    def command(self, step: Step, paths: SandboxPaths, prompt: str) -> Launch:
-        name, provider = _provider(step, paths)
-        model = f"{name}/{step.recipe.model}"
-        settings = {
-            "model": model,
-            "small_model": model,
-            "provider": {name: provider | {"models": {step.recipe.model: {}}}},
-            "permission": {"webfetch": "deny", "websearch": "deny"},
-            "autoupdate": False,
-            "share": "disabled",
-        }
-        env = {
-            "OPENCODE_DISABLE_MODELS_FETCH": "1",
-            "OPENCODE_CONFIG_CONTENT": json.dumps(settings),
-        }
-        argv = ["/bin/sh", "-c", _START, paths.install, "acp", "--pure"]
-        argv += paths.filled(step.recipe.args)
-        return Launch(argv, prompt.encode(errors="replace"), env)
+def command(step: Step, paths: SandboxPaths, prompt: str) -> Launch:
+    name, provider = _provider(step, paths)
+    model = f"{name}/{step.recipe.model}"
+    settings = {
+        "model": model,
+        "small_model": model,
+        "provider": {name: provider | {"models": {step.recipe.model: {}}}},
+        "permission": {"webfetch": "deny", "websearch": "deny"},
+        "autoupdate": False,
+        "share": "disabled",
+    }
+    env = {
+        "OPENCODE_DISABLE_MODELS_FETCH": "1",
+        "OPENCODE_CONFIG_CONTENT": json.dumps(settings),
+    }
+    argv = ["/bin/sh", "-c", _START, paths.install, "acp", "--pure"]
+    argv += paths.filled(step.recipe.args)
+    return Launch(argv, prompt.encode(errors="replace"), env)
 
 
 def _provider(step: Step, paths: SandboxPaths) -> tuple[str, dict[str, object]]:

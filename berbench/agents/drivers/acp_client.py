@@ -25,10 +25,6 @@ _CHUNKS = {"agent_message_chunk": "message", "agent_thought_chunk": "thinking"}
 _NO_SUCH_METHOD = -32601
 
 
-class TurnEnded(Exception):
-    """Its arguments are the reason, and the words for a person."""
-
-
 def field(value: Any, *names: str) -> Any:
     for name in names:
         value = value.get(name) if isinstance(value, dict) else None
@@ -46,7 +42,10 @@ def items(value: Any, *names: str) -> list[Any]:
 
 
 class Client:
-    """One conversation. `lines` are the agent's, `send` writes to it, and `show` prints events."""
+    """One conversation. `lines` are the agent's, `send` writes to it, and `show` prints events.
+
+    Within it, ChildProcessError says that the agent failed, and EOFError that it has gone.
+    """
 
     def __init__(
         self,
@@ -76,9 +75,12 @@ class Client:
             blocks = [{"type": "text", "text": prompt}]
             reply = self._call("session/prompt", sessionId=self._session, prompt=blocks)
             reason = text(reply, "stopReason") or "end_turn"
-        except TurnEnded as ended:
-            reason = reason or ended.args[0]
-            words = ended.args[1]
+        except ChildProcessError as error:
+            reason = reason or "error"
+            words = str(error)
+        except EOFError as error:
+            reason = reason or "exited"
+            words = str(error)
         for name in list(self._calls):
             self._show_call(name)
         self._event("end", words, reason=reason[:100])
@@ -95,17 +97,17 @@ class Client:
         agent = self._call("initialize", protocolVersion=1, clientCapabilities=capabilities)
         if field(agent, "protocolVersion") != 1:
             version = json.dumps(field(agent, "protocolVersion"))[:40]
-            raise TurnEnded("setup", f"It speaks version {version} of the protocol, not 1.")
+            raise ChildProcessError(f"It speaks version {version} of the protocol, not 1.")
         session = self._call("session/new", cwd=os.getcwd(), mcpServers=settings["mcpServers"])
         self._session = text(session, "sessionId")
         if not self._session:
-            raise TurnEnded("setup", "It answered session/new without a sessionId.")
+            raise ChildProcessError("It answered session/new without a sessionId.")
         if settings["model"]:
             session = self._choose(session, "model", settings["model"])
         if settings["effort"]:
             self._choose(session, "thought_level", settings["effort"])
         if self._cancelled:
-            raise TurnEnded("setup", "It was stopped before it got the prompt.")
+            raise ChildProcessError("It was stopped before it got the prompt.")
 
     def _choose(self, session: Any, category: str, wanted: str) -> Any:
         """Picks a model or an effort, if the agent offers a choice. Returns the choices after it.
@@ -144,10 +146,10 @@ class Client:
             elif "method" in message:
                 self._serve(message)
             elif message.get("error") and message.get("id") in (self._last_id, None):
-                raise TurnEnded("error", f"{method} failed: {_brief(message['error'])}")
+                raise ChildProcessError(f"{method} failed: {_brief(message['error'])}")
             elif message.get("id") == self._last_id:
                 return message.get("result")
-        raise TurnEnded("exited", f"It ended without answering {method}.")
+        raise EOFError(f"It ended without answering {method}.")
 
     def _serve(self, message: dict[str, Any]) -> None:
         method = message["method"]
@@ -164,7 +166,9 @@ class Client:
 
     def _permission(self, options: list[Any]) -> dict[str, str]:
         """Allows everything: the sandbox is what confines the agent."""
-        for kind in () if self._cancelled else ("allow_once", "allow_always"):
+        if self._cancelled:
+            return {"outcome": "cancelled"}
+        for kind in ("allow_once", "allow_always"):
             for option in options:
                 if text(option, "kind") == kind:
                     return {"outcome": "selected", "optionId": text(option, "optionId")}
@@ -199,9 +203,8 @@ class Client:
         title = text(call, "title") or text(call, "kind") or "tool"
         given = call.get("rawInput")
         if text(given, "name") and "skill" in f"{title} {text(given, 'kind')}".lower():
-            self._event(
-                "tool", f"skill {text(given, 'name')}"
-            )  # the form in which its uses are counted
+            # Its uses are counted in this form.
+            self._event("tool", f"skill {text(given, 'name')}")
             return
         detail = text(given, "command") or _brief(given)[:2000]
         self._event("tool", title if detail in title else f"{title} {detail}")
@@ -222,7 +225,7 @@ def _pick(wanted: str, current: str, offered: list[str]) -> str:
     for value in (current, *offered):
         if wanted in (value, value.rpartition("/")[2]):
             return "" if value == current else value
-    raise TurnEnded("setup", f"It does not offer '{wanted}', only: {', '.join(offered)[:500]}.")
+    raise ChildProcessError(f"It does not offer '{wanted}', only: {', '.join(offered)[:500]}.")
 
 
 def _brief(value: Any) -> str:

@@ -25,7 +25,7 @@ from berbench.loose_json import Json
 from berbench.models.gateway import policy
 from berbench.models.gateway.meter import Meter
 from berbench.models.gateway.protocols import PROTOCOLS, WireProtocol, find_route, objection
-from berbench.models.gateway.upstream import Line, Upstream
+from berbench.models.gateway.upstream import Upstream, UpstreamLink
 from berbench.records.base import now
 from berbench.records.take import EgressEvent, ModelRequest
 from berbench.units import format_size, seconds_from
@@ -47,10 +47,13 @@ _NOT_SENT_ON = _HOP_BY_HOP | {"host", "content-length", "content-type", "accept-
 _KEY_HEADERS = {protocol.KEY_HEADER for protocol in PROTOCOLS.values()}
 _NOT_SENT_ON |= _KEY_HEADERS | {"api-key", "cookie", "proxy-authorization"}
 _NOT_SENT_BACK = _HOP_BY_HOP | {"content-length", "set-cookie"}
-
-
-class _Declined(Refused):
-    """An answer that is part of the protocol, or of a spending cap: no one did anything wrong."""
+# Answers that are part of the protocol, or of a spending cap: no one did anything wrong.
+_BLAMELESS = (
+    HTTPStatus.UPGRADE_REQUIRED,
+    HTTPStatus.NOT_FOUND,
+    HTTPStatus.PAYMENT_REQUIRED,
+    HTTPStatus.BAD_GATEWAY,
+)
 
 
 @dataclass(frozen=True)
@@ -102,18 +105,18 @@ class Gateway:
         self._waited_at_success = 0.0
         self._changed = threading.Condition()
         self._clients: set[socket.socket] = set()
-        self._in_flight: dict[Line, tuple[_Call, _Reply]] = {}
+        self._in_flight: dict[UpstreamLink, tuple[_Call, _Reply]] = {}
         self._closed = False  # to new requests
         self._cut = False  # those in flight too
 
     def serve(self, client: socket.socket) -> None:
         """Answers one connection's requests, and closes it."""
-        with suppress(OSError), client, closing(Line(self._upstream)) as line:
+        with suppress(OSError), client, closing(UpstreamLink(self._upstream)) as link:
             try:
                 with self._connected(client):
-                    self._converse(client, line)
+                    self._converse(client, link)
             except Refused as refused:
-                if not isinstance(refused, _Declined):
+                if refused.status not in _BLAMELESS:
                     self._note(False, refused.reason)
                 error = {"type": "invalid_request_error", "message": f"berbench: {refused.reason}"}
                 text = json.dumps({"type": "error", "error": error})
@@ -133,14 +136,14 @@ class Gateway:
                 hang_up(client)
             while self._in_flight and time.monotonic() < deadline and not give_up():
                 self._changed.wait(_POLL_SECONDS)
-            for line in self._in_flight:
-                if since := self._hangs_since(line):
+            for link in self._in_flight:
+                if since := self._hangs_since(link):
                     self.hung_seconds = max(self.hung_seconds, closed_at - since)
             self._cut = True
             while self._in_flight:
-                for line in self._in_flight:
-                    if line.socket:
-                        hang_up(line.socket)
+                for link in self._in_flight:
+                    if link.socket:
+                        hang_up(link.socket)
                 self._changed.wait(_POLL_SECONDS)
 
     @contextmanager
@@ -155,7 +158,7 @@ class Gateway:
             with self._changed:
                 self._clients.remove(client)
 
-    def _converse(self, client: socket.socket, line: Line) -> None:
+    def _converse(self, client: socket.socket, link: UpstreamLink) -> None:
         with suppress(OSError):  # not every way into a sandbox is TCP
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         parser = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
@@ -166,7 +169,7 @@ class Gateway:
             if not (request := read_head(client, parser, IDLE_SECONDS)):
                 return
             client.settimeout(IDLE_SECONDS)
-            self._forward(self._checked(request, client, parser), line, _Reply(client, parser))
+            self._forward(self._checked(request, client, parser), link, _Reply(client, parser))
             if parser.our_state is not h11.DONE:
                 return
             parser.start_next_cycle()
@@ -179,9 +182,9 @@ class Gateway:
         route, mark, query = request.target.decode("latin-1").partition("?")
         headers = {name.decode(): value.decode("latin-1") for name, value in request.headers}
         if "upgrade" in headers and method == "GET":
-            raise _Declined(HTTPStatus.UPGRADE_REQUIRED, "use HTTP, not a WebSocket")
+            raise Refused(HTTPStatus.UPGRADE_REQUIRED, "use HTTP, not a WebSocket")
         if method in ("GET", "HEAD") and policy.PROBES.fullmatch(route):
-            raise _Declined(HTTPStatus.NOT_FOUND, "only inference routes are served")
+            raise Refused(HTTPStatus.NOT_FOUND, "only inference routes are served")
         what = f"{method[:10]} {route[:100]}"
         found = find_route(route)
         if method != "POST" or not found:
@@ -205,31 +208,33 @@ class Gateway:
             billable=not named["free"],
         )
 
-    def _forward(self, call: _Call, line: Line, reply: "_Reply") -> None:
+    def _forward(self, call: _Call, link: UpstreamLink, reply: "_Reply") -> None:
         """Sends the request until there is an answer for the client."""
         with self._changed:
             if self._closed:
-                raise _Declined(HTTPStatus.PAYMENT_REQUIRED, "the step has ended")
+                raise Refused(HTTPStatus.PAYMENT_REQUIRED, "the step has ended")
             self._note_retry(call)
-            self._in_flight[line] = (call, reply)
+            self._in_flight[link] = (call, reply)
         waited_before = self.waited_seconds
         try:
             for tries in itertools.count():
                 started = time.monotonic()
                 waited = self.waited_seconds - min(waited_before, self._waited_at_success)
                 patience = self._longest_wait - waited
-                retry_after = self._try(call, line, reply, patience=patience)
+                retry_after = self._try(call, link, reply, patience=patience)
                 if retry_after is None:
                     break
                 backoff = min(self._first_wait * 2**tries, patience)
                 self._wait(max(backoff, retry_after), reply, since=started)
         finally:
             with self._changed:
-                del self._in_flight[line]
+                del self._in_flight[link]
                 self._changed.notify_all()
         reply.end()  # only now, so that the next request meets a cap that counts this one
 
-    def _try(self, call: _Call, line: Line, reply: "_Reply", patience: float) -> float | None:
+    def _try(
+        self, call: _Call, link: UpstreamLink, reply: "_Reply", patience: float
+    ) -> float | None:
         """Sends the request once, and relays the answer.
 
         If it is throttled, and `patience` seconds would do, returns the least wait instead.
@@ -238,27 +243,27 @@ class Gateway:
             try:
                 self._send(call.model)
             except BerbenchError as error:
-                raise _Declined(HTTPStatus.PAYMENT_REQUIRED, error.message) from None
+                raise Refused(HTTPStatus.PAYMENT_REQUIRED, error.message) from None
         meter = Meter(call.protocol, call.model)
         at = now()
         started = time.monotonic()
-        line.silent_since = started
+        link.silent_since = started
         status = 0
         sent = False
         try:
-            line.open()
+            link.open()
             sent = not self._cut
             if not sent:
                 return None
             target = self._upstream.target(call.route, call.protocol, call.query)
-            with line.post(target, call.body, call.headers) as response:
+            with link.post(target, call.body, call.headers) as response:
                 status = response.status
-                chunks = self._read(response, meter, line)
+                chunks = self._read(response, meter, link)
                 first = next(chunks, b"")  # a stream may open with an error, despite a 200
                 if meter.error and call.billable and meter.request(at, call.route, sent).throttled:
                     retry_after = _retry_after(response) or meter.retry_seconds
                     if retry_after < patience and self._may_wait():
-                        line.close()
+                        link.close()
                         return retry_after
                 reply.start(status, self._headers_back(response))
                 for chunk in itertools.chain([first], chunks):
@@ -267,15 +272,15 @@ class Gateway:
                 self._note_answer(call)
             return None
         except (OSError, HTTPException, ValueError) as error:
-            line.close()
+            link.close()
             if not self._cut:
                 cause = str(error) or type(error).__name__
                 meter.broke(self._masked(f"{self._upstream.host}: {cause}"))
             if not reply.started:
-                raise _Declined(HTTPStatus.BAD_GATEWAY, meter.error) from None
+                raise Refused(HTTPStatus.BAD_GATEWAY, meter.error) from None
             raise ConnectionAbortedError from None
         finally:
-            line.silent_since = None
+            link.silent_since = None
             if meter.fault in ("rate_limit", "outage") and call.billable:
                 with self._changed:
                     self._failures.setdefault(call.model, []).append((started, time.monotonic()))
@@ -283,7 +288,7 @@ class Gateway:
                 self._ended(meter.request(at, call.route, sent))
             self._note(True, f"POST {call.route}: {status or 'no answer'}")
 
-    def _read(self, response: HTTPResponse, meter: Meter, line: Line) -> Iterator[bytes]:
+    def _read(self, response: HTTPResponse, meter: Meter, link: UpstreamLink) -> Iterator[bytes]:
         """Yields the reply's chunks, each once the meter has seen it."""
         meter.start(response.status, response.getheader("content-type", ""))
         if response.status >= 300:  # an error may quote the key
@@ -295,12 +300,12 @@ class Gateway:
         while True:
             chunk = response.read1(CHUNK)
             meter.feed(chunk)
-            if line.silent_since and chunk and not meter.error:
-                silence = time.monotonic() - line.silent_since
+            if link.silent_since and chunk and not meter.error:
+                silence = time.monotonic() - link.silent_since
                 self._longest_answered = max(self._longest_answered, silence)
-            line.silent_since = None  # a client that is slow to read is not the provider's doing
+            link.silent_since = None  # a client that is slow to read is not the provider's doing
             yield chunk
-            line.silent_since = time.monotonic()
+            link.silent_since = time.monotonic()
             if not chunk:
                 break
         meter.end()
@@ -328,11 +333,11 @@ class Gateway:
         failures = self._failures.setdefault(call.model, [])
         if failures and moment - failures[-1][1] <= MAX_RETRY_GAP_SECONDS:
             failures[-1] = (failures[-1][0], moment)
-        for line, (earlier, reply) in self._in_flight.items():
-            since = self._hangs_since(line)
+        for link, (earlier, reply) in self._in_flight.items():
+            since = self._hangs_since(link)
             if since and earlier.body == call.body and reply.client_has_gone():
                 failures.append((since, moment))
-                line.silent_since = None  # it holds nobody up any more
+                link.silent_since = None  # it holds nobody up any more
 
     def _note_answer(self, call: _Call) -> None:
         """Counts the failures before an answer as waited. A step that gets none is a fault."""
@@ -340,9 +345,9 @@ class Gateway:
             self._count_as_waited(self._failures.pop(call.model, []))
             self._waited_at_success = self.waited_seconds
 
-    def _hangs_since(self, line: Line) -> float | None:
-        """Returns when the provider fell silent on this line, if that is unusually long ago."""
-        since = line.silent_since
+    def _hangs_since(self, link: UpstreamLink) -> float | None:
+        """Returns when the provider fell silent on this link, if that is unusually long ago."""
+        since = link.silent_since
         if since and time.monotonic() - since > _UNUSUAL * self._longest_answered:
             return since
         return None

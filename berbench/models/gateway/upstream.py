@@ -61,7 +61,7 @@ def _trust(ca_bundle: bytes) -> ssl.SSLContext:
     return context
 
 
-class Line(http.client.HTTPConnection):
+class UpstreamLink(http.client.HTTPConnection):
     """One connection to the provider, kept between one client's requests."""
 
     def __init__(self, upstream: Upstream) -> None:
