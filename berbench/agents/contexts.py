@@ -163,7 +163,7 @@ def _walk(path: Path, root: Path, above: tuple[Path, ...] = ()) -> Iterator[Path
 
 def _read(path: Path, name: str) -> File:
     """Reads a file so that neither its line ends nor its mode, which clones vary, is in a key."""
-    if path.suffix in _TEXT_SUFFIXES:
+    if path.name.endswith(_TEXT_SUFFIXES):
         return File(name, read_text(path).encode())
     content = read_bytes(path, MAX_BYTES)
     with suppress(UserError):

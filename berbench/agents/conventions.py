@@ -82,10 +82,12 @@ def _instruction_copies(files: Mapping[str, File], convention: Convention) -> di
 def _with_imports(file: File, files: Mapping[str, File]) -> str:
     """Returns the text, followed by the documents that it imports: not every agent reads those."""
     found = [file]
+    seen = {file.path}
     for each in found:
         for name in IMPORT.findall(each.content.decode()):
             path = posixpath.normpath(posixpath.join(posixpath.dirname(each.path), name))
-            if path.endswith(".md") and path in files and files[path] not in found:
+            if path.endswith(".md") and path in files and path not in seen:
+                seen.add(path)
                 found.append(files[path])
     return "\n".join(each.content.decode() for each in found)
 

@@ -7,6 +7,7 @@ calls are counted in the same way for every agent, its subagents' included.
 import json
 import re
 import shlex
+import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,8 +17,10 @@ from berbench.errors import UserError
 from berbench.loose_json import Json
 from berbench.records.take import Fault
 from berbench.sandbox.protocol import File
+from berbench.units import format_size
 
 MAX_SERVERS = 20
+MAX_SERVER_BYTES = 32 * 1024  # of its command, arguments and variables together
 START_SECONDS = 60
 LOGS = ".berbench-mcp"  # below the home: NAME.PID.jsonl for each start of a server
 LAUNCHERS = ".mcp"  # below the tool's folder
@@ -95,18 +98,24 @@ def parse_servers(files: Mapping[str, File], folder: Path) -> tuple[McpServer, .
         if path not in files:
             continue
         where = shown(folder / path)
+        written: dict[str, str] = {}  # each server's name in this file
         for name, entry in _entries(files[path], section, where):
-            if entry["enabled"].value is not False and not entry["disabled"]:
-                server = _server(name, entry, where)
-                servers.setdefault(server.name, server)
+            if entry["enabled"].value is False or entry["disabled"]:
+                continue
+            server = _server(name, entry, where)
+            if (first := written.setdefault(server.name, name)) != name:
+                raise UserError(
+                    f"{where}: the MCP servers {first[:80]!r} and {name[:80]!r} "
+                    f"would both be called {server.name}.",
+                    "Name each with up to 64 letters, digits, hyphens and underscores.",
+                )
+            servers.setdefault(server.name, server)
         if len(servers) > MAX_SERVERS:
             raise UserError(f"{where}: over the limit of {MAX_SERVERS} servers.", "Remove some.")
     return tuple(servers.values())
 
 
 def _entries(file: File, section: str, where: str) -> list[tuple[str, Json]]:
-    import tomllib
-
     is_json = file.path.endswith(".json")
     text = file.content.decode()
     try:
@@ -137,7 +146,7 @@ def _server(name: str, entry: Json, where: str) -> McpServer:
         if not (variable.isascii() and variable.isidentifier()):
             raise UserError(f"{where} sets {variable[:80]!r}, which no variable can be called.")
     passed_on = {each.text: f"${{{each.text}}}" for each in entry["env_vars"] if each.text}
-    return McpServer(
+    server = McpServer(
         name=re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "_",
         command=entry["command"].text,
         args=tuple(map(_text, entry["args"])),
@@ -147,6 +156,15 @@ def _server(name: str, entry: Json, where: str) -> McpServer:
         },
         cwd=entry["cwd"].text or ".",
     )
+    words = " ".join((server.command, *server.args, *server.env, *server.env.values(), server.cwd))
+    if len(words.encode()) > MAX_SERVER_BYTES:
+        raise UserError(
+            f"{where} is over the limit of {format_size(MAX_SERVER_BYTES)}.",
+            "Move long arguments to a file in the context.",
+        )
+    if "\0" in words:
+        raise UserError(f"{where} holds a NUL character, which no command can.", "Remove it.")
+    return server
 
 
 def _text(value: Json) -> str:

@@ -13,7 +13,7 @@ from berbench.agents.folders import Installed
 from berbench.agents.interpreters import fetch_interpreter
 from berbench.agents.lock import Pin, read_pins, write_lock, write_pins
 from berbench.agents.registry import Tool
-from berbench.config.files import read_bytes, shown, write_atomically
+from berbench.config.files import shown, write_atomically
 from berbench.config.project import Project
 from berbench.config.tool import DEFAULT_PYTHON, Install
 from berbench.records.base import digest
@@ -21,7 +21,6 @@ from berbench.records.base import digest
 Say = Callable[[str], None]
 
 _LOCK_COPY = "dependencies.lock"  # in the tool's folder
-_MAX_LOCK_BYTES = 8 * 1024**2
 
 
 def build_name(tool: Tool, version: str, architecture: Architecture) -> str:
@@ -39,9 +38,9 @@ def install_package(
     if not package:  # the agent is in the image, and only the ACP client needs Python
         return interpreter("python", DEFAULT_PYTHON, architecture, say)
     path = project.folder / "locks" / f"{_file_name(package, version)}.lock"
-    locked = _read_lock(package, path)
+    locked = packages.read_lock(package, path)
     if not locked and package.pypi and package.python == DEFAULT_PYTHON:
-        locked = _read_lock(package, shipped_lock(path.name))
+        locked = packages.read_lock(package, shipped_lock(path.name))
 
     def make(staging: Path) -> str:
         say(f"Downloading {package.name} {version} for {architecture}")
@@ -83,15 +82,6 @@ def _pin(tool: Tool, version: str, project: Project) -> bool:
     write_lock(project)
     write_pins(project, read_pins(project) | {tool.name: pin})
     return True
-
-
-def _read_lock(package: Install, path: Path) -> str:
-    if not path.exists():
-        return ""
-    data = read_bytes(path, _MAX_LOCK_BYTES)
-    text = "".join(f"{line}\n" for line in data.decode("utf-8-sig", "replace").splitlines())
-    packages.check_lock(package, text, path)
-    return text
 
 
 def _interpreters(tool: Tool, package: Install) -> dict[str, str]:

@@ -16,12 +16,14 @@ from pathlib import Path
 from berbench.agents import download
 from berbench.agents.definition import Architecture
 from berbench.agents.interpreters import OLDEST_GLIBC
+from berbench.config.files import read_text, shown
 from berbench.config.tool import Install
 from berbench.errors import UserError
 from berbench.loose_json import Json
 
 PYTHON = "python/bin/python3"
 NODE = "node/bin/node"
+MAX_LOCK_BYTES = 8 * 1024**2
 # Half of the source that an agent's dependencies bring. What is imported after all still works.
 _SELDOM_IMPORTED = "/(tests?|idlelib|pandas|pyarrow|numpy|litellm/proxy|pygments/lexers)/"
 _PIN = re.compile(r"[A-Za-z0-9][\w.-]*==[\w.!+-]+")
@@ -46,17 +48,26 @@ def resolve(package: Install, version: str, architecture: Architecture, staging:
     return (folder / "package-lock.json").read_text(encoding="utf-8")
 
 
-def check_lock(package: Install, text: str, path: Path) -> None:
-    """A list of requirements could also name another index, or a URL."""
-    lines = [line for line in text.splitlines() if line.strip() and not line.startswith("#")]
-    is_whole = lines and all(_PIN.fullmatch(line.strip()) for line in lines)
+def read_lock(package: Install, path: Path) -> str:
+    """Returns the text of a package's lock file, or "" if there is none.
+
+    It refuses all but pins, since a list of requirements could also name another index, or a URL.
+    """
+    if not path.exists():
+        return ""
+    lines = read_text(path, MAX_LOCK_BYTES).splitlines()
+    text = "".join(f"{line}\n" for line in lines)
     if package.npm:
-        is_whole = bool(Json.parse(text)["packages"])
+        is_whole = bool(Json.parse(text)["packages"].items())
+    else:
+        pins = [line for line in map(str.strip, lines) if line and not line.startswith("#")]
+        is_whole = bool(pins) and all(map(_PIN.fullmatch, pins))
     if not is_whole:
         raise UserError(
-            f"{path} is not a list of pinned packages.",
+            f"{shown(path)} is not a list of pinned packages.",
             "Restore it, or delete it to have the versions chosen again.",
         )
+    return text
 
 
 def add_wheels(

@@ -5,6 +5,7 @@ send a company's key, and its code, to the public provider.
 """
 
 import os
+import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -59,15 +60,13 @@ def _is_elsewhere(url: str, host: str) -> bool:
 
 
 def _in_settings(host: str, tool: str) -> Iterator[tuple[Path, str]]:
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, RecursionError):
         if tool == "claude-code":
             path = _folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json"
             env = Json.parse(path.read_bytes())["env"]
             variables = {name: str(value.value or "") for name, value in env.items()}
             yield from ((path, name) for name in _redirects(variables, host, tool))
         elif tool == "codex":
-            import tomllib
-
             path = _folder("CODEX_HOME", ".codex") / "config.toml"
             settings = Json(tomllib.loads(path.read_text("utf-8-sig")))
             if _is_elsewhere(settings["openai_base_url"].text, host):

@@ -24,9 +24,14 @@ _NAMES = ("excluded.yaml", "excluded.yml")
 
 
 def _reason(text: str) -> str:
-    if not text.strip():
+    reason = " ".join(text.split())
+    if not reason:
         raise fault("must not be empty", "Say why the challenge is unfair or of no use.")
-    return " ".join(text.split())
+    if len(reason) > _LONGEST_REASON:
+        raise fault(
+            f"is over the limit of {_LONGEST_REASON} characters", "Say it in a sentence or two."
+        )
+    return reason
 
 
 def _in_utc(moment: datetime) -> datetime:

@@ -55,9 +55,9 @@ def _as_utf8(path: Path, data: bytes) -> bytes:
         raise UserError(f"{shown(path)}: not valid {encoding}.", "Save it as UTF-8.") from None
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     """Reads a text, with LF line ends. An 8-bit encoding is refused: no byte says which."""
-    data = _as_utf8(path, read_bytes(path, MAX_TEXT_BYTES))
+    data = _as_utf8(path, read_bytes(path, limit))
     try:
         return data.decode().replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:

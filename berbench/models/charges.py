@@ -1,5 +1,6 @@
 """What a reply says that it is billed for, as far as the wire protocols say it alike."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ MAX_NAME = 200
 _TERMS = ("service_tier", "speed", "inference_geo")
 _STANDARD = ("", "auto", "default", "standard", "on_demand", "global", "not_available")
 _FREE_SERVER_TOOLS = ("web_fetch_requests", "tool_search_requests")
+_COUNT = re.compile(r"(input|output|prompt|completion|total|cached|write)_tokens$|TokenCount$")
 
 
 @dataclass
@@ -22,12 +24,24 @@ class Bill:
     usage: dict[str, object] = field(default_factory=dict)  # in the protocol's own words
     charges: list[Charge] = field(default_factory=list)
     ended: bool = False  # the provider has no more to say
+    has_last_count: bool = False  # it has said what the whole request used
+    is_damaged: bool = False  # part of the reply could not be read, so the charges may fall short
     refusal: str = ""  # why the model would not answer
 
     def name_model(self, name: Json) -> None:
         """Notes the model that an event names."""
         self.answered_by = name.text[:MAX_NAME] or self.answered_by
         self.model = self.model or self.answered_by
+
+    def check_counts(self, usage: Json) -> None:
+        """Notes as damage a count that is no count, since it would be read as 0."""
+        if not isinstance(usage.value, dict):
+            self.is_damaged = True
+        for name, value in usage.items():
+            if value and name.endswith("_tokens_details"):
+                self.check_counts(value)
+            elif value.value is not None and not value.is_count and _COUNT.search(name):
+                self.is_damaged = True
 
 
 def terms_of(fields: Json) -> dict[str, str]:

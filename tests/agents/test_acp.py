@@ -8,6 +8,7 @@ import pytest
 
 from berbench.agents.drivers import acp_client
 from berbench.agents.script import Script
+from tests.agents.damage import SCALE
 from tests.support.agent_clis import use_packages
 
 # It does what its one argument says, once it has the prompt.
@@ -163,7 +164,7 @@ def damaged(value, chance):
 
 def test_whatever_an_agent_sends_the_client_ends_once_and_answers_each_request():
     reasons = set()
-    for seed in range(1500):
+    for seed in range(1500 * SCALE):
         chance = random.Random(seed)
         turn = chance.choices([*WORK, *ASKS], k=12)
         whole = [*offering(configOptions=[MODELS]), {"id": 3}, *turn, DONE | {"id": 4}]

@@ -1,7 +1,9 @@
 """Output captured from the real CLIs, against a mock API, and what each capture must mean."""
 
+import itertools
 import json
 import random
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,10 +12,12 @@ from berbench.agents.adapters import adapter_for
 from berbench.agents.builtin.claude_code import HOUR_NOTE
 from berbench.agents.protocol import Output
 from berbench.agents.session import WEB_NOTE
+from berbench.agents.trajectory import steps_of
 from berbench.models.prices import cost_of
 from berbench.records.usage import Tokens
 from berbench.sandbox.protocol import Exit, File
 from tests.agents.bench import step_of
+from tests.agents.damage import SCALE, damaged, mangled
 from tests.support.mock_model_api import TOKENS
 
 STREAMS = Path(__file__).with_name("streams")
@@ -67,13 +71,13 @@ def lines_of(capture):
 def read(repo, tmp_path):
     steps = {cli: step_of(repo, tool, model=model) for cli, (tool, model) in TOOLS.items()}
 
-    def read(capture, exit=None, lines=None, sessions=True, stderr="", seconds=600):
+    def read(capture, exit=None, lines=None, sessions=True, stderr="", seconds=600, edit=bytes):
         exit = CAPTURES[capture][0] if exit is None else exit
         step = steps[capture.partition("_")[0]]
         adapter = adapter_for(step.tool.name, "builtin")
         stdout = "\n".join(lines_of(capture) if lines is None else lines)
         files = [
-            File(adapter.artifacts[0].replace("*", f"a/{path.stem}"), path.read_bytes())
+            File(adapter.artifacts[0].replace("*", f"a/{path.stem}"), edit(path.read_bytes()))
             for path in STREAMS.glob(f"{capture}.*.jsonl")
             if sessions
         ]
@@ -247,22 +251,24 @@ def test_events(capture, expected):
     assert "echo fixed > hello.txt" in events[expected.index("tool")].text
 
 
-def damaged(value, rng):
-    if rng.random() < 0.08:
-        return rng.choice([None, True, -1, 1e308, float("nan"), 10**30, "\ud800", [], [{}], {}])
-    if isinstance(value, dict):
-        return {key: damaged(each, rng) for key, each in value.items()}
-    return [damaged(each, rng) for each in value] if isinstance(value, list) else value
+def damaged_lines(data, rng):
+    lines = [json.dumps(damaged(json.loads(line), rng)) for line in data.splitlines()]
+    lines += [rng.choice(lines), '{"a":' * 5000]
+    return mangled("\n".join(lines).encode(), rng)
 
 
-@pytest.mark.parametrize("capture", CAPTURES)
-def test_damaged_output_still_gives_a_record(read, capture):
-    rng = random.Random(capture)
-    adapter = adapter_for(TOOLS[capture.partition("_")[0]][0], "builtin")
-    for _ in range(10):
-        lines = [json.dumps(damaged(json.loads(line), rng)) for line in lines_of(capture)]
-        lines += [lines[0][: len(lines[0]) // 2], '{"a":' * 5000]
-        reading = read(capture, lines=lines)
+def test_damaged_output_still_gives_a_record(read):
+    for capture, seed in itertools.product(CAPTURES, range(10 * SCALE)):
+        rng = random.Random(f"{capture} {seed}")
+        tool, _ = TOOLS[capture.partition("_")[0]]
+        stdout = damaged_lines((STREAMS / f"{capture}.jsonl").read_bytes(), rng)
+        lines = stdout.decode(errors="replace").split("\n")
+        reading = read(capture, lines=lines, edit=partial(damaged_lines, rng=rng))
         for record in filter(None, (reading.usage, reading.fault)):
             assert type(record).model_validate_json(record.model_dump_json()) == record
-        assert all(event.text.encode() for line in lines for event in adapter.events(line))
+        assert cost_of(reading.usage, {}).at_least >= 0
+        for name, kind in ((tool, "builtin"), ("mine", "script")):
+            adapter = adapter_for(name, kind)
+            assert all(event.text.encode() for line in lines for event in adapter.events(line))
+            steps, _ = steps_of(lines, name, kind)
+            assert all(isinstance(step["message"], str) for step in steps)

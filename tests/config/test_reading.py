@@ -8,7 +8,9 @@ from berbench.config.challenge import Challenge, challenge_id
 from berbench.config.challenge_file import ChallengeFile
 from berbench.config.experiment import ExperimentFile
 from berbench.config.files import read_patch
+from berbench.config.project import layered
 from berbench.config.settings import Settings
+from berbench.config.tool import ToolFile
 from berbench.config.yaml_reader import read_yaml
 from berbench.errors import UserError
 from berbench.units import format_duration, parse_duration, parse_size
@@ -72,6 +74,7 @@ def test_anchors_and_merges(file):
         ("a: &a [*a]", "refers to no earlier anchor"),
         (BOMB, "more than 100,000 values"),
         (f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 200}]", "more than 100,000 values"),
+        ("-" * 500_000 + "\n#\xa0", "must be a mapping"),
         ("#" * 2_000_000, "larger than the limit of 1MiB"),
     ],
     ids=lambda value: ascii(value)[:24],
@@ -108,6 +111,28 @@ def test_damaged_yaml_is_an_error_and_never_a_crash(file):
             refused += 1
             assert "f.yaml:" in error.message
     assert refused > 300
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("auth:\n  evn: A", "f.yaml:2: auth: no setting called 'evn'.\nDid you mean 'env'?"),
+        ("auth:\n  env:\n  - A\n  - 1", "f.yaml:4: auth.env: must be the name of"),
+        ("\nnetwork: [a.example]", "f.yaml:2: network: must be a mapping"),
+    ],
+)
+def test_a_section_of_one_setting_is_checked_as_any_other(file, text, message):
+    with pytest.raises(UserError) as error:
+        ToolFile.read(file(text))
+    assert message in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("above", "names"), [("{}", ("A",)), ("{env: []}", ()), ("{env: B}", ("B",))]
+)
+def test_a_section_replaces_the_one_below_only_if_it_has_its_setting(file, above, names):
+    below = ToolFile.read(file("auth: {env: A}"))
+    assert layered(below, ToolFile.read(file(f"auth: {above}"))).auth == names
 
 
 def test_crlf_inside_a_patch_is_content(file):

@@ -13,6 +13,7 @@ KEY_HEADER = "x-api-key"
 TELLING = re.compile(rb'"(usage|error|refusal)"')
 LAST_EVENT = re.compile(rb'\[DONE\]|"message_stop"')
 
+_ANSWERS = ("message", "fallback_message")
 _PRICED_LIFETIMES = ("ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
 
 objections = policy.objections
@@ -44,6 +45,7 @@ def read(event: Json, bill: Bill) -> Json:
         bill.refusal = stop["stop_details"]["category"].text[:MAX_NAME] or "refusal"
     if reply["usage"]:
         bill.name_model(reply["model"])
+        bill.check_counts(reply["usage"])
         # A later event repeats, raises or adds to what an earlier one said.
         for name, value in reply["usage"].items():
             if value.is_count:
@@ -52,6 +54,7 @@ def read(event: Json, bill: Bill) -> Json:
                 bill.usage[name] = value.value
         bill.charges = charges_of(bill.model, bill.answered_by, Json(bill.usage))
         bill.ended = kind != "message_start"
+        bill.has_last_count |= bill.ended and reply["usage"]["output_tokens"].is_count
     if kind == "error":
         return event["error"] or event
     return reply["error"]
@@ -67,8 +70,8 @@ def charges_of(model: str, answered_by: str, usage: Json) -> list[Charge]:
         unpriced=tuple(_extras(usage)),
     )
     passes = list(usage["iterations"])
-    answers = [each for each in passes if each["type"].text in ("message", "fallback_message")]
-    asides = [each for each in passes if each not in answers]
+    answers = [each for each in passes if each["type"].text in _ANSWERS]
+    asides = [each for each in passes if each["type"].text not in _ANSWERS]
     # The top-level counts repeat the passes that answered, and leave out all others.
     if sum(_tokens(each).total for each in answers) <= _tokens(usage).total:
         answers = [usage]

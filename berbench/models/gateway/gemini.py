@@ -19,6 +19,7 @@ KEY_HEADER = "x-goog-api-key"
 TELLING = re.compile(rb'"(usageMetadata|error|finishReason|promptFeedback)"')
 LAST_EVENT = re.compile(rb'"(finishReason|blockReason)": ?"')
 
+_OUTPUT_COUNTS = ("candidatesTokenCount", "totalTokenCount")
 _CLIENT_TOOLS = ("functiondeclarations", "computeruse")
 _HOLD_PARTS = ("contents", "systeminstruction", "parts", "functionresponse")
 _REFUSALS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
@@ -70,6 +71,8 @@ def read(event: Json, bill: Bill) -> Json:
     if blocked or (reasons and all(reasons)):
         bill.ended = True
     if usage := event["usageMetadata"]:  # each is the count so far
+        bill.check_counts(usage)
+        bill.has_last_count = bill.ended and any(usage[name].is_count for name in _OUTPUT_COUNTS)
         bill.usage |= {name: value.value for name, value in usage.items()}
         bill.charges = [_charge(bill, Json(bill.usage))]
     return event["error"]
@@ -79,11 +82,9 @@ def _charge(bill: Bill, usage: Json) -> Charge:
     sent = usage["promptTokenCount"].count + usage["toolUsePromptTokenCount"].count
     read = usage["cachedContentTokenCount"].count
     written = usage["candidatesTokenCount"].count + usage["thoughtsTokenCount"].count
-    tokens = Tokens(
-        input=max(0, sent - read),
-        cache_read=read,
-        output=max(written, usage["totalTokenCount"].count - sent),
-    )
+    if usage["promptTokenCount"].is_count:
+        written = max(written, usage["totalTokenCount"].count - sent)
+    tokens = Tokens(input=max(0, sent - read), cache_read=read, output=written)
     # An image or a video that is sent costs what text does.
     dearer = [each for each in usage["promptTokensDetails"] if each["modality"].text == "AUDIO"]
     dearer += [each for each in usage["candidatesTokensDetails"] if each["modality"].text != "TEXT"]

@@ -34,6 +34,8 @@ _FAULTS: tuple[tuple[FaultKind, str], ...] = (
 
 
 class Meter:
+    """One reply. Call `start`, `feed` with each chunk, and then `end` or `broke`."""
+
     def __init__(self, protocol: WireProtocol, model: str) -> None:
         self.final = False  # the tokens are all that the request used
         self.error = ""
@@ -58,26 +60,45 @@ class Meter:
         self._streamed = "event-stream" in content_type
 
     def feed(self, data: bytes) -> None:
-        if len(self._buffer) < _MAX_EVENT_BYTES:
-            self._buffer += data
-        if not (self._streamed and b"\n" in data):
+        if not self._streamed:
+            self._keep(data)
             return
-        *lines, self._buffer = self._buffer.split(b"\n")
-        for line in lines:
-            if not line.startswith(b"data:"):
-                continue
-            event = bytes(line[5:])
-            self._last_event = event
-            if self._protocol.TELLING.search(event):
-                self._read_event(Json.parse(event))
-            self._worked = self._worked or not _PREAMBLE.search(event)
+        *line_ends, rest = data.split(b"\n")
+        for line_end in line_ends:
+            self._keep(line_end)
+            if self._buffer.startswith(b"data:"):
+                self._read_data(bytes(self._buffer[5:]))
+            self._buffer.clear()
+        self._keep(rest)
+
+    def _keep(self, data: bytes) -> None:
+        room = _MAX_EVENT_BYTES - len(self._buffer)
+        self._buffer += data[:room]
+        if len(data) > room:
+            self._note_damage()
+
+    def _read_data(self, data: bytes) -> None:
+        """Reads one `data:` line of a stream."""
+        self._last_event = data
+        if self._protocol.TELLING.search(data):
+            event = Json.parse(data)
+            if event.value is None:
+                self._note_damage()
+            self._read_event(event)
+        self._worked = self._worked or not _PREAMBLE.search(data)
+
+    def _note_damage(self) -> None:
+        self._bill.is_damaged = True
+        self.final = False
 
     def end(self) -> None:
-        """Raises ValueError for a reply that is cut short, or is no model's at all."""
+        """Reads the rest. Raises ValueError for a reply that is cut short, or is no model's."""
         text = self._buffer[:_MAX_MESSAGE].decode(errors="replace")
         self._streamed |= text.startswith(("data:", "event:"))  # whatever its content type
         if self._streamed:
-            self.feed(b"\n")
+            rest = bytes(self._buffer)
+            self._buffer.clear()
+            self.feed(rest + b"\n")
             whole = bool(self._protocol.LAST_EVENT.search(self._last_event))
         else:
             reply = Json.parse(bytes(self._buffer))
@@ -126,13 +147,14 @@ class Meter:
         # No request is empty, so a server that counts no input does not count.
         has_input = any(each.tokens.total > each.tokens.output for each in bill.charges)
         if not self.error:
-            self.final = bill.ended and has_input
+            self.final = bill.has_last_count and has_input and not bill.is_damaged
         if error:
             self._read_error(error)
 
     def _read_error(self, error: Json) -> None:
         message = " ".join((error.text or error["message"].text).split())[:_MAX_MESSAGE]
-        said = f"{error['type'].text or error['status'].text} {error['code'].text} {message}"
+        kind = error["type"].text or error["status"].text
+        said = f"{kind[:_MAX_MESSAGE]} {error['code'].text[:_MAX_MESSAGE]} {message}"
         self.error = f"HTTP {self._status}: {message}" if self._status >= 300 else said.strip()
         self.error = self.error[:_MAX_MESSAGE] or "an error in the reply"
         self._bill.ended = True

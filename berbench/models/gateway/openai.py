@@ -44,12 +44,14 @@ def read(event: Json, bill: Bill) -> Json:
     kind = event["type"].text
     reply = event["response"] or event
     choices = list(reply["choices"])
-    if reply["usage"]:
+    if usage := reply["usage"]:
         bill.name_model(reply["model"])
+        bill.check_counts(usage)
         bill.charges = [_charge(bill.model, reply)]
         # A stream may keep a running count.
         is_running = any(not (each["finish_reason"] or each["message"]) for each in choices)
         bill.ended = not is_running and kind not in ("response.created", "response.in_progress")
+        bill.has_last_count = bill.ended and _is_whole(usage)
     error = reply["error"] or (event if kind == "error" else Json())
     reasons = [error["code"], reply["incomplete_details"]["reason"]]
     reasons += [choice["finish_reason"] for choice in choices]
@@ -57,6 +59,13 @@ def read(event: Json, bill: Bill) -> Json:
         if REFUSALS.fullmatch(reason.text):
             bill.refusal = reason.text
     return error
+
+
+def _is_whole(usage: Json) -> bool:
+    """Whether it counts both what was sent and what came back."""
+    sent = usage["input_tokens"].is_count or usage["prompt_tokens"].is_count
+    received = ("output_tokens", "completion_tokens", "total_tokens")
+    return sent and any(usage[name].is_count for name in received)
 
 
 def _charge(model: str, reply: Json) -> Charge:
@@ -69,12 +78,14 @@ def _charge(model: str, reply: Json) -> Charge:
     read = details["cached_tokens"].count
     # The second is LiteLLM's spelling.
     written = details["cache_write_tokens"].count or usage["cache_creation_input_tokens"].count
+    output = usage[received].count
+    if usage[sent].is_count:  # some servers count reasoning in the total alone, and bill it
+        output = max(output, usage["total_tokens"].count - usage[sent].count)
     tokens = Tokens(
         input=max(0, usage[sent].count - read - written),
         cache_read=read,
         cache_write=written,
-        # Some servers count reasoning in the total alone, and bill it as output.
-        output=max(usage[received].count, usage["total_tokens"].count - usage[sent].count),
+        output=output,
     )
     unpriced = [
         *server_tools(usage),
