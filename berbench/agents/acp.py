@@ -51,7 +51,7 @@ def through_client(launch: Launch, step: Step, paths: SandboxPaths) -> Launch:
     )
 
 
-def conclude(step: Step, output: Output, usage: Usage, notes: tuple[str, ...]) -> AgentResult:
+def result_of_turn(step: Step, output: Output, usage: Usage, notes: tuple[str, ...]) -> AgentResult:
     """Says how a turn ended that was neither interrupted nor out of time."""
     end = Json()
     for event in stdout_events(output):

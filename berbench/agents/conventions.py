@@ -43,7 +43,7 @@ _CONVENTIONS = {
 
 
 def convention_of(step: Step) -> Convention | None:
-    """None for a user's own tool, which gets a context's files as they are."""
+    """Returns where the step's agent looks. None for a user's tool, which gets files unchanged."""
     if step.tool.kind != "builtin":
         return None
     return _CONVENTIONS.get(step.tool.name, Convention())
@@ -141,7 +141,7 @@ def prompt_preface(step: Step) -> str:
 
 
 def _front_matter(file: File) -> str:
-    found = re.match(r"---\n(.*?)\n---", file.content.decode(), re.S)
+    found = re.match(r"---[ \t]*\n(.*?)\n---", file.content.decode(), re.S)
     return found[1] if found else ""
 
 

@@ -48,7 +48,7 @@ def install(
             f"{tool.name} needs glibc, and this image has musl, as Alpine does.",
             "Base the Dockerfile on Debian or Ubuntu, such as a -slim image.",
         )
-    return install_version(tool, version, project, architecture, say)
+    return install_version(tool, version, project, architecture=architecture, say=say)
 
 
 def install_version(
@@ -59,7 +59,9 @@ def install_version(
     say: Callable[[str], None],
 ) -> Installed:
     if tool.has_interpreter:
-        return package_install.install_package(tool, version, project, architecture, say)
+        return package_install.install_package(
+            tool, version, project, architecture=architecture, say=say
+        )
     pin = pin_of(project, tool.name)
     checksum = ""
     if pin.version == version and pin.checksums:
@@ -71,7 +73,7 @@ def install_version(
     def make(staging: Path) -> str:
         if binary:
             say(f"Copying {tool.name} {version} from {binary}")
-            _copy(tool, binary, architecture, staging / "tree")
+            _copy(tool, binary, architecture, tree=staging / "tree")
             return f"copy:{digest(build)}"
         say(f"Downloading {tool.name} {version} for {architecture}")
         return _fetch(tool.name, version, architecture, expected=checksum, staging=staging)

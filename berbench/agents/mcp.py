@@ -121,7 +121,10 @@ def _entries(file: File, section: str, where: str) -> list[tuple[str, Json]]:
     try:
         data = Json(json.loads(text) if is_json else tomllib.loads(text))
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{where}: cannot be read: {error}.", "Correct its syntax.") from None
+        hint = "Correct its syntax."
+        if is_json:
+            hint += " JSON has no comments, no code fence, and no comma after a last entry."
+        raise UserError(f"{where}: cannot be read: {error}.", hint) from None
     if not isinstance(data[section].value, dict) and (data[section] or (is_json and data)):
         raise UserError(f"{where}: it has no object '{section}'.", f"Write it as: {_EXAMPLE}")
     return data[section].items()

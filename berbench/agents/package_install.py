@@ -50,9 +50,11 @@ def install_package(
             source = interpreter(name, wanted, architecture, say).folder / name
             shutil.copytree(source, tree / name, symlinks=True, copy_function=_link_or_copy)
         if package.npm:
-            packages.add_node_modules(package, version, text, architecture, staging)
+            packages.add_node_modules(
+                package, version, text, architecture=architecture, staging=staging
+            )
         else:
-            packages.add_wheels(package, version, text, architecture, staging)
+            packages.add_wheels(package, version, text, architecture=architecture, staging=staging)
             site = tree / f"python/lib/python{package.python}/site-packages"
             packages.compile_bytecode(tree, site, package.python)
         (tree / _LOCK_COPY).write_text(text, encoding="utf-8")

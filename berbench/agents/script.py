@@ -94,7 +94,7 @@ class Script:
         if output.exit.timed_out:
             return AgentResult("timeout", usage, notes=notes)
         if step.tool.speaks_acp:
-            return acp.conclude(step, output, usage, notes)
+            return acp.result_of_turn(step, output, usage, notes=notes)
         if code == NOT_MY_FAULT:
             message = f"{step.tool.name} says that the fault is not its own: {last_words(output)}"
             return faulted("tool", message, usage, notes)

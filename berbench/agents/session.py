@@ -27,7 +27,7 @@ def conclude(
     broken_streams: int,
     notes: Iterable[str],
 ) -> AgentResult:
-    """Goes by the CLI's own events. Nothing that the model or its commands wrote may set these.
+    """Says how a run ended, by the CLI's own events and never by what the model or a command wrote.
 
     worked: the model replied.
     ending: as the CLI reported it.

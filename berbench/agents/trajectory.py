@@ -51,7 +51,7 @@ def add_result(step: Node, result: Node) -> None:
 
 
 def _claude_code(events: Iterable[Json]) -> Children:
-    """The main agent's steps are under "". A reply comes as one event for each of its blocks."""
+    """Returns each agent's steps, the main one's under "". Each block of a reply is an event."""
     steps: Children = defaultdict(list)
     replies: dict[tuple[str, str], Node] = {}
     callers: dict[str, Node] = {}
@@ -83,12 +83,14 @@ def _claude_code(events: Iterable[Json]) -> Children:
 
 
 def _reply(event: Json) -> Node:
-    """The stream has a reply's input tokens, and its output tokens only as of its start."""
+    """Starts a reply's step. It gets no output tokens: the stream has only the first few."""
     message = event["message"]
     model = message["model"].text
     if model == "<synthetic>":  # an error, in the words of the CLI
         return _step() | {"llm_call_count": 0}
-    step = _step() | {"llm_call_count": 1} | ({"model_name": model} if model else {})
+    step = _step() | {"llm_call_count": 1}
+    if model:
+        step["model_name"] = model
     with suppress(ValueError):
         step["timestamp"] = datetime.fromisoformat(event["timestamp"].text).isoformat()
     usage = message["usage"]
@@ -108,7 +110,7 @@ def _text_of(content: Json) -> str:
 
 
 def _codex(events: Iterable[Json]) -> list[Node]:
-    """Each item is a step. One that was begun and never ended is a call without a result."""
+    """Makes a step of each item. One that was begun and never ended is a call without a result."""
     steps: list[Node] = []
     calls: dict[str, Node] = {}
     for event in events:
@@ -147,7 +149,7 @@ def _open_step(steps: list[Node]) -> Node:
 
 
 def _from_events(lines: Iterable[str], tool: str, kind: ToolKind) -> list[Node]:
-    """For any other agent, by what `--follow` shows. A script's lines make one message."""
+    """Makes any other agent's steps from what `--follow` shows. A script's lines make one."""
     adapter = transcript_adapter(tool, kind)
     steps: list[Node] = []
     said: list[str] = []

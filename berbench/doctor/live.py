@@ -170,7 +170,7 @@ def _probe_or_why_not(project: Project, step: Step) -> Probe | Diagnosis:
 
 
 def _credentials(step: Step, settings: Settings) -> Credentials:
-    """A key can be tried even where the settings keep runs from using the gateway."""
+    """Finds a step's key as for the gateway, even where the settings keep runs from using it."""
     found = find_credentials(step, settings)
     if not settings.agent.gateway:
         agent = settings.agent.model_copy(update={"gateway": True})

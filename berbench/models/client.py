@@ -134,7 +134,7 @@ def _post(
 
 
 def _await_reply(connection: socket.socket, stop: threading.Event, seconds: float) -> None:
-    """After a stop it waits a little longer, since the reply is being paid for."""
+    """Waits for a reply to begin, and for a while after a stop, since it is being paid for."""
     poller = select.poll()
     poller.register(connection, select.POLLIN)
     deadline = math.inf

@@ -211,7 +211,9 @@ def warnings_of(project: Project, configs: Sequence[Config]) -> list[str]:
     warnings = [warning for config in configs for warning in config.warnings]
     steps = (step for config in configs for step in config.steps if step.tool.kind == "builtin")
     # A built-in as it comes works everywhere, so a usual plan loads no adapter.
-    for step in (step for step in steps if step.tool.layers or step.recipe.options):
+    for step in steps:
+        if not (step.tool.layers or step.recipe.options):
+            continue
         from berbench.agents.adapters import adapter_for
 
         try:

@@ -54,7 +54,7 @@ class InputChange:
         return f"{self.input} changed: {self.old} → {self.new}"
 
 
-def differences(old: Record, new: Record, prefix: str = "") -> Iterator[InputChange]:
+def input_changes(old: Record, new: Record, prefix: str = "") -> Iterator[InputChange]:
     for field in type(new).model_fields:
         before = getattr(old, field)
         after = getattr(new, field)
@@ -62,10 +62,10 @@ def differences(old: Record, new: Record, prefix: str = "") -> Iterator[InputCha
             continue
         name = prefix + _INPUT_NAMES.get(field, field)
         if isinstance(after, Record):
-            yield from differences(before, after, prefix)
+            yield from input_changes(before, after, prefix)
         elif field == "steps":
             for number, pair in enumerate(zip(before, after, strict=True), 1):
-                yield from differences(*pair, f"step {number} " if len(after) > 1 else "")
+                yield from input_changes(*pair, f"step {number} " if len(after) > 1 else "")
         elif field == "context" and None in (before, after):
             yield InputChange(name, _context_kind(before), _context_kind(after))
         elif isinstance(after, dict):
@@ -155,11 +155,11 @@ def changes_since_measured(cell: Cell, measured: Measured) -> list[InputChange]:
         return []
     recipe = Recipe(attempt=cell.attempt, problem=cell.exam.problem, solver=cell.solver)
     newest_first = sorted(candidates, key=lambda pair: pair[1].started_at, reverse=True)
-    return min((list(differences(old, recipe)) for old, _ in newest_first), key=len)
+    return min((list(input_changes(old, recipe)) for old, _ in newest_first), key=len)
 
 
 def changes_since_graded(cell: Cell, take: Take, store: Store) -> list[InputChange]:
     """Compares a cell's tests with the nearest that graded the take. Empty if none has."""
     graders = filter(None, map(store.grader, store.graders_of(take)))
-    changes = (list(differences(old, cell.exam.grader)) for old in graders)
+    changes = (list(input_changes(old, cell.exam.grader)) for old in graders)
     return min(changes, key=len, default=[])

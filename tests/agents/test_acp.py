@@ -67,7 +67,7 @@ def converse(messages, **settings):
     lines = [each if isinstance(each, bytes) else json.dumps(each).encode() for each in messages]
     sent = []
     shown = []
-    client = acp_client.Client(iter(lines), sent.append, shown.append)
+    client = acp_client.AcpClient(iter(lines), sent.append, shown.append)
     reason = client.work("/fix it", {"model": "", "effort": "", "mcpServers": [], **settings})
     return reason, sent, shown
 

@@ -66,6 +66,13 @@ def test_a_damaged_context_is_laid_or_refused(repo):
     assert outcomes == {"read", "refused"}
 
 
+def test_a_skill_keeps_its_summary_if_its_lines_end_in_spaces(repo):
+    add_context(repo, "a", {"skills/s/SKILL.md": skill("s").replace("\n", " \n")})
+    context = load_context(Project.load(repo.path), "a", "here")
+    step = replace(step_of(repo, "mini-swe-agent", model="sonnet-5"), context=context)
+    assert "s-summary" in prompt_preface(step)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

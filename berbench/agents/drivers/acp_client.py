@@ -41,7 +41,7 @@ def items(value: Any, *names: str) -> list[Any]:
     return found if isinstance(found, list) else []
 
 
-class Client:
+class AcpClient:
     """One conversation. `lines` are the agent's, `send` writes to it, and `show` prints events.
 
     Within it, ChildProcessError says that the agent failed, and EOFError that it has gone.
@@ -248,7 +248,7 @@ def whole_lines(stream: IO[bytes]) -> Iterator[bytes]:
         yield b"A message of over 32 MiB was left out."
 
 
-def _connect(agent: subprocess.Popen[bytes]) -> Client:
+def _connect(agent: subprocess.Popen[bytes]) -> AcpClient:
     """Reads and writes on threads, so that neither side can block the other with a long message."""
     incoming: queue.Queue[bytes] = queue.Queue(maxsize=16)
     outgoing: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()  # safe in a signal handler
@@ -273,7 +273,7 @@ def _connect(agent: subprocess.Popen[bytes]) -> Client:
 
     for job in (read, write, notice_its_end):
         threading.Thread(target=job, daemon=True).start()
-    return Client(
+    return AcpClient(
         iter(incoming.get, b""), outgoing.put, lambda event: print(json.dumps(event), flush=True)
     )
 

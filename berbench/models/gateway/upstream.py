@@ -79,7 +79,8 @@ class UpstreamLink(http.client.HTTPConnection):
             if not poller.poll(0):  # an idle connection has something to say only when it closes
                 return
             self.close()
-        self.socket = self.sock = self._upstream.connect()
+        self.sock = self._upstream.connect()
+        self.socket = self.sock
 
     def send(self, data: Any) -> None:
         self._unsent.append(data)
