@@ -1,4 +1,4 @@
-"""Seeded damage to real samples. FUZZ_SCALE=30 makes every test that uses it 30 times as long."""
+"""Seeded damage to real samples. FUZZ_SCALE=20 makes every test that uses it 20 times as long."""
 
 import os
 
