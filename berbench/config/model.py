@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 from pydantic import (
     AfterValidator,
@@ -117,7 +117,7 @@ class Model(BaseModel):
     @classmethod
     def blank(cls) -> Self:
         """Returns the model with nothing set. To call the class would first build its validator."""
-        return cls.model_construct()
+        return cast(Self, cls.model_construct())
 
     def refuse_both(self, first: str, second: str) -> None:
         if {first, second} <= self.model_fields_set:
