@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from berbench.challenges.fairness import Change, private_needs, unstated_needs
+from berbench.challenges.fairness import PatchedTrees, private_needs, unstated_needs
 from berbench.challenges.tree import Tree
 from berbench.git import GitError
 from berbench.grading import inline
@@ -59,19 +59,19 @@ _TEST_FILE = re.compile(r"(?:^|/)test_[^/]*$|[._](?:test|spec)\.\w+$")
 _DEFINES = "def|class|fn|func|function|struct|enum|interface|trait"
 
 
-def material(change: Change, pull_request: str, failure: str) -> dict[str, str]:
+def material(trees: PatchedTrees, pull_request: str, failure: str) -> dict[str, str]:
     """Gathers the parts of the writer's request, by their tags."""
-    tests = _tests(change)
-    names, texts = unstated_needs(change, prompt="")
-    needed = dict.fromkeys([*names, *private_needs(change, prompt=""), *texts])
+    tests = _tests(trees)
+    names, texts = unstated_needs(trees, prompt="")
+    needed = dict.fromkeys([*names, *private_needs(trees, prompt=""), *texts])
     parts = {
         "pull_request": pull_request,
         "hidden_tests": tests,
         FAILURE: re.sub(r"\x1b\[[\d;]*[A-Za-z]", "", failure),
         "needed_and_new": "\n".join(needed),
-        "code_before_the_change": "\n".join(_base_code(change, tests)),
+        "code_before_the_change": "\n".join(_base_code(trees, tests)),
     }
-    for line in _only_in_reference(change, "\n".join(parts.values())):
+    for line in _only_in_reference(trees, "\n".join(parts.values())):
         pattern = re.compile(r"\s*".join(map(re.escape, "".join(line.split()))))
         parts = {tag: pattern.sub(_LEFT_OUT, text) for tag, text in parts.items()}
     return {tag: text.strip("\n") for tag, text in parts.items() if text.strip()}
@@ -81,10 +81,9 @@ def request(parts: Mapping[str, str], share: float = 1) -> str:
     """Joins the parts, each cut to this share of its limit."""
     sections = []
     for tag, text in parts.items():
-        lines = (_cut(line, _LONGEST_LINE) for line in text.split("\n"))
-        sections.append(
-            f"<{tag}>\n{_cut(chr(10).join(lines), int(_LIMITS[tag] * share))}\n</{tag}>"
-        )
+        narrow = "\n".join(_cut(line, _LONGEST_LINE) for line in text.split("\n"))
+        short = _cut(narrow, int(_LIMITS[tag] * share))
+        sections.append(f"<{tag}>\n{short}\n</{tag}>")
     return "\n\n".join(sections) + "\n"
 
 
@@ -102,21 +101,21 @@ def _diff(base: Tree, other: Tree, path: str, around: int) -> str:
     return patch.decode(errors="replace")
 
 
-def _tests(change: Change) -> str:
+def _tests(trees: PatchedTrees) -> str:
     """Gives the changes to the tests. The files that add the most come first."""
-    paths = [path for path in change.base.paths_changed_in(change.tested) if path != inline.LIST]
+    paths = [path for path in trees.base.paths_changed_in(trees.tested) if path != inline.LIST]
     around = 10 if len(paths) < 4 else 3
-    diffs = [_diff(change.base, change.tested, path, around) for path in paths[:_MOST_NAMES]]
+    diffs = [_diff(trees.base, trees.tested, path, around=around) for path in paths[:_MOST_NAMES]]
     diffs.sort(key=lambda diff: diff.count("\n-") - diff.count("\n+"))
     return re.sub(r"^(?:diff --git|index|new file mode) .*\n", "", "".join(diffs), flags=re.M)
 
 
-def _base_code(change: Change, tests: str) -> Iterator[str]:
+def _base_code(trees: PatchedTrees, tests: str) -> Iterator[str]:
     """Yields the base's code where the change falls, and then what the new tests use."""
-    base = change.base
+    base = trees.base
     spans: dict[str, set[int]] = {}
-    for path in base.paths_changed_in(change.solved)[:_MOST_NAMES]:
-        for start, length in _HUNK.findall(_diff(base, change.solved, path, _AROUND_LINES)):
+    for path in base.paths_changed_in(trees.solved)[:_MOST_NAMES]:
+        for start, length in _HUNK.findall(_diff(base, trees.solved, path, around=_AROUND_LINES)):
             lines = range(int(start), int(start) + int(length or 1))
             spans.setdefault(path, set()).update(lines)
     for path, line in _definitions(base, tests):
@@ -157,12 +156,12 @@ def _definitions(base: Tree, tests: str) -> Iterator[tuple[str, int]]:
                 yield path, line
 
 
-def _only_in_reference(change: Change, text: str) -> list[str]:
+def _only_in_reference(trees: PatchedTrees, text: str) -> list[str]:
     """Lists the lines in the text that the reference adds, and that nothing else has."""
     squeezed = "".join(text.split())
     old = set()
     added = set()
-    for line in change.base.patch_to(change.solved).decode(errors="replace").splitlines():
+    for line in trees.base.patch_to(trees.solved).decode(errors="replace").splitlines():
         if line.startswith("+") and not line.startswith("+++ "):
             added.add(line[1:].strip())
         elif line.startswith(("-", " ")):
@@ -171,6 +170,6 @@ def _only_in_reference(change: Change, text: str) -> list[str]:
     for line in sorted(added, key=lambda line: (-len(line), line)):
         compact = "".join(line.split())
         is_here = len(compact) >= _SHORTEST_SECRET and compact not in old and compact in squeezed
-        if is_here and not change.tested.mentions(line) and not change.base.mentions(line):
+        if is_here and not trees.tested.mentions(line) and not trees.base.mentions(line):
             found.append(line)
     return found

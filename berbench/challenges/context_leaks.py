@@ -11,7 +11,7 @@ from berbench.agents.contexts import (
     context_names,
     load_context,
 )
-from berbench.challenges.fairness import Change
+from berbench.challenges.fairness import PatchedTrees
 from berbench.challenges.leaks import leaks
 from berbench.config.experiment import ExperimentFile, experiment_paths
 from berbench.config.files import shown
@@ -37,12 +37,10 @@ def contexts_to_check(project: Project) -> list[Context]:
 
 
 def context_leaks(
-    project: Project, reference: bytes, change: Change | None
+    project: Project, reference: bytes, trees: PatchedTrees | None
 ) -> Iterator[tuple[str, list[tuple[int, str]]]]:
     """Yields each context file that has new code of the reference, with those lines."""
-    base = change.base if change else None
-    solved = change.solved if change else None
     for context in contexts_to_check(project):
         for file in context.files:
-            if lines := leaks(file.content.decode(errors="replace"), reference, base, solved):
+            if lines := leaks(file.content.decode(errors="replace"), reference, trees):
                 yield shown(context_folder(project, context.name) / file.path), lines

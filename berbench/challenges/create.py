@@ -13,11 +13,12 @@ from berbench.challenges.harvester import Harvester
 from berbench.challenges.history import DEEPEN, CommitRange, is_shallow, read_commits
 from berbench.challenges.identifiers import Identifiers
 from berbench.challenges.locate import locate
-from berbench.challenges.messages import mention
 from berbench.challenges.origin import first_note
-from berbench.challenges.prompt import Prompt, choose_prompt
-from berbench.challenges.runners import runnable
-from berbench.challenges.suitability import parts_of
+from berbench.challenges.prompt import choose_prompt, issues_for_prompt
+from berbench.challenges.runners import runnable, suite_command
+from berbench.challenges.split import make_patches
+from berbench.challenges.suitability import checked_commands, checked_split
+from berbench.challenges.tree import Tree
 from berbench.config.challenge import Challenge, challenge_id
 from berbench.config.challenge_file import ChallengeFile
 from berbench.config.files import shown
@@ -51,12 +52,12 @@ def from_commits(harvester: Harvester, revision: str, id: str = "") -> Challenge
     older, is_range, newer = revision.rpartition("..")
     fix = resolve(newer)
     commit = read_commits(harvester.git, "--max-count=1", fix)[fix]
-    base = resolve(older) if is_range else next(iter(commit.parents), "")
+    base = resolve(older) if is_range else commit.first_parent
     if is_range and harvester.git.text("rev-list", "--max-count=1", f"{fix}..{base}"):
         raise UserError(
             f"'{older}' is not an ancestor of '{newer}'.", "Give the range as BASE..FIX."
         )
-    if found := mention(commit.message):
+    if found := commit.mention:
         landed = CommitRange(found.number, found.title, base=base, fix=fix)
         id = challenge_id(id) or str(found.number)
     else:
@@ -73,8 +74,11 @@ def from_commits(harvester: Harvester, revision: str, id: str = "") -> Challenge
 
 def folder_of(project: Project, id: str) -> Path | None:
     """Gives what already stands where this challenge would be written."""
-    folders = (parent / id for parent in project.challenge_folders)
-    return next((f for f in folders if f.is_file() or (f.is_dir() and any(f.iterdir()))), None)
+    for parent in project.challenge_folders:
+        path = parent / id
+        if path.is_file() or (path.is_dir() and any(path.iterdir())):
+            return path
+    return None
 
 
 def _refuse_existing(project: Project, id: str) -> None:
@@ -107,10 +111,16 @@ def _create(
     harvester: Harvester, id: str, landed: CommitRange, pull: PullRequest | None
 ) -> Challenge:
     project = harvester.project
-    split, reference_patch, tests_patch, commands, suite = parts_of(harvester, id, landed)
+    fix = Tree(harvester.git, landed.fix)
+    split = checked_split(harvester, id, landed)
+    commands = checked_commands(harvester, id, fix, split=split)
+    tests = runnable(split.with_tests, harvester.test_command)
+    sources = [change.path for change in split.reference]
+    suite = suite_command(fix, tests, harvester.test_command, sources=sources)
+    reference_patch, tests_patch = make_patches(harvester.git, landed.base, fix.id, split=split)
     protected = harvester.splitter.protected(split)
     harvester.splitter.log_moves(split)
-    if harvester.names_test_files and not runnable(split.with_tests, harvester.test_command):
+    if harvester.names_test_files and not tests:
         log.warning(f"{id} changes only test helpers or data, so it runs the whole suite.")
     if landed.unsuitable:
         log.warning(f"{id} {landed.unsuitable}. It may make a poor challenge.")
@@ -118,12 +128,10 @@ def _create(
     url = pull.url if pull else ""
     if not url and landed.number:
         url = harvester.site.pull_request_url(landed.number)
-    try:
-        prompt = choose_prompt(harvester, id, landed, pull=pull)
-    except UserError as error:
-        error.cause = error.cause or "no_issue"
-        raise
-    text = _without_identifiers(harvester, id, landed, prompt=prompt, url=url)
+    issues = issues_for_prompt(harvester, id, landed, pull=pull)
+    issue_urls = [issue.url for issue in issues if issue.url]
+    text, origin = choose_prompt(harvester, landed, pull, issues=issues)
+    text = _without_identifiers(harvester, id, landed, text=text, urls=[url, *issue_urls])
     if not text.strip():
         log.warning(
             f"{id} has no text to make a prompt from. "
@@ -133,7 +141,7 @@ def _create(
     source = {
         "remote": shareable(project.real_url(project.remote_url)),
         "pull_request": url,
-        "issues": list(prompt.issues),
+        "issues": issue_urls,
         "base_commit": landed.base,
     }
     source = {name: value for name, value in source.items() if value}
@@ -145,14 +153,14 @@ def _create(
         path = tasks_folder / id / "task.yaml"
         files = {"prompt.md": prompt_bytes, "reference.patch": reference_patch}
         source["fix_commit"] = landed.fix
-        notes["prompt_source"] = prompt.source.replace("pr_description", "pull_request")
+        notes["prompt_source"] = origin.replace("pr_description", "pull_request")
         document = _second_spelling(
             source, notes, commands=commands, protected=protected, suite=suite
         )
     else:
         path = challenges_folder / id / "challenge.yaml"
         files = {"issue.md": prompt_bytes, "gold.patch": reference_patch}
-        notes |= {"prompt_source": prompt.source, "fix_commit": landed.fix}
+        notes |= {"prompt_source": origin, "fix_commit": landed.fix}
         document = _first_spelling(
             source, notes, commands=commands, protected=protected, suite=suite
         )
@@ -163,12 +171,12 @@ def _create(
 
 
 def _without_identifiers(
-    harvester: Harvester, id: str, landed: CommitRange, prompt: Prompt, url: str
+    harvester: Harvester, id: str, landed: CommitRange, text: str, urls: list[str]
 ) -> str:
-    """Gives the prompt's text, less all that would lead an agent to the published fix."""
+    """Gives a prompt's text, less all that would lead an agent to the published fix."""
     project = harvester.project
     site = harvester.site
-    closed = closed_by([prompt.text], GITLAB_KEYWORDS, site.path)  # they include GitHub's
+    closed = closed_by([text], GITLAB_KEYWORDS, site.path)  # they include GitHub's
     issues = [str(issue) for path, issue in closed if path == site.path]
     if id.isdecimal():
         issues.append(id)
@@ -176,10 +184,10 @@ def _without_identifiers(
         harvester.git,
         number=str(landed.number or ""),
         commits=(landed.base, landed.fix),
-        urls=(url, *prompt.issues, site.url, project.remote_url, *project.remotes.values()),
+        urls=(*urls, site.url, project.remote_url, *project.remotes.values()),
         issues=tuple(issues),
     )
-    return identifiers.remove(prompt.text)
+    return identifiers.remove(text)
 
 
 def _first_spelling(

@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
-from berbench.challenges.blobs import Edit
 from berbench.challenges.split import Split
 from berbench.challenges.tree import FileChange, read_blobs
 from berbench.challenges.usage import is_program
@@ -74,20 +73,26 @@ def doubt_by_names(title: str, split: Split, tests: Sequence[str]) -> str | None
 
 
 def doubt_by_diff(
-    git: Git, title: str, split: Split, tests: Sequence[str], edits: Mapping[FileChange, Edit]
+    git: Git,
+    title: str,
+    split: Split,
+    *,
+    tests: Sequence[str],
+    diffs: Mapping[FileChange, Sequence[str]],
 ) -> str | None:
-    """Judges by the changed lines. `tests` are the files that a runner collects."""
+    """Judges by each file's changed lines. `tests` are the files that a runner collects."""
     sources = [change for change in split.reference if not _is_setting(change.path)]
-    bumped = [change for change in split.reference if _is_bump(change.path, edits[change])]
+    bumped = [change for change in split.reference if _is_bump(change.path, diffs[change])]
     if set(sources or split.reference).issubset(bumped):
         return "version_bump"
-    if sources and all(_is_cosmetic(git, change, edits[change]) for change in sources):
+    if sources and all(_is_cosmetic(git, change, diffs[change]) for change in sources):
         return "formatting"
-    if all(_is_cosmetic(git, change, edits[change]) for change in split.with_tests):
+    if all(_is_cosmetic(git, change, diffs[change]) for change in split.with_tests):
         return "formatting" if _sounds_like_tidying(title) else "no_new_test"
-    removed = [line for change in split.with_tests for line in edits[change].removed]
-    added = [line for change in split.with_tests for line in edits[change].added]
-    is_text = all(edits[change] != ([], []) for change in split.with_tests)
+    test_lines = [line for change in split.with_tests for line in diffs[change]]
+    removed = _removed(test_lines)
+    added = _added(test_lines)
+    is_text = all(diffs[change] for change in split.with_tests)
     if is_text and not _tokens(added) and not any(map(_may_enable_a_test, removed)):
         return "no_new_test"
     new_tests = _count(_NEW_TEST, added) - _count(_NEW_TEST, removed)
@@ -99,6 +104,14 @@ def doubt_by_diff(
     if not checks_more and _sounds_like_tidying(title):
         return "formatting"
     return _by_paths(split, tests)
+
+
+def _added(diff: Sequence[str]) -> list[str]:
+    return [line[1:] for line in diff if line[0] == "+"]
+
+
+def _removed(diff: Sequence[str]) -> list[str]:
+    return [line[1:] for line in diff if line[0] == "-"]
 
 
 def _sounds_like_tidying(title: str) -> bool:
@@ -131,22 +144,24 @@ def _may_enable_a_test(removed_line: str) -> bool:
     return bool(re.search(r"(?i)skip|xfail|ignore|disabled|expectedFailure|todo", removed_line))
 
 
-def _is_bump(path: str, edit: Edit) -> bool:
+def _is_bump(path: str, diff: Sequence[str]) -> bool:
     """Whether only version numbers change."""
-    if not edit.added or len(edit.added) != len(edit.removed):
+    added = _added(diff)
+    removed = _removed(diff)
+    if not added or len(added) != len(removed):
         return False
     is_about_versions = _is_setting(path) or _VERSION_FILE.search(path)
-    if not (is_about_versions or all(map(_VERSION_LINE.search, edit.added))):
+    if not (is_about_versions or all(map(_VERSION_LINE.search, added))):
         return False
-    pairs = zip(edit.removed, edit.added, strict=True)
+    pairs = zip(removed, added, strict=True)
     return all(_VERSION.sub("", old) == _VERSION.sub("", new) for old, new in pairs)
 
 
-def _is_cosmetic(git: Git, change: FileChange, edit: Edit) -> bool:
+def _is_cosmetic(git: Git, change: FileChange, diff: Sequence[str]) -> bool:
     """Whether a program changes only in its layout, quotes, comments or order of imports."""
     if not is_program(change.path) or not change.raw.endswith("M"):
         return False
-    if _tokens(edit.removed) != _tokens(edit.added):
+    if _tokens(_removed(diff)) != _tokens(_added(diff)):
         return False
     # Lines alone do not show that they moved, or lie inside a string, or left a block.
     old, new = (text.decode(errors="replace") for text in read_blobs(git, change.blobs))

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from berbench.challenges.lexer import lex
+from berbench.challenges.lexer import Lexed, lex
 from berbench.challenges.tree import Tree
 from berbench.challenges.wording import is_only_subjects
 from berbench.grading import inline, rust
@@ -53,18 +53,7 @@ _RAISED = re.compile(
 
 
 @dataclass(frozen=True)
-class Source:
-    """A changed file in a language that the lexer knows."""
-
-    path: str
-    before: str  # its text at the base
-    program: str  # without comments
-    code: str  # without comments and strings
-    strings: set[str]  # those that the file did not have before
-
-
-@dataclass(frozen=True)
-class Change:
+class PatchedTrees:
     """A challenge's base, alone, with the reference patch, and with the hidden tests."""
 
     base: Tree
@@ -77,24 +66,31 @@ class Change:
         return inline.listed_in(self.tested.read(inline.LIST).encode())
 
     @cached_property
-    def reference(self) -> list[Source]:
+    def reference(self) -> list[Lexed]:
+        """The files that the reference changes, each with only the strings that are new."""
         return list(_sources(self.base, self.solved))
 
     @cached_property
-    def tests(self) -> list[Source]:
+    def tests(self) -> list[Lexed]:
+        """The same for the hidden tests."""
         fixed = {source.path for source in self.reference}.difference(self.shared)
         sources = _sources(self.base, self.tested, self.shared)
         return [source for source in sources if source.path not in fixed]
 
+    @cached_property
+    def before(self) -> dict[str, str]:
+        """What those files held at the base, by path. A new file is left out."""
+        return self.base.read_many(source.path for source in self.reference + self.tests)
 
-def unstated_needs(change: Change, prompt: str) -> tuple[list[str], list[str]]:
+
+def unstated_needs(trees: PatchedTrees, prompt: str) -> tuple[list[str], list[str]]:
     """Finds the names, and then the texts, that the tests need and the agent cannot know."""
-    base = change.base
-    reference = change.reference
-    tests = change.tests
+    base = trees.base
+    reference = trees.reference
+    tests = trees.tests
     # What the changed files had before spares most searches of the whole base.
-    known = set(re.findall(_NAME, "\n".join((prompt, *(s.before for s in reference + tests)))))
-    needed = sorted({*_shared_names(reference, tests), *_raised_types(reference, tests)})
+    known = set(re.findall(_NAME, "\n".join((prompt, *trees.before.values()))))
+    needed = sorted({*_shared_names(trees), *_raised_types(reference, tests)})
     names = [name for name in needed if name not in known]
     names = [name for name in names if not base.mentions(name, whole_word=True)]
     prompt = " ".join(prompt.split())
@@ -104,14 +100,14 @@ def unstated_needs(change: Change, prompt: str) -> tuple[list[str], list[str]]:
     return names, longest
 
 
-def private_needs(change: Change, prompt: str) -> list[str]:
+def private_needs(trees: PatchedTrees, prompt: str) -> list[str]:
     """Finds the reference's private Rust items that inline tests use and the prompt omits."""
-    shared = change.shared
+    shared = trees.shared
     if not shared:
         return []
-    base = change.base
-    solved = change.solved
-    tested = change.tested
+    base = trees.base
+    solved = trees.solved
+    tested = trees.tested
     fixed = [path for path in base.paths_changed_in(solved) if path.endswith(".rs")]
     whole = [path for path in base.paths_changed_in(tested) if path.endswith(".rs")]
     after = tested.read_many(whole) | solved.read_many(fixed)
@@ -123,7 +119,7 @@ def private_needs(change: Change, prompt: str) -> list[str]:
     return [name for name in names if name not in stated]
 
 
-def pinned_outputs(change: Change, prompt: str) -> dict[str, int]:
+def pinned_outputs(trees: PatchedTrees, prompt: str) -> dict[str, int]:
     """Finds long output that the tests compare exactly, and that the prompt does not show.
 
     It gives the length of the longest in each file.
@@ -132,15 +128,15 @@ def pinned_outputs(change: Change, prompt: str) -> dict[str, int]:
     shortest = _LONG_FOR_A_SUBJECT if is_only_subjects(prompt) else _LONG_OUTPUT
     outputs = [
         (source.path, re.sub(r"\\n", "\n", text))
-        for source in change.tests
+        for source in trees.tests
         for text in source.strings
         if len(text) >= shortest and _is_compared(text, source.program)
     ]
-    for path in filter(_RECORDED_OUTPUT.search, change.base.paths_changed_in(change.tested)):
-        old = set(change.base.read(path).splitlines())
-        new = (line for line in change.tested.read(path).splitlines() if line not in old)
+    for path in filter(_RECORDED_OUTPUT.search, trees.base.paths_changed_in(trees.tested)):
+        old = set(trees.base.read(path).splitlines())
+        new = (line for line in trees.tested.read(path).splitlines() if line not in old)
         outputs.append((path, "\n".join(new)))
-    known = "".join("".join(source.before.split()) for source in change.tests)
+    known = "".join("".join(trees.before.get(each.path, "").split()) for each in trees.tests)
     longest: dict[str, int] = {}
     for path, text in outputs:
         lines = ("".join(line.split()) for line in text.splitlines())
@@ -156,9 +152,8 @@ def _is_compared(text: str, program: str) -> bool:
     if start < 0:  # it is written in several pieces
         start = program.find(text.partition("\\")[0][:20])
     before = program[max(0, start - 200) : max(0, start)]
-    comes_first = (
-        re.search(r"""assert [rbf]?["']\Z""", before) and " ==" in program[start + len(text) :][:6]
-    )
+    after = program[start + len(text) :][:6]
+    comes_first = re.search(r"""assert [rbf]?["']\Z""", before) and " ==" in after
     return bool(comes_first or _BEFORE_EXPECTED.search(before))
 
 
@@ -168,25 +163,26 @@ def _test_items(text: str) -> str:
     return text
 
 
-def _sources(base: Tree, changed: Tree, shared: Collection[str] = ()) -> Iterator[Source]:
+def _sources(base: Tree, changed: Tree, shared: Collection[str] = ()) -> Iterator[Lexed]:
     """Reads the changed files. Of the `shared` ones, it reads only the test items."""
     for path in base.paths_changed_in(changed):
         text = changed.read(path)
         if path in shared:
             text = _test_items(text)
         if 0 < len(text) < _LARGEST_FILE and (after := lex(path, text)):
-            old = base.read(path)
-            before = lex(path, old) or after
-            new = after.strings - before.strings
-            yield Source(path, before=old, program=after.program, code=after.code, strings=new)
+            before = lex(path, base.read(path)) or after
+            yield after._replace(strings=after.strings - before.strings)
 
 
-def _found(pattern: re.Pattern[str], sources: list[Source]) -> set[str]:
+def _found(pattern: re.Pattern[str], sources: list[Lexed]) -> set[str]:
     matches = (match for source in sources for match in pattern.finditer(source.code))
     return {match[match.lastindex or 0] for match in matches}
 
 
-def _shared_names(reference: list[Source], tests: list[Source]) -> list[str]:
+def _shared_names(trees: PatchedTrees) -> list[str]:
+    """The names that the reference defines and the tests use."""
+    reference = trees.reference
+    tests = trees.tests
     words = {word for source in tests for word in re.findall(_NAME, source.code)}
     # As in monkeypatch.setattr(module, "name") and patch("package.name").
     dotted = (s for source in tests for s in source.strings if re.fullmatch(r"[\w./-]+", s))
@@ -200,12 +196,13 @@ def _shared_names(reference: list[Source], tests: list[Source]) -> list[str]:
         for line in re.findall(r"^\s*(?:from|import|use)\s.*", source.code, re.M)
         for word in re.findall(_NAME, line)
     }
-    modules = {s.path.rpartition("/")[2].partition(".")[0] for s in reference if not s.before}
+    new_files = (source.path for source in reference if not trees.before.get(source.path))
+    modules = {path.rpartition("/")[2].partition(".")[0] for path in new_files}
     names = (defined | members | modules & (imported | quoted)) - _found(_DEFINITION, tests)
     return sorted(name for name in names if len(name) > 1 and not name.endswith("__"))
 
 
-def _raised_types(reference: list[Source], tests: list[Source]) -> set[str]:
+def _raised_types(reference: list[Lexed], tests: list[Lexed]) -> set[str]:
     """The errors that the tests expect and the reference raises, wherever they are defined."""
     code = "".join(source.code for source in reference)
     return {name for name in _found(_RAISED, tests) - _USUAL_ERRORS if name in code}
@@ -215,8 +212,8 @@ def unescaped(text: str) -> str:
     return re.sub(r"\\+([^\w\s])", r"\1", text)
 
 
-def _shared_texts(reference: list[Source], tests: list[Source]) -> list[str]:
-    def pieces(sources: list[Source], gaps: re.Pattern[str]) -> set[str]:
+def _shared_texts(reference: list[Lexed], tests: list[Lexed]) -> list[str]:
+    def pieces(sources: list[Lexed], gaps: re.Pattern[str]) -> set[str]:
         parts = (part for s in sources for text in s.strings for part in gaps.split(text))
         return {unescaped(part).strip(" ^$'\"") for part in parts}
 

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 from berbench.challenges.forge.protocol import Forge, ForgeError, Unusable
 from berbench.challenges.forge.site import Site
-from berbench.challenges.history import History
+from berbench.challenges.history import GitHistory
 from berbench.challenges.split import Splitter
 from berbench.config.project import Project
 from berbench.errors import UserError
 
 if TYPE_CHECKING:
-    from berbench.challenges.forge.client import Client
+    from berbench.challenges.forge.client import ForgeClient
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +32,13 @@ class Harvester:
         self.project = project
         self.git = project.git
         self.site = Site.of(project)
-        self.history = History(self.git, self.site.path)
+        self.history = GitHistory(self.git, self.site.path)
         self.splitter = Splitter(project)
         self.test_command = project.settings.harvest.test_command
         self.names_test_files = "{tests}" in (self.test_command or "{tests}")
         self.has_api = use_api and bool(self.site.api)
         self.lfs_works = False  # until a scan has had some content from Git LFS
-        self._client: Client | None = None
+        self._client: ForgeClient | None = None
         self._warned: set[str] = set()
 
     def close(self) -> None:

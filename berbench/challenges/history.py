@@ -1,11 +1,13 @@
 """The pull requests that local history shows, whichever way they were merged."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from functools import cache, cached_property
 from typing import NamedTuple
 
+from berbench.challenges.background import read_log
 from berbench.challenges.causes import LEFT_OUT
 from berbench.challenges.messages import LONG_LIVED_BRANCH, Mention, mention
 from berbench.errors import UserError
@@ -18,10 +20,16 @@ _DAY_SECONDS = 86_400
 
 class Commit(NamedTuple):
     id: str
+    tree: str
     parents: list[str]
     time: int
     by_forge: bool
     message: str
+    mention: Mention | None
+
+    @property
+    def first_parent(self) -> str:
+        return self.parents[0] if self.parents else ""
 
 
 class CommitRange(NamedTuple):
@@ -63,19 +71,17 @@ def is_shallow(git: Git) -> bool:
 
 def read_commits(git: Git, *revisions: str) -> dict[str, Commit]:
     """Reads the commits that `git log` lists for `revisions`, newest first."""
-    options = ("-z", "--no-notes", "--format=%H %ct %P%n%ce%n%B")
-    log = git.run("log", *options, *revisions, "--", env={"GIT_FLUSH": "0"})
     commits = {}
-    for record in log.decode(errors="replace").split("\0")[:-1]:
+    for record in read_log(git, "%H %T %ct %P%n%ce%n%B", *revisions):
         head, committer, message = record.split("\n", 2)
-        id, time, *parents = head.split()
+        id, tree, time, *parents = head.split()
         by_forge = committer == "noreply@github.com"
-        commits[id] = Commit(id, parents, int(time), by_forge, message)
+        commits[id] = Commit(id, tree, parents, int(time), by_forge, message, mention(message))
     return commits
 
 
 @dataclass(frozen=True)
-class History:
+class GitHistory:
     """The current branch, and the maintenance branches beside it."""
 
     git: Git
@@ -94,7 +100,7 @@ class History:
         tips = [head]
         for line in self.git.text("for-each-ref", form, "refs/heads", "refs/remotes").splitlines():
             commit, _, ref = line.partition(" ")
-            branch = ref.split("/", 1 if ref.startswith("heads/") else 2)[-1]
+            branch = re.sub(r"^(?:heads|remotes/[^/]*|remotes)/", "", ref)
             if branch == "HEAD" or LONG_LIVED_BRANCH.fullmatch(branch):
                 tips.append(commit)
         return list(dict.fromkeys(tips))
@@ -111,13 +117,23 @@ class History:
         """Each pull request's number with the commits that name it, newest first."""
         claims: dict[int, list[str]] = {}
         for id, found in self._mentions.items():
-            for number in (found.number, *found.batch):
+            claims.setdefault(found.number, []).append(id)
+            for number in found.batch:
                 claims.setdefault(number, []).append(id)
         return claims
 
+    def tree_of(self, id: str) -> str:
+        """Gives the id of a commit's tree. The commit may lie outside this history."""
+        if commit := self.commits.get(id):
+            return commit.tree
+        return self.git.text("rev-parse", f"{id}^{{tree}}")
+
     def ranges_of(self, number: int) -> list[CommitRange]:
         """Finds where a pull request landed: several places, if history cannot tell which."""
-        return [self._range(number, id) for id in self._likeliest(self.claims.get(number, []))]
+        ids = self.claims.get(number, [])
+        if len(ids) == 1:
+            return [self._range(number, ids[0])]
+        return [self._range(number, id) for id in self._likeliest(ids)]
 
     def find(self, number: int) -> CommitRange:
         """Gives the one place where a pull request landed, or refuses."""
@@ -156,7 +172,7 @@ class History:
 
     @cached_property
     def _mentions(self) -> dict[str, Mention]:
-        return {id: found for id, c in self.commits.items() if (found := mention(c.message))}
+        return {id: commit.mention for id, commit in self.commits.items() if commit.mention}
 
     def _is_certain(self, id: str) -> bool:
         commit = self.commits[id]
@@ -164,8 +180,6 @@ class History:
 
     def _likeliest(self, ids: list[str]) -> list[str]:
         """Narrows the commits that name one pull request to those that may have landed it."""
-        if len(ids) < 2:
-            return ids
         found = self._mentions
         own = self.repository.lower()
         ids = [id for id in ids if not found[id].reverts] or ids
@@ -178,13 +192,12 @@ class History:
     def _range(self, number: int, id: str) -> CommitRange:
         found = self._mentions[id]
         commit = self.commits[id]
-        base = next(iter(commit.parents), "")
-        landed = CommitRange(number, found.title, base=base, fix=id, time=commit.time)
+        landed = CommitRange(number, found.title, commit.first_parent, id, commit.time)
         if found.reverts:
             return landed.left_out("revert")
         if found.batch:
             return landed.left_out("batch")
-        if self._is_sync(id):
+        if found.syncs(self._owner):
             return landed.left_out("branch_sync")
         if id in self._carriers:
             return landed.left_out("rollup")
@@ -192,8 +205,9 @@ class History:
             return landed.left_out("inside_another", str(outer))
         return landed
 
-    def _is_sync(self, id: str) -> bool:
-        return self._mentions[id].syncs(self.repository.partition("/")[0])
+    @cached_property
+    def _owner(self) -> str:
+        return self.repository.partition("/")[0]
 
     def _part_of(self, id: str) -> int | None:
         """The pull request that holds this commit, if its own number may be typed by hand."""
@@ -202,7 +216,9 @@ class History:
             return None
         outer = self._mentions[merge]
         carries = merge in self._carriers or LONG_LIVED_BRANCH.fullmatch(outer.branch)
-        return None if carries or self._is_sync(merge) else outer.number
+        if carries or outer.syncs(self._owner):
+            return None
+        return outer.number
 
     @cached_property
     def _carriers(self) -> set[str]:
@@ -210,9 +226,11 @@ class History:
         carriers: set[str] = set()
         bringers = set(self._brought_by.values())
         for id, found in self._mentions.items():
+            if not self._brought_by.get(id):  # it is on a branch's own line
+                continue
             # One that brings in nothing is how a fork, with numbers of its own, catches up.
             lands = id in bringers or len(self.commits[id].parents) == 1
-            if lands and self._brought_by.get(id) and self._is_certain(id):
+            if lands and self._is_certain(id):
                 for merge in self._merges_around(id):
                     if merge in carriers:
                         break
@@ -243,5 +261,5 @@ class History:
                 merges[id] = merge
                 if len(commit.parents) > 1:
                     pending += [(parent, id) for parent in commit.parents[1:]]
-                id = commit.parents[0] if commit.parents else ""
+                id = commit.first_parent
         return merges

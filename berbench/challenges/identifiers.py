@@ -15,7 +15,8 @@ _LEAD_IN = (
     r"(?:\b(?:(?:clos|resolv)(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|implements|refs?|see(?: also)?"
     r"|related to|in|commit|issues?|pull request|merge request|PR|MR)\b:? *)"
 )
-_GAP = rf"{_LEAD_IN}*{_GONE}(?:(?:,| and|, and)? *{_LEAD_IN}*{_GONE})*"
+# The bounds on repeats, here and below, keep the time in proportion to the text.
+_GAP = rf"{_LEAD_IN}{{0,9}}{_GONE}(?:(?:,| and|, and)? *{_LEAD_IN}{{0,9}}{_GONE})*"
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ class Identifiers:
             )
         if self.number:
             patterns["the pull request's URL"] = (
-                rf"https?://\S+/(?:pulls?|pull-requests|merge_requests)/{self.number}\b{_URL_REST}"
+                r"https?://\S{1,500}/(?:pulls?|pull-requests|merge_requests)"
+                rf"/{self.number}\b{_URL_REST}"
             )
             patterns["the pull request's number"] = _numbered([self.number])
         if issues := {*numbers, *self.issues} - {self.number}:
@@ -111,9 +113,9 @@ def _without(patterns: Iterable[re.Pattern[str]], line: str) -> str | None:
     if _GONE not in marked:
         return marked
     indent = line[: len(line) - len(line.lstrip())]
-    marked = re.sub(rf"!?\[([^\]]*)\]\({_GONE}\)|^\s*\[[^\]]*\]: {_GONE}$", r"\1", marked)
+    marked = re.sub(rf"!?\[([^\]]{{0,500}})\]\({_GONE}\)|^\s*\[[^\]]*\]: {_GONE}$", r"\1", marked)
     marked = re.sub(rf"`{_GONE}`|<{_GONE}>", _GONE, marked)
     marked = re.sub(rf"[(\[]{_GAP}[)\]]", _GONE, marked, flags=re.IGNORECASE)
     marked = re.sub(rf"(?:^|(?<=[.!?] )){_GAP}[.:,]? *", "", marked.strip(), flags=re.IGNORECASE)
-    marked = re.sub(rf",? *{_GAP}", "", marked, flags=re.IGNORECASE)
+    marked = re.sub(rf"(?:,|(?<! )) *{_GAP}", "", marked, flags=re.IGNORECASE)
     return indent + marked.rstrip() if re.search(r"\w", marked) else None

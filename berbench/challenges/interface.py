@@ -2,8 +2,9 @@
 
 import re
 
-from berbench.challenges.fairness import Change, Source, unescaped
-from berbench.challenges.wording import NOTE_HEADING
+from berbench.challenges.fairness import PatchedTrees, unescaped
+from berbench.challenges.lexer import Lexed
+from berbench.challenges.wording import NOTE_HEADING, as_typed
 
 _LONGEST = 400  # characters of a signature or a message
 _MOST_EXAMPLES = 3
@@ -25,39 +26,39 @@ _OWNER = re.compile(
 )
 
 
-def with_needs(prompt: str, change: Change, names: list[str], texts: list[str]) -> str:
+def with_needs(prompt: str, trees: PatchedTrees, names: list[str], texts: list[str]) -> str:
     """Appends a section that states the names with their signatures, and the texts in whole."""
     parts = [prompt.rstrip(), NOTE_HEADING]
     if names:
-        lines = (f"- `{name}`{_described(name, change)}" for name in names)
+        lines = (f"- `{name}`{_described(name, trees)}" for name in names)
         parts += ["Use these new names:", "\n".join(lines)]
     if texts:
-        items = dict.fromkeys(line for text in texts for line in _in_whole(text, change))
+        items = dict.fromkeys(line for text in texts for line in _in_whole(text, trees))
         parts += [_TEXTS, "\n".join(items)]
     return "\n\n".join(parts) + "\n"
 
 
 def stated_messages(prompt: str) -> list[str]:
     """Gives the texts of several words that the appended section lists."""
-    return re.findall(r'^- "(.* .*)"$', prompt.partition(_TEXTS)[2], re.MULTILINE)
+    return re.findall(r'^- "(.* .*)"$', as_typed(prompt).partition(_TEXTS)[2], re.MULTILINE)
 
 
 def without_items(prompt: str) -> str:
     """Blanks the appended section's texts and signatures, which quote the reference by design."""
     told, heading, section = prompt.partition(NOTE_HEADING)
     item = r'^(?:- ".*"|  - as in ".*"|- `[\w$]+`, (?:as|a parameter of) `.*)$'
-    return told + heading + re.sub(item, "", section, flags=re.MULTILINE)
+    return told + heading + re.sub(item, "", as_typed(section), flags=re.MULTILINE)
 
 
-def _described(name: str, change: Change) -> str:
-    declarations = (_declaration(name, source) for source in change.reference)
+def _described(name: str, trees: PatchedTrees) -> str:
+    declarations = (_declaration(name, source) for source in trees.reference)
     description = next(filter(None, declarations), "")
-    if module := _imported_from(name, change.tests):
+    if module := _imported_from(name, trees.tests):
         description += f", imported from `{module}`"
     return description
 
 
-def _declaration(name: str, source: Source) -> str:
+def _declaration(name: str, source: Lexed) -> str:
     """Describes the function or type of that name, or else the function with that parameter."""
     program = source.program
     word = rf"(?<![\w$]){re.escape(name)}(?![\w$])"
@@ -102,7 +103,7 @@ def _owner(program: str, function: re.Match[str]) -> str:
     return f" in `{outer[-1]}`" if outer else ""
 
 
-def _imported_from(name: str, tests: list[Source]) -> str:
+def _imported_from(name: str, tests: list[Lexed]) -> str:
     word = rf"\b{re.escape(name)}\b"
     pattern = re.compile(
         rf"^\s*from (\w[\w.]*) import (?:\([^)]*|[^\n(]*){word}"
@@ -114,17 +115,17 @@ def _imported_from(name: str, tests: list[Source]) -> str:
     return next((match[match.lastindex or 0] for match in matches if match), "")
 
 
-def _in_whole(text: str, change: Change) -> list[str]:
+def _in_whole(text: str, trees: PatchedTrees) -> list[str]:
     """Lists the reference's messages that hold the text, with what their holes look like filled."""
-    messages = _holding(text, change.reference) or [text]
+    messages = _holding(text, trees.reference) or [text]
     lines = [f'- "{_CODE_IN_A_HOLE.sub("{...}", message)}"' for message in messages]
     if any(map(_HOLE.search, messages)):
-        examples = [each for each in _holding(text, change.tests) if each != text]
+        examples = [each for each in _holding(text, trees.tests) if each != text]
         lines += [f'  - as in "{example}"' for example in examples[:_MOST_EXAMPLES]]
     return lines
 
 
-def _holding(text: str, sources: list[Source]) -> list[str]:
+def _holding(text: str, sources: list[Lexed]) -> list[str]:
     """Finds the new string literals that hold the text, and are no part of a longer one."""
     strings = {unescaped(each).replace("\n", r"\n") for s in sources for each in s.strings}
     if text in strings and " " not in text:  # a key or a flag, and no piece of a message

@@ -9,15 +9,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from berbench.challenges import usage
-from berbench.challenges.blobs import Edit, edits_between, sizes_of
+from berbench.challenges.blobs import changed_lines, sizes_of
 from berbench.challenges.causes import LEFT_OUT
 from berbench.challenges.doubts import doubt_by_diff, doubt_by_names
 from berbench.challenges.harvester import Harvester
 from berbench.challenges.history import CommitRange
 from berbench.challenges.runners import LANGUAGES, runnable
-from berbench.challenges.split import Split, items_add_up
-from berbench.challenges.suitability import no_tests, parts_of
-from berbench.challenges.tree import FileChange, read_blobs
+from berbench.challenges.split import Split, items_add_up, make_patches
+from berbench.challenges.suitability import checked_commands, checked_split, no_tests
+from berbench.challenges.tree import FileChange, Tree, read_blobs
 from berbench.config.files import MAX_PATCH_BYTES
 from berbench.errors import UserError
 from berbench.git import Git
@@ -32,9 +32,13 @@ _SUFFIXES = tuple(suffix for language in LANGUAGES for suffix in language.suffix
 _DATA_FOLDER = re.compile(r"(?:^|/)(?:testdata|_*(?:fixtures?|snapshots?|data)_*)/")
 _NO_DATA = re.compile(r"(?:^|/)(?:README|requirements|Makefile|CMakeLists|\.)[^/]*$")
 
+Batch = list[tuple[CommitRange, list[FileChange]]]  # pull requests, with the files they change
+
 
 @dataclass(slots=True)
 class Judgement:
+    """What a scan has found out about a pull request so far."""
+
     landed: CommitRange
     split: Split
     tests: Sequence[str] = ()  # the files that a runner collects
@@ -50,7 +54,7 @@ class Judgement:
 
 def judge(
     harvester: Harvester,
-    batch: Iterable[tuple[CommitRange, list[FileChange]]],
+    batch: Batch,
     max_gold_files: int,
     most_diffs: int,
 ) -> list[Judgement]:
@@ -63,8 +67,10 @@ def judge(
     if not harvester.is_partial_clone:  # where each file that is read would be a download
         _leave_out_without_runner(harvester, [each for each in judged if each.doubt])
         usable = [each for each in judged if not each.cause]
-        sizes = _sizes(git, usable[:most_diffs], usable[most_diffs:])
-        in_lfs = _sizes_in_lfs(git, usable, sizes)
+        data = [change for each in usable for change in _data(each.split)]
+        to_read = [change for each in usable[:most_diffs] for change in each.split.changes]
+        sizes = sizes_of(git, (id for change in to_read + data for id in change.blobs))
+        in_lfs = _sizes_in_lfs(git, data, sizes)
         sizes |= in_lfs
         uncertain = [each for each in judged if _may_have_test_data(each, max_gold_files)]
         for each in (*uncertain, *_may_be_refused(git, usable, sizes)):
@@ -82,7 +88,7 @@ def _by_names(harvester: Harvester, each: Judgement, max_gold_files: int) -> Non
         each.leave_out("no_tests" if split.reference else "no_code", no_tests(split))
     elif not split.reference:
         each.leave_out("no_source")
-    elif any(change.submodule for part in split for change in part):
+    elif any(change.submodule for change in split.changes):
         each.leave_out("moves_submodule")
     elif len(split.reference) > max_gold_files:
         reason = f"changes more than {max_gold_files} source files (--max-gold-files)"
@@ -123,11 +129,16 @@ def _leave_out_without_runner(harvester: Harvester, doubted: Sequence[Judgement]
 
 
 def _as_create_would(harvester: Harvester, each: Judgement, max_gold_files: int) -> None:
+    landed = each.landed
+    id = str(landed.number)
     try:
-        each.split = parts_of(harvester, str(each.landed.number), each.landed).split
+        split = checked_split(harvester, id, landed)
+        checked_commands(harvester, id, Tree(harvester.git, landed.fix), split=split)
+        make_patches(harvester.git, landed.base, landed.fix, split=split)
     except UserError as error:
         each.leave_out(error.cause or "cannot_create")
     else:
+        each.split = split
         each.cause = None
         each.reason = None
         _by_names(harvester, each, max_gold_files)
@@ -161,32 +172,24 @@ def _may_be_refused(
 
 
 def _data(split: Split) -> list[FileChange]:
-    return [each for each in (*split.reference, *split.tests) if not usage.is_program(each.path)]
-
-
-def _sizes(git: Git, to_read: Sequence[Judgement], others: Sequence[Judgement]) -> dict[str, int]:
-    """Sizes all the files of the diffs that will be read, and the data files of the others."""
-    changes = [change for each in to_read for part in each.split for change in part]
-    changes += [change for each in others for change in _data(each.split)]
-    return sizes_of(git, (id for change in changes for id in change.blobs))
+    return [each for each in split.reference + split.tests if not usage.is_program(each.path)]
 
 
 def _size(split: Split, sizes: Mapping[str, int]) -> int:
-    return sum(sizes.get(id, 0) for part in split for change in part for id in change.blobs)
+    return sum(sizes.get(id, 0) for change in split.changes for id in change.blobs)
 
 
 def _is_readable(each: Judgement, sizes: Mapping[str, int]) -> bool:
     """Whether it is still usable, and git has all of its files, and they are not too large."""
-    ids = (id for part in each.split for change in part for id in change.blobs if id.strip("0"))
-    is_whole = all(id in sizes for id in ids)
-    return not each.cause and is_whole and _size(each.split, sizes) < _LARGE_BYTES
+    ids = [id for change in each.split.changes for id in change.blobs if id.strip("0")]
+    if each.cause or not all(id in sizes for id in ids):
+        return False
+    return sum(sizes[id] for id in ids) < _LARGE_BYTES
 
 
-def _sizes_in_lfs(
-    git: Git, usable: Sequence[Judgement], sizes: Mapping[str, int]
-) -> dict[str, int]:
+def _sizes_in_lfs(git: Git, data: Sequence[FileChange], sizes: Mapping[str, int]) -> dict[str, int]:
     """Gives the size of the content that each pointer stands for, by the pointer's id."""
-    ids = {id for each in usable for change in _data(each.split) for id in change.blobs}
+    ids = {id for change in data for id in change.blobs}
     small = [id for id in ids if 0 < sizes.get(id, 0) <= _LARGEST_POINTER_BYTES]
     contents = zip(small, read_blobs(git, small), strict=True)
     return {id: int(found[1]) for id, content in contents if (found := _POINTER.match(content))}
@@ -227,7 +230,7 @@ def _programs(changes: Iterable[FileChange]) -> list[FileChange]:
 
 
 def _swaps_file_and_folder(split: Split) -> bool:
-    changes = [change for part in split for change in part]
+    changes = split.changes
     if not any(change.deleted for change in changes):
         return False
     paths = {change.path for change in changes}
@@ -236,9 +239,10 @@ def _swaps_file_and_folder(split: Split) -> bool:
 
 
 def _doubt_by_diffs(git: Git, readable: Sequence[Judgement]) -> None:
-    found = edits_between(git, [(each.landed.base, each.landed.fix) for each in readable])
+    found = changed_lines(git, [(each.landed.base, each.landed.fix) for each in readable])
     for each in readable:
-        changes = (*each.split.reference, *each.split.with_tests)
-        edits = {change: found.get("..".join(change.blobs), Edit([], [])) for change in changes}
-        doubt = doubt_by_diff(git, each.landed.title, each.split, each.tests, edits=edits)
-        each.doubt = doubt or ("only_test_data" if each.doubt == "only_test_data" else None)
+        diffs = {change: found.get("..".join(change.blobs), []) for change in each.split.changes}
+        doubt = doubt_by_diff(git, each.landed.title, each.split, tests=each.tests, diffs=diffs)
+        # What the diff shows replaces what the title suggested.
+        if doubt or each.doubt != "only_test_data":
+            each.doubt = doubt

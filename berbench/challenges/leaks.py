@@ -3,9 +3,9 @@
 import keyword
 import re
 
+from berbench.challenges.fairness import PatchedTrees
 from berbench.challenges.interface import without_items
 from berbench.challenges.lexer import lex
-from berbench.challenges.tree import Tree
 
 _SHORTEST = 10  # characters, spaces aside
 _STRING = re.compile(r"""[rbfu]{0,2}("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')""")
@@ -25,9 +25,7 @@ def may_be_a_requirement(code: str) -> bool:
     return bool(re.match(r"raise |throw |panic!?\(", code))
 
 
-def leaks(
-    prompt: str, reference: bytes, base: Tree | None, solved: Tree | None
-) -> list[tuple[int, str]]:
+def leaks(prompt: str, reference: bytes, trees: PatchedTrees | None) -> list[tuple[int, str]]:
     """Finds the reference's new lines of code in the prompt, each with its line number there.
 
     Without the trees, only the patch can tell what is new and what is code.
@@ -47,16 +45,18 @@ def leaks(
             continue
         if any(squeezed in line for line in old):
             continue
-        if not base or not solved or (_runs(code, base, solved) and not base.mentions(code)):
+        if not trees or (_runs(code, trees) and not trees.base.mentions(code)):
             found.append((whole.count("\n", 0, start) + 1, code))
     return sorted(found)
 
 
-def _runs(code: str, base: Tree, solved: Tree) -> bool:
+def _runs(code: str, trees: PatchedTrees) -> bool:
     """Whether the code runs. An example in a docstring, often copied from the issue, does not."""
-    for path in base.paths_changed_in(solved):
-        lexed = lex(path, text := solved.read(path))
-        if code in (lexed.program if lexed else text) and not path.endswith((".md", ".rst")):
+    for path in trees.base.paths_changed_in(trees.solved):
+        text = trees.solved.read(path)
+        if lexed := lex(path, text):
+            text = lexed.program
+        if code in text and not path.endswith((".md", ".rst")):
             return True
     return False
 

@@ -17,6 +17,9 @@ _JOINS = re.compile(r"[\s\\+]*[rf]{0,2}")  # between the parts of a message that
 
 
 class Lexed(NamedTuple):
+    """A source file, taken apart."""
+
+    path: str
     program: str  # without comments and docstrings
     code: str  # and with every string emptied
     strings: set[str]
@@ -47,4 +50,6 @@ def lex(path: str, text: str) -> Lexed | None:
             strings.add(literal[quotes:-quotes])
         program += [between, literal or " "]
         code += [between, '""' if literal else " "]
-    return Lexed("".join(program) + text[end:], "".join(code) + text[end:], {*strings, *joined})
+    program.append(text[end:])
+    code.append(text[end:])
+    return Lexed(path, program="".join(program), code="".join(code), strings={*strings, *joined})

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from berbench.challenges import wording
 from berbench.challenges.context_leaks import context_leaks
-from berbench.challenges.fairness import Change, pinned_outputs, private_needs, unstated_needs
+from berbench.challenges.fairness import PatchedTrees, pinned_outputs, private_needs, unstated_needs
 from berbench.challenges.forge.site import Site
 from berbench.challenges.identifiers import Identifiers
 from berbench.challenges.interface import stated_messages, with_needs
@@ -44,25 +45,27 @@ def lint(project: Project, challenge: Challenge, fix: bool = False) -> list[Find
     identifiers = identifiers_of(project, challenge)
     findings = []
     with ExitStack() as stack:
-        change = None
+        trees = None
         if problem := _absent_base(project, challenge):
             findings.append(problem)
         else:
-            try:
-                change = stack.enter_context(opened(project, challenge))
-            except _DoesNotApply as error:
-                findings.append(Finding("error", error.message, error.hint))
-        if change:
-            findings += _protected_reference(challenge, change)
+            base = stack.enter_context(scratch_tree(project.git, challenge.base_commit))
+            patched = _patched(base, challenge)
+            if isinstance(patched, Finding):
+                findings.append(patched)
+            else:
+                trees = patched
+        if trees:
+            findings += _protected_reference(challenge, trees)
         fixed = []
         if fix:
-            prompt, notes = _fixed(prompt, identifiers, change)
+            prompt, notes = _fixed(prompt, identifiers, trees)
             if notes:
                 replace_prompt(challenge, prompt, prompt_origin(challenge))
             fixed = [Finding("fixed", where, note) for note in notes]
         # The new text is checked like any other, so what a fix leaves is still reported.
-        findings += findings_in(prompt, challenge, identifiers, change)
-        for path, lines in context_leaks(project, challenge.reference_patch, change):
+        findings += findings_in(prompt, challenge, identifiers, trees)
+        for path, lines in context_leaks(project, challenge.reference_patch, trees):
             for found in _leaked(path, lines):
                 message = f"{found.message} (challenge {challenge.id})"
                 findings.append(Finding(found.level, found.where, message, in_context=True))
@@ -77,7 +80,7 @@ def lint(project: Project, challenge: Challenge, fix: bool = False) -> list[Find
 
 
 def findings_in(
-    prompt: str, challenge: Challenge, identifiers: Identifiers, change: Change | None
+    prompt: str, challenge: Challenge, identifiers: Identifiers, trees: PatchedTrees | None
 ) -> Iterator[Finding]:
     """Checks a text as the challenge's prompt. Without the trees, it checks what it can."""
     where = shown(challenge.prompt_path)
@@ -87,29 +90,39 @@ def findings_in(
     for line, kind, text in identifiers.find(prompt):
         message = f"{kind} leads to the published fix: {text}"
         yield Finding("error", f"{where}:{line}", message, fixable=True)
-    base = change.base if change else None
-    solved = change.solved if change else None
-    yield from _leaked(where, leaks(prompt, challenge.reference_patch, base=base, solved=solved))
+    yield from _leaked(where, leaks(prompt, challenge.reference_patch, trees))
     yield from _poor_wording(where, prompt, challenge.reference_patch)
-    if change:
-        yield from _unfair(where, prompt, change)
-
-
-class _DoesNotApply(UserError):
-    """Its message is the patch's path, and its hint the reason."""
-
-    def __str__(self) -> str:
-        return f"{self.message}: {self.hint}"
+    if trees:
+        yield from _unfair(where, prompt, trees)
 
 
 @contextmanager
-def opened(project: Project, challenge: Challenge) -> Iterator[Change]:
+def opened(project: Project, challenge: Challenge) -> Iterator[PatchedTrees]:
     """Applies the challenge's patches to its base, in a throwaway repository."""
     with scratch_tree(project.git, challenge.base_commit) as base:
-        tests = challenge.tests_patch
-        solved = _applied(base, challenge.reference_patch, shown(challenge.reference_path))
-        start = with_empty_list(base) if inline.has_list(tests) else base
-        yield Change(base, solved, _applied(start, tests, shown(challenge.tests_path)))
+        patched = _patched(base, challenge)
+        if isinstance(patched, Finding):
+            raise UserError(f"{patched.where}: {patched.message}")
+        yield patched
+
+
+def _patched(base: Tree, challenge: Challenge) -> PatchedTrees | Finding:
+    """Applies each patch to the base, or else reports the first that does not apply."""
+    tests = challenge.tests_patch
+    try:
+        solved = base.with_patch(challenge.reference_patch)
+    except GitError as error:
+        return _does_not_apply(challenge.reference_path, error)
+    start = with_empty_list(base) if inline.has_list(tests) else base
+    try:
+        return PatchedTrees(base, solved, start.with_patch(tests))
+    except GitError as error:
+        return _does_not_apply(challenge.tests_path, error)
+
+
+def _does_not_apply(patch: Path, error: GitError) -> Finding:
+    reason = error.message.splitlines()[-1].rpartition("error: ")[2]
+    return Finding("error", shown(patch), f"does not apply to the base commit: {reason}")
 
 
 def _absent_base(project: Project, challenge: Challenge) -> Finding | None:
@@ -120,7 +133,9 @@ def _absent_base(project: Project, challenge: Challenge) -> Finding | None:
     return Finding("warning", challenge.file.where("source", "base_commit"), absent)
 
 
-def _fixed(prompt: str, identifiers: Identifiers, change: Change | None) -> tuple[str, list[str]]:
+def _fixed(
+    prompt: str, identifiers: Identifiers, trees: PatchedTrees | None
+) -> tuple[str, list[str]]:
     """Gives the prompt with all that can be mended without judgement, and says what that was."""
     notes = []
     if found := identifiers.find(prompt):
@@ -129,12 +144,12 @@ def _fixed(prompt: str, identifiers: Identifiers, change: Change | None) -> tupl
     if lines := wording.noise(prompt):
         prompt = wording.without_noise(prompt)
         notes.append(f"removed {plural(len(lines), 'line')} of merge noise from the prompt")
-    if change and prompt.strip():
-        names, texts = unstated_needs(change, prompt)
-        names = list(dict.fromkeys([*names, *private_needs(change, prompt)]))
+    if trees and prompt.strip():
+        names, texts = unstated_needs(trees, prompt)
+        names = list(dict.fromkeys([*names, *private_needs(trees, prompt)]))
         if names or texts:
             # A name that is also an identifier would be an error at the next lint.
-            prompt = identifiers.remove(with_needs(prompt, change, names, texts))
+            prompt = identifiers.remove(with_needs(prompt, trees, names, texts))
             notes.append("appended the names and texts that the tests need to the prompt")
     return prompt, notes
 
@@ -151,18 +166,10 @@ def identifiers_of(project: Project, challenge: Challenge) -> Identifiers:
     )
 
 
-def _applied(base: Tree, patch: bytes, where: str) -> Tree:
-    try:
-        return base.with_patch(patch)
-    except GitError as error:
-        reason = error.message.splitlines()[-1].rpartition("error: ")[2]
-        raise _DoesNotApply(where, f"does not apply to the base commit: {reason}") from None
-
-
-def _protected_reference(challenge: Challenge, change: Change) -> Iterator[Finding]:
+def _protected_reference(challenge: Challenge, trees: PatchedTrees) -> Iterator[Finding]:
     where = challenge.file.where("verify")
     is_protected = matcher(challenge.file.verify.protected, where)
-    for path in filter(is_protected, change.base.paths_changed_in(change.solved)):
+    for path in filter(is_protected, trees.base.paths_changed_in(trees.solved)):
         message = f"the reference changes {path}, but an agent may not: it is protected"
         yield Finding("error", where, message)
 
@@ -184,15 +191,16 @@ def _poor_wording(where: str, prompt: str, reference: bytes) -> Iterator[Finding
         yield Finding("warning", where, message)
     if lines := wording.noise(prompt):
         texts = listed([repr(text) for _, text in lines], _SHOWN)
-        yield Finding("warning", f"{where}:{lines[0][0]}", f"has merge noise: {texts}", True)
+        first, _ = lines[0]
+        yield Finding("warning", f"{where}:{first}", f"has merge noise: {texts}", fixable=True)
     for line, kind, address in wording.needed_links(prompt):
         message = f"depends on {kind} that no agent can open, so put it in words: {address}"
         yield Finding("warning", f"{where}:{line}", message)
 
 
-def _unfair(where: str, prompt: str, change: Change) -> Iterator[Finding]:
-    private = private_needs(change, prompt)
-    names, texts = unstated_needs(change, prompt)
+def _unfair(where: str, prompt: str, trees: PatchedTrees) -> Iterator[Finding]:
+    private = private_needs(trees, prompt)
+    names, texts = unstated_needs(trees, prompt)
     names = [name for name in names if name not in private]
     for kind, items in (("names", names), ("texts", list(map(repr, texts)))):
         if items:
@@ -207,7 +215,7 @@ def _unfair(where: str, prompt: str, change: Change) -> Iterator[Finding]:
             f"{listed(private, _SHOWN)}"
         )
         yield Finding("warning", where, message, fixable=True)
-    if outputs := pinned_outputs(change, prompt):
+    if outputs := pinned_outputs(trees, prompt):
         message = (
             "may be unfair: the hidden tests pin long exact output that the prompt does not show, "
             f"up to {max(outputs.values()):,} characters, in {listed(sorted(outputs))}"

@@ -2,15 +2,16 @@
 
 import re
 
-from berbench.challenges.forge.protocol import Authorship, Forge, PullRequest
-from berbench.challenges.history import DEEPEN, CommitRange, History, is_shallow
-from berbench.challenges.messages import Mention, mention
+from berbench.challenges.background import read_log
+from berbench.challenges.forge.protocol import Forge, PullRequest, authorship_of
+from berbench.challenges.history import DEEPEN, CommitRange, GitHistory, is_shallow, read_commits
+from berbench.challenges.messages import Mention
 from berbench.challenges.tree import changes_between
 from berbench.errors import UserError
 from berbench.git import Git, GitError
 
 
-def locate(history: History, forge: Forge, pull: PullRequest) -> CommitRange:
+def locate(history: GitHistory, forge: Forge, pull: PullRequest) -> CommitRange:
     """Finds the commits between which `pull` landed. It refuses rather than guess."""
     git = history.git
     if not pull.merged:
@@ -24,10 +25,11 @@ def locate(history: History, forge: Forge, pull: PullRequest) -> CommitRange:
             raise _unknown(pull, "the API gives no merge_commit_sha, and no commit names it")
         return history.find(pull.number)
     fix = _in_target(history, pull) or _rewritten(history, forge, pull)
-    parents = git.text("rev-list", "--parents", "--max-count=1", fix).split()[1:]
+    [commit] = read_commits(git, "--max-count=1", fix).values()
+    parents = commit.parents
     if not parents:
         return CommitRange(pull.number, pull.title, base="", fix=fix)
-    found = mention(git.text("log", "--max-count=1", "--format=%B", fix))
+    found = commit.mention
     named = bool(found and pull.number in (found.number, *found.batch))
     if _is_ancestor(git, pull.branch_point, fix) and pull.branch_point != fix == pull.landed:
         base = pull.branch_point
@@ -45,15 +47,16 @@ def locate(history: History, forge: Forge, pull: PullRequest) -> CommitRange:
         confirmed = named and base == parents[0]
     if not confirmed:
         listed = forge.paths(pull)
-        changed = {change.path for change in changes_between(git, [(base, fix)])[0]}
+        changed = {change.path for change in changes_between(git, base, fix)}
         if listed and changed - listed:
             raise _unknown(pull, f"{min(changed - listed)} landed with it but is not its own")
         if len(parents) > 1 and not listed:
             raise _unknown(pull, f"{fix[:12]} merges something other than its head")
     landed = CommitRange(pull.number, pull.title, base=base, fix=fix)
-    if Mention(pull.number, pull.title).reverts:
+    by_title = Mention(pull.number, pull.title)
+    if by_title.reverts:
         return landed.left_out("revert")
-    if Mention(pull.number, pull.title).syncs(""):
+    if by_title.syncs(""):
         return landed.left_out("branch_sync")
     local = next((each for each in history.ranges_of(pull.number) if each.fix == fix), landed)
     return landed.left_out(local.cause, local.detail)
@@ -77,7 +80,7 @@ def _is_ancestor(git: Git, older: str, newer: str) -> bool:
     return True
 
 
-def _in_target(history: History, pull: PullRequest) -> str:
+def _in_target(history: GitHistory, pull: PullRequest) -> str:
     """Gives the commit that the forge names, or "" if no local branch has it."""
     if pull.landed in history.commits:
         return pull.landed
@@ -87,7 +90,7 @@ def _in_target(history: History, pull: PullRequest) -> str:
     return pull.landed if reached else ""
 
 
-def _rewritten(history: History, forge: Forge, pull: PullRequest) -> str:
+def _rewritten(history: GitHistory, forge: Forge, pull: PullRequest) -> str:
     """Finds the copy of the last commit that a merge train made, whose id no forge gives."""
     git = history.git
     if pull.landed in pull.heads and not pull.squashed:
@@ -109,15 +112,17 @@ def _rewritten(history: History, forge: Forge, pull: PullRequest) -> str:
     )
 
 
-def _before_rebase(git: Git, commits: list[Authorship], fix: str, earlier: str) -> str:
+def _before_rebase(git: Git, commits: list[str], fix: str, earlier: str) -> str:
     """Finds the commit that `commits` were rebased onto, which is "" for a squash.
 
     Counting will not do: a rebase drops merges and empty commits.
     """
-    known = [f"^{earlier}"] if earlier != fix and _is_ancestor(git, earlier, fix) else []
+    revisions = ["--first-parent", f"-{len(commits)}", fix]
+    if earlier != fix and _is_ancestor(git, earlier, fix):
+        revisions.append(f"^{earlier}")
     unused = list(commits)
     base = ""
-    for _, parents, authorship in _log(git, "--first-parent", f"-{len(commits)}", fix, *known):
+    for _, parents, authorship in _log(git, *revisions):
         if authorship not in unused or len(parents) > 1:
             break
         if not parents:
@@ -127,11 +132,11 @@ def _before_rebase(git: Git, commits: list[Authorship], fix: str, earlier: str) 
     return base
 
 
-def _log(git: Git, *revisions: str) -> list[tuple[str, list[str], Authorship]]:
-    log = git.run("log", "-z", "--no-notes", "--format=%H %at %P%n%ae%n%B", *revisions, "--")
+def _log(git: Git, *revisions: str) -> list[tuple[str, list[str], str]]:
+    """Lists each commit's id, parents and authorship."""
     commits = []
-    for record in log.decode(errors="replace").split("\0")[:-1]:
+    for record in read_log(git, "%H %at %P%n%ae%n%B", *revisions):
         head, email, message = record.split("\n", 2)
         id, time, *parents = head.split()
-        commits.append((id, parents, Authorship.of(email, int(time), message)))
+        commits.append((id, parents, authorship_of(email, int(time), message)))
     return commits

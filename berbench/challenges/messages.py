@@ -19,6 +19,7 @@ _SUBJECTS = [
     )
 ]
 _SUBJECT_STARTS = ("Merge", "Pull request", "Auto merge", "Rollup merge")
+_REVIEWERS = re.compile(r" r=\S+(?: a=\S+)?$")  # as bors appends them
 _SUFFIX = re.compile(r"\([#!](\d+)\)\.?$")
 _BODY_LINES = [
     re.compile(pattern, re.MULTILINE)
@@ -83,8 +84,9 @@ def mention(message: str) -> Mention | None:
         for pattern in _SUBJECTS:
             if match := pattern.match(subject):
                 return _mention(match.groupdict(""), _first_line(body) or subject)
-    suffix = _SUFFIX.search(subject)
-    title = subject[: suffix.start()].strip() if suffix else subject
+    title = subject
+    if suffix := _SUFFIX.search(subject):
+        title = subject[: suffix.start()].strip()
     if "!" in body or "://" in body:
         for pattern in _BODY_LINES:
             # The last one: a description may quote the message of an earlier merge.
@@ -95,26 +97,32 @@ def mention(message: str) -> Mention | None:
                     fields = match.groupdict("") | merge.groupdict("")
                     return _mention(fields, _first_line(body) or subject)
                 return _mention(match.groupdict(""), title)
-    return Mention(int(suffix[1]), title, certain=False) if suffix else None
+    if suffix:
+        return Mention(int(suffix[1]), title, certain=False)
+    return None
 
 
 def _mention(fields: dict[str, str], title: str) -> Mention:
     number = int(fields["number"])
     title = (fields.get("title") or title).removeprefix(f"{number}: ")
+    branch = fields.get("branch", "")
+    if branch == fields.get("target"):  # only a fork's branch can have the name of its target
+        branch = ""
     return Mention(
         number,
-        re.sub(r" r=\S+(?: a=\S+)?$", "", title),
-        # Only a fork's branch can have the name of its target.
-        branch="" if fields.get("branch") == fields.get("target") else fields.get("branch", ""),
+        _REVIEWERS.sub("", title),
+        branch=branch,
         owner=fields.get("owner", ""),
         repository=fields.get("repository", ""),
-        batch=tuple(map(int, re.findall(r"\d+", fields.get("batch", "")))),
+        batch=tuple(map(int, fields.get("batch", "").split(" #")[1:])),
     )
 
 
 def _first_line(body: str) -> str:
-    lines = (line.strip() for line in body.splitlines())
-    return next((line for line in lines if line and not _TRAILER.match(line)), "")
+    for line in map(str.strip, body.splitlines()):
+        if line and not _TRAILER.match(line):
+            return line
+    return ""
 
 
 def description(message: str) -> str:

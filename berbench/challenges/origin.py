@@ -5,15 +5,19 @@ berbench notes the digest of each text that it puts there: the first in the chal
 passes over both, and its own challenges have neither.
 """
 
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, get_args
 
+from berbench import __version__
+from berbench.challenges.wording import as_typed
 from berbench.config.challenge import Challenge
 from berbench.config.files import read_text, shown, write_atomically
 from berbench.errors import UserError
 from berbench.git import Git, GitError
+from berbench.paths import cache_dir
 from berbench.records.base import Record, digest
 
 Origin = Literal["issue", "pr_description", "commit_messages", "written", "edited"]
@@ -32,17 +36,23 @@ _SOURCES: dict[str, Origin] = {
 _APPENDED = re.compile(
     r"(?:^## Interface\n"
     r"(?:\nUse these new names:\n\n(?:- `.*`\n)+)?"
-    r'(?:\nUse these exact texts:\n\n(?:- ".*"\n)+)?\n?)+\Z',
+    r'(?:\nUse these exact texts:\n\n(?:- ".*"\n)+)?\n?){1,20}\Z',
     re.MULTILINE,
 )
 _SAME_MOMENT_SECONDS = 1
+
+# What git's history shows of a prompt that has no notes.
+_Evidence = Literal["edited", "unedited", "unknown"]
+_EVIDENCE: tuple[_Evidence, ...] = get_args(_Evidence)
 
 
 class PromptNotes(Record):
     """The content of prompt.json."""
 
     origins: dict[str, str] = {}
-    """By the digest of each text that berbench wrote, the latest last."""
+    """By the digest of each text that berbench wrote."""
+    latest: str = ""
+    """Which of them it wrote last. Their order cannot tell, since formatters sort keys."""
     model: str = ""
     """The API's id of the model that wrote the prompt."""
     written_at: str = ""
@@ -53,22 +63,24 @@ class PromptNotes(Record):
 
     def origin_of(self, text: str) -> Origin:
         noted = self.origins.get(text_digest(text))
-        if not noted and [text_digest(_without_appendix(text))] == list(self.origins)[-1:]:
-            noted = self.origins[text_digest(_without_appendix(text))]
+        if not noted:
+            before_appendix = text_digest(_without_appendix(text))
+            if before_appendix == (self.latest or next(reversed(self.origins), None)):
+                noted = self.origins.get(before_appendix)
         return next((origin for origin in ORIGINS if origin == noted), "edited")
 
     def with_text(self, text: str, origin: str) -> "PromptNotes":
         new = text_digest(text)
         earlier = {key: value for key, value in self.origins.items() if key != new}
-        return self.model_copy(update={"origins": earlier | {new: origin}})
+        return self.model_copy(update={"origins": earlier | {new: origin}, "latest": new})
 
     def to_bytes(self) -> bytes:
         return f"{self.model_dump_json(indent=2, exclude_defaults=True)}\n".encode()
 
 
 def text_digest(text: str) -> str:
-    """White space does not count, since editors and commit hooks change it."""
-    return digest(" ".join(text.split()).encode(errors="replace"))
+    """Hashes a text without its white space, which editors and commit hooks change."""
+    return digest(" ".join(as_typed(text).split()).encode(errors="replace"))
 
 
 def first_note(text: str) -> dict[str, str]:
@@ -131,45 +143,85 @@ def _stored_notes(challenge: Challenge) -> PromptNotes | None:
 
 
 def _without_appendix(text: str) -> str:
-    return _APPENDED.sub("", text.rstrip() + "\n") if "## Interface" in text else text
+    """Gives the text as it was typed, less what the first release's `lint --fix` appends."""
+    return _APPENDED.sub("", as_typed(text).rstrip() + "\n")
 
 
 # A challenge without notes
 
 
 def _shows_an_edit(challenge: Challenge, source: Origin, text: str) -> bool:
-    """Commit messages can be read again. A forge's text cannot, so its file has to tell."""
+    """Whether the prompt's form, its history, or else its file's time shows an edit."""
     if source != "commit_messages" and not text.startswith("#"):
         return True
-    if (challenge.root / ".git").exists():
-        git = Git(challenge.root)
-        if source == "commit_messages" and challenge.file.fix_commit:
-            with suppress(GitError):
-                return not any(_is_cut_from(raw, text) for raw in commit_texts(git, challenge))
+    evidence = _remembered_evidence(challenge, source, text)
+    if evidence == "unknown":
+        return _saved_later(challenge)
+    return evidence == "edited"
+
+
+def _remembered_evidence(challenge: Challenge, source: Origin, text: str) -> _Evidence:
+    """Asks git once for each state of the prompt, so that reports and lists need not run it."""
+    git = Git(challenge.root)
+    folder = git.common_folder()
+    if not folder:
+        return "unknown"
+    file = challenge.file
+    watched = (challenge.prompt_path, folder / "shallow")  # which changes as a clone deepens
+    times = [path.stat().st_mtime_ns for path in watched if path.exists()]
+    facts = (__version__, source, file.source.base_commit, file.fix_commit, file.harvest.title)
+    stamp = text_digest(f"{facts} {times} {text}")
+    memory = cache_dir() / "origins" / digest(os.fsencode(challenge.prompt_path))
+    with suppress(OSError):
+        remembered = memory.read_text(errors="replace")
+        for evidence in _EVIDENCE:
+            if remembered == f"{stamp} {evidence}":
+                return evidence
+    try:
+        if source == "commit_messages" and file.fix_commit:
+            evidence = _evidence_of_messages(git, challenge, text)
+        else:
+            evidence = _evidence_of_file(git, challenge, text)
+    except GitError:  # this is not remembered, since a fetch may bring what is missing
         with suppress(GitError):
-            first = _first_committed(git, challenge.prompt_path)
-            if first and not _is_cut_from(_without_appendix(first), text):
-                return True
-    return _saved_later(challenge)
+            return _evidence_of_file(git, challenge, text)
+        return "unknown"
+    with suppress(OSError):
+        write_atomically(memory, f"{stamp} {evidence}")
+    return evidence
+
+
+def _evidence_of_messages(git: Git, challenge: Challenge, text: str) -> _Evidence:
+    """Compares the text with the commit messages that it was made from."""
+    is_theirs = any(_is_cut_from(raw, text) for raw in commit_texts(git, challenge))
+    return "unedited" if is_theirs else "edited"
+
+
+def _evidence_of_file(git: Git, challenge: Challenge, text: str) -> _Evidence:
+    """Compares the text with the first that was committed, which may have been edited already."""
+    first = _first_committed(git, challenge.prompt_path)
+    if first and not _is_cut_from(_without_appendix(first), text):
+        return "edited"
+    return "unknown"
 
 
 def commit_texts(git: Git, challenge: Challenge) -> list[str]:
     """The prompt that commit messages give, for a pull request and for a plain range."""
-    from berbench.challenges.history import CommitRange
+    # Imported here, since a report seldom needs them and they load all that `create` uses.
+    from berbench.challenges.history import CommitRange, read_commits
     from berbench.challenges.prompt import from_commit_messages
 
     file = challenge.file
     if not re.fullmatch(r"[0-9a-fA-F]{7,40}", file.fix_commit):
         raise GitError(f"'{file.fix_commit}' is not a commit id.")
-    ranges = (
-        CommitRange(number, file.harvest.title, base=file.source.base_commit, fix=file.fix_commit)
-        for number in (1, None)
-    )
-    return [from_commit_messages(git, landed) for landed in ranges]
+    plain = CommitRange(None, file.harvest.title, file.source.base_commit, fix=file.fix_commit)
+    commits = read_commits(git, "--reverse", f"{plain.base}..{plain.fix}")
+    return [from_commit_messages(commits, landed) for landed in (plain._replace(number=1), plain)]
 
 
 def _is_cut_from(raw: str, text: str) -> bool:
     """Whether `text` is `raw`, less at most a part of the lines that can hold an identifier."""
+    raw = as_typed(raw)
     words = re.findall(r"\w+", text)
     remaining = iter(re.findall(r"\w+", raw))
     if not all(word in remaining for word in words):
@@ -192,7 +244,7 @@ def _first_committed(git: Git, path: Path) -> str:
 def _saved_later(challenge: Challenge) -> bool:
     """Whether the prompt is newer than the reference, which was written or checked out with it."""
     try:
-        if _APPENDED.search(read_text(challenge.prompt_path)):  # then `lint --fix` saved it
+        if _APPENDED.search(as_typed(read_text(challenge.prompt_path))):  # `lint --fix` saved it
             return False
         gap = challenge.prompt_path.stat().st_mtime - challenge.reference_path.stat().st_mtime
     except (OSError, UserError):

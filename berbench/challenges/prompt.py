@@ -2,11 +2,11 @@
 
 import logging
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
-from berbench.challenges.forge.protocol import PullRequest
+from berbench.challenges.forge.protocol import Forge, Issue, PullRequest
 from berbench.challenges.harvester import Harvester
-from berbench.challenges.history import CommitRange, read_commits
+from berbench.challenges.history import Commit, CommitRange, read_commits
 from berbench.challenges.messages import description
 from berbench.errors import UserError
 from berbench.git import Git
@@ -21,45 +21,54 @@ _CLOSING = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Prompt:
-    text: str
-    source: str  # issue, pr_description or commit_messages
-    issues: tuple[str, ...] = ()  # their URLs
+def closed_issues(git: Git, forge: Forge, pull: PullRequest, landed: CommitRange) -> list[Issue]:
+    """Asks the forge for the issues that a pull request closes."""
+    # A keyword in a commit message closes an issue without linking the pull request.
+    commits = read_commits(git, f"{landed.base}..{landed.fix}").values()
+    return forge.issues(pull, (pull.title, pull.body, *(commit.message for commit in commits)))
+
+
+def issues_for_prompt(
+    harvester: Harvester, id: str, landed: CommitRange, pull: PullRequest | None
+) -> list[Issue]:
+    """Gives the closed issues, unless `harvest.prompt_source` asks for another text."""
+    wanted = harvester.project.settings.harvest.prompt_source
+    if not pull or wanted not in ("auto", "issue"):
+        return []
+    issues = harvester.ask(lambda forge: closed_issues(harvester.git, forge, pull, landed=landed))
+    if issues is None:
+        return []
+    if not issues and wanted == "issue":
+        raise UserError(
+            f"Pull request {id} closes no issue that can be read.",
+            f"Set harvest.prompt_source to auto in "
+            f"{harvester.project.where('harvest', 'prompt_source')} to use its description.",
+            cause="no_issue",
+        )
+    if any(issue.may_be_edited for issue in issues):
+        log.warning(
+            f"{id}: the issue may have been edited after the pull request was opened, and "
+            "the API gave no earlier text. Read the prompt for hints at the fix."
+        )
+    return issues
 
 
 def choose_prompt(
-    harvester: Harvester, id: str, landed: CommitRange, pull: PullRequest | None
-) -> Prompt:
-    """Takes the text that `harvest.prompt_source` asks for, or else the best that there is."""
+    harvester: Harvester, landed: CommitRange, pull: PullRequest | None, issues: Sequence[Issue]
+) -> tuple[str, str]:
+    """Gives the text that `harvest.prompt_source` asks for, or else the best, and its origin."""
     wanted = harvester.project.settings.harvest.prompt_source
-    if pull and wanted in ("auto", "issue"):
-        # A keyword in a commit message closes an issue without linking the pull request.
-        commits = read_commits(harvester.git, f"{landed.base}..{landed.fix}").values()
-        texts = (pull.title, pull.body, *(commit.message for commit in commits))
-        issues = harvester.ask(lambda forge: forge.issues(pull, texts))
-        if issues:
-            if any(issue.may_be_edited for issue in issues):
-                log.warning(
-                    f"{id}: the issue may have been edited after the pull request was opened, and "
-                    "the API gave no earlier text. Read the prompt for hints at the fix."
-                )
-            text = _from_texts(*((issue.title, issue.body) for issue in issues))
-            return Prompt(text, "issue", tuple(issue.url for issue in issues if issue.url))
-        if wanted == "issue" and issues is not None:
-            raise UserError(
-                f"Pull request {id} closes no issue that can be read.",
-                f"Set harvest.prompt_source to auto in "
-                f"{harvester.project.where('harvest', 'prompt_source')} to use its description.",
-            )
+    if issues:
+        return _from_texts(*((issue.title, issue.body) for issue in issues)), "issue"
     if pull and wanted != "commit_messages" and (wanted != "auto" or _tidy(pull.body)):
-        return Prompt(_from_texts((pull.title, pull.body)), "pr_description")
+        return _from_texts((pull.title, pull.body)), "pr_description"
     if wanted != "commit_messages":
         harvester.warn_once(
             "A prompt made from commit messages is weaker than an issue: it can say too little, "
             "or describe the fix. Read it before you run."
         )
-    return Prompt(from_commit_messages(harvester.git, landed), "commit_messages")
+    commits = read_commits(harvester.git, "--reverse", f"{landed.base}..{landed.fix}")
+    return from_commit_messages(commits, landed), "commit_messages"
 
 
 def _tidy(text: str) -> str:
@@ -70,14 +79,14 @@ def _tidy(text: str) -> str:
     return re.sub(r"\n{3,}", "\n\n", text).strip()
 
 
-def from_commit_messages(git: Git, landed: CommitRange) -> str:
-    """Joins what the authors of the commits wrote, each paragraph once."""
-    commits = read_commits(git, "--reverse", f"{landed.base}..{landed.fix}")
+def from_commit_messages(commits: Mapping[str, Commit], landed: CommitRange) -> str:
+    """Joins what the authors of the commits wrote, each paragraph once. The oldest comes first."""
     ordered = [commit for commit in commits.values() if len(commit.parents) == 1]
     if (last := commits.get(landed.fix)) and len(last.parents) > 1 and landed.number:
         ordered.insert(0, last)
-    texts = [landed.title] if landed.number and len(ordered) > 1 else []
-    texts += [_tidy(description(commit.message)) for commit in ordered]
+    texts = [_tidy(description(commit.message)) for commit in ordered]
+    if landed.number and len(ordered) > 1:
+        texts.insert(0, landed.title)
     # A merge's title is often the subject of its only commit.
     paragraphs = dict.fromkeys(part for text in texts for part in text.split("\n\n") if part)
     return "\n\n".join(paragraphs) + "\n"

@@ -1,5 +1,6 @@
 """What a person decides about a challenge: that it is fair as it stands, or that it is excluded."""
 
+from berbench.challenges.wording import as_typed
 from berbench.config.challenge import Challenge
 from berbench.config.exclusion import (
     Exclusion,
@@ -28,6 +29,7 @@ def accept(challenge: Challenge) -> None:
 
 
 def is_accepted(challenge: Challenge) -> bool:
+    """Whether the prompt and patches are as they were when someone accepted them."""
     path = challenge.path.parent / _ACCEPTED
     try:
         return path.exists() and _fingerprint(challenge) in read_text(path)
@@ -36,7 +38,7 @@ def is_accepted(challenge: Challenge) -> bool:
 
 
 def _fingerprint(challenge: Challenge) -> str:
-    words = " ".join(challenge.prompt.split())
+    words = " ".join(as_typed(challenge.prompt).split())
     return digest(digest(words) + digest(challenge.tests_patch) + digest(challenge.reference_patch))
 
 

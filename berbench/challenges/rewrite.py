@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from berbench.challenges import brief
-from berbench.challenges.fairness import Change
+from berbench.challenges.fairness import PatchedTrees
 from berbench.challenges.leaks import leaks, may_be_a_requirement
 from berbench.challenges.lint import Finding, findings_in, identifiers_of, opened
 from berbench.challenges.origin import (
@@ -102,20 +102,22 @@ def assign(
             f"{challenge.file.where('source', 'base_commit')}: that commit is not here.",
             "Fetch the history: git fetch --unshallow",
         )
-    with opened(project, challenge) as change:
-        findings = findings_in(text, challenge, identifiers_of(project, challenge), change)
+    with opened(project, challenge) as trees:
+        findings = findings_in(text, challenge, identifiers_of(project, challenge), trees)
         why = next((finding.message for finding in findings), "")
         if not why and standing.prompt == "commit_messages":
             why = "is raw commit messages"
         if not (why or named or every):
             return "lint finds nothing wrong with it"
         pull_request = _pull_request(project, challenge, original)
-        parts = brief.material(change, pull_request, _failure(project, challenge, store, cache))
+        failure = _failure(project, challenge, store=store, cache=cache)
+        parts = brief.material(trees, pull_request, failure)
         cache.pull(map(PROMPT.subject, keys))
         reply = stored(store, keys[0])
-        if reply and _leaks(reply.text, challenge, change):
+        if reply and _leaks(reply.text, challenge, trees):
             reply = stored(store, keys[1])
-    return Assignment(challenge, why or "was asked for", keys, parts, is_paid_for=bool(reply))
+    why = why or "was asked for"
+    return Assignment(challenge, why, keys=keys, parts=parts, is_paid_for=bool(reply))
 
 
 def _pull_request(project: Project, challenge: Challenge, original: str) -> str:
@@ -146,18 +148,18 @@ def rewrite(
     """Gets a reply, and a second if the first leaks the fix, and makes it the prompt."""
     challenge = assignment.challenge
     identifiers = identifiers_of(project, challenge)
-    with opened(project, challenge) as change:
+    with opened(project, challenge) as trees:
         for after_a_leak in (False, True):
             reply = reply_to(assignment, after_a_leak)
             if reply.problem:
                 return Outcome(challenge.id, "failed", reply.problem)
-            if not _leaks(reply.text, challenge, change):
+            if not _leaks(reply.text, challenge, trees):
                 break
         else:
             message = "both drafts gave away code of the fix; try another model, or edit it"
             return Outcome(challenge.id, "failed", message)
         text = identifiers.remove(reply.text)
-        findings = tuple(findings_in(text, challenge, identifiers, change))
+        findings = tuple(findings_in(text, challenge, identifiers, trees))
 
     facts = {"key": assignment.key}
     if reply.unfair:
@@ -171,8 +173,8 @@ def rewrite(
     return Outcome(challenge.id, "written", shown(challenge.prompt_path), findings)
 
 
-def _leaks(text: str, challenge: Challenge, change: Change) -> bool:
-    found = leaks(text, challenge.reference_patch, base=change.base, solved=change.solved)
+def _leaks(text: str, challenge: Challenge, trees: PatchedTrees) -> bool:
+    found = leaks(text, challenge.reference_patch, trees)
     return any(not may_be_a_requirement(code) for _, code in found)
 
 

@@ -63,7 +63,8 @@ def tests_differ(old: str, new: str) -> bool:
 
 def _may_differ_in_tests(old: str, new: str) -> bool:
     def from_first_test(text: str) -> str:
-        return text[found.start() :] if (found := _FIRST_TEST.search(text)) else ""
+        found = _FIRST_TEST.search(text)
+        return text[found.start() :] if found else ""
 
     return from_first_test(old) != from_first_test(new)
 
@@ -77,4 +78,6 @@ def apart(old: str, new: str, has_fix: bool) -> tuple[str, str] | None:
     """Gives the file with only the fix, and with only the tests. None if they do not add up."""
     source = inline.with_tests_of(new, old, add_containers=False) if has_fix else old
     tests = inline.with_tests_of(old, new)
-    return (source, tests) if inline.same_items(inline.with_tests_of(source, tests), new) else None
+    if not inline.same_items(inline.with_tests_of(source, tests), new):
+        return None
+    return source, tests

@@ -1,10 +1,9 @@
 """Which merged pull requests would make challenges, and why the others would not."""
 
 import sys
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from itertools import islice, tee
+from operator import attrgetter
 from typing import NamedTuple
 
 from berbench.challenges.causes import LEFT_OUT
@@ -13,17 +12,17 @@ from berbench.challenges.harvester import Harvester
 from berbench.challenges.history import (
     DEEPEN,
     CommitRange,
-    History,
+    GitHistory,
     day_of,
     is_shallow,
-    read_commits,
 )
-from berbench.challenges.judging import Judgement, judge
+from berbench.challenges.judging import Batch, Judgement, judge
 from berbench.challenges.locate import locate
-from berbench.challenges.tree import FileChange, changes_between
+from berbench.challenges.prompt import closed_issues
+from berbench.challenges.tree import changes_in_batches
 from berbench.errors import UserError
-from berbench.git import Git
 
+_PATH = attrgetter("path")
 _BATCH = 2000
 _BATCHES_AHEAD = 3
 _STEP = 50  # of a scan that may stop early
@@ -62,12 +61,17 @@ def scan(
     """
     history = harvester.history
     if limit is not None:
-        history = History(harvester.git, history.repository, limit=limit)
+        history = GitHistory(harvester.git, history.repository, limit=limit)
     if is_shallow(harvester.git):
         harvester.warn_once(DEEPEN)
-    period = range(since or 0, sys.maxsize if until is None else until + 1)
-    step = min(most or _STEP, _STEP) if most or stepwise else None
-    judged = _judged(harvester, _ranges(harvester, history, period), max_gold_files, step=step)
+    if until is None:
+        until = sys.maxsize - 1
+    ranges = _ranges(harvester, history, period=range(since or 0, until + 1))
+    step = None
+    if most or stepwise:
+        step = min(most or _STEP, _STEP)
+    batches = _with_changes(history, ranges, step)
+    judged = _judged(harvester, batches, max_gold_files, is_stepwise=bool(step))
     must_be_issue = harvester.project.settings.harvest.prompt_source == "issue"
     doubted = []
     found = 0
@@ -92,13 +96,14 @@ def scan(
 
 def _candidate(judged: Judgement) -> Candidate:
     landed = judged.landed
+    split = judged.split
     return Candidate(
         str(landed.number),
         landed.title,
         landed.base,
         landed.fix,
-        test_files=[each.path for each in judged.split.with_tests],
-        gold_files=[each.path for each in judged.split.reference],
+        test_files=list(map(_PATH, split.with_tests)),
+        gold_files=list(map(_PATH, split.reference)),
         left_out=judged.reason,
         cause=judged.cause,
         doubt=judged.doubt,
@@ -107,36 +112,41 @@ def _candidate(judged: Judgement) -> Candidate:
 
 
 def _judged(
-    harvester: Harvester, ranges: Iterator[CommitRange], max_gold_files: int, step: int | None
+    harvester: Harvester, batches: Iterator[Batch], max_gold_files: int, is_stepwise: bool
 ) -> Iterator[Judgement]:
     diffs_left = _MOST_DIFFS
-    for batch in _with_changes(harvester.git, ranges, step):
+    for batch in batches:
         judged = judge(harvester, batch, max_gold_files, most_diffs=diffs_left)
-        if diffs_left and not step:
+        if diffs_left and not is_stepwise:
             diffs_left = max(0, diffs_left - sum(not each.cause for each in judged))
         yield from judged
 
 
 def _with_changes(
-    git: Git, ranges: Iterator[CommitRange], step: int | None
-) -> Iterator[list[tuple[CommitRange, list[FileChange]]]]:
+    history: GitHistory, ranges: Iterator[CommitRange], step: int | None
+) -> Iterator[Batch]:
     """Yields batches of ranges with their changed files. git works ahead, on the next batches."""
+    batches, ahead = tee(_batches(ranges, step or _BATCH))
+    trees = (_trees(history, batch) for batch in ahead)
     # A pull request that only the forge can place costs requests, so small steps look no further.
-    ahead = 1 if step else _BATCHES_AHEAD
-    pending: deque[tuple[list[CommitRange], Future[list[list[FileChange]]]]] = deque()
-    with ThreadPoolExecutor(ahead) as pool:
-        while True:
-            while len(pending) < ahead and (batch := list(islice(ranges, step or _BATCH))):
-                pairs = [(each.base, each.fix) for each in batch if not each.cause]
-                pending.append((batch, pool.submit(changes_between, git, pairs)))
-            if not pending:
-                return
-            batch, future = pending.popleft()
-            changes = iter(future.result())
-            yield [(each, [] if each.cause else next(changes)) for each in batch]
+    at_a_time = 1 if step else _BATCHES_AHEAD
+    found = changes_in_batches(history.git, trees, at_a_time)
+    for batch, changes in zip(batches, map(iter, found), strict=True):
+        yield [(each, [] if each.cause else next(changes)) for each in batch]
 
 
-def _ranges(harvester: Harvester, history: History, period: range) -> Iterator[CommitRange]:
+def _batches(ranges: Iterator[CommitRange], size: int) -> Iterator[list[CommitRange]]:
+    while batch := list(islice(ranges, size)):
+        yield batch
+
+
+def _trees(history: GitHistory, batch: list[CommitRange]) -> list[tuple[str, str]]:
+    """The trees before and after each of the pull requests that are not left out already."""
+    tree_of = history.tree_of
+    return [(tree_of(each.base), tree_of(each.fix)) for each in batch if not each.cause]
+
+
+def _ranges(harvester: Harvester, history: GitHistory, period: range) -> Iterator[CommitRange]:
     """Yields where each pull request of the period landed, newest first."""
     local = history.claims
     unplaced = _only_the_forge_places(harvester, history, period.start)
@@ -145,8 +155,10 @@ def _ranges(harvester: Harvester, history: History, period: range) -> Iterator[C
     if unplaced:
         times = {number: history.commits[ids[0]].time for number, ids in local.items()}
         for number, pull in unplaced.items():
-            commit = history.commits.get(pull.landed)
-            times[number] = commit.time if commit else pull.merged_at or pull.opened
+            if commit := history.commits.get(pull.landed):
+                times[number] = commit.time
+            else:
+                times[number] = pull.merged_at or pull.opened
         numbers = sorted(times, key=lambda number: (times[number], number), reverse=True)
     for number in numbers:
         placed = None
@@ -156,11 +168,12 @@ def _ranges(harvester: Harvester, history: History, period: range) -> Iterator[C
             placed = _without_a_place(unplaced[number], "needs_api")
         if placed:
             placed = placed._replace(time=times[number])
-        landed, *others = [placed] if placed else history.ranges_of(number)
+        places = [placed] if placed else history.ranges_of(number)
+        landed = places[0]
         if landed.time not in period:
             continue
-        if others:
-            commits = ", ".join(each.fix[:12] for each in (landed, *others))
+        if len(places) > 1:
+            commits = ", ".join(each.fix[:12] for each in places)
             yield landed.left_out("several_commits", commits)
         elif not landed.base and not landed.cause:
             yield landed.left_out("no_base")
@@ -169,7 +182,7 @@ def _ranges(harvester: Harvester, history: History, period: range) -> Iterator[C
 
 
 def _only_the_forge_places(
-    harvester: Harvester, history: History, since: int
+    harvester: Harvester, history: GitHistory, since: int
 ) -> dict[int, PullRequest]:
     """Lists the pull requests that no message names, as after a rebase or a fast-forward."""
     unplaced: dict[int, PullRequest] = {}
@@ -195,8 +208,7 @@ def _closes_no_issue(harvester: Harvester, landed: CommitRange) -> bool:
 
     def issues(forge: Forge) -> list[Issue]:
         pull = forge.pull_request(landed.number or 0)
-        commits = read_commits(harvester.git, f"{landed.base}..{landed.fix}").values()
-        return forge.issues(pull, (pull.title, pull.body, *(each.message for each in commits)))
+        return closed_issues(harvester.git, forge, pull, landed=landed)
 
     return not _must_save_requests(harvester) and harvester.ask(issues) == []
 

@@ -54,12 +54,17 @@ class Split(NamedTuple):
 
     @property
     def with_tests(self) -> list[FileChange]:
-        return [*self.tests, *self.inline]
+        return self.tests + self.inline
+
+    @property
+    def changes(self) -> list[FileChange]:
+        """All of them. A Rust file that is in two parts comes twice."""
+        return self.reference + self.tests + self.noise + self.inline
 
 
 def matcher(patterns: Sequence[str], where: str) -> Callable[[str], bool]:
     """Gives a function that says whether a path matches gitignore-style `patterns`."""
-    from pathspec import GitIgnoreSpec
+    from pathspec import GitIgnoreSpec  # slow to import, and few scans need it
 
     try:
         return GitIgnoreSpec.from_lines(patterns).match_file
@@ -73,7 +78,9 @@ class Splitter:
     def __init__(self, project: Project) -> None:
         def own(name: str) -> Callable[[str], object] | None:
             patterns = getattr(project.settings.harvest, name)
-            return None if patterns is None else matcher(patterns, project.where("harvest", name))
+            if patterns is None:
+                return None
+            return matcher(patterns, project.where("harvest", name))
 
         self._git = project.git
         self._own_tests = own("test_patterns")
@@ -83,10 +90,7 @@ class Splitter:
 
     def split(self, changes: Iterable[FileChange], quickly: bool = False) -> Split:
         """Sorts the files by their names. `quickly`, it parses only what changed in Rust files."""
-        split = Split(reference=[], tests=[], noise=[], inline=[])
-        for change in changes:
-            getattr(split, self.part_of(change.path)).append(change)
-        return self._with_inline_tests(split, quickly)
+        return self._with_inline_tests(_sorted(changes, self.part_of), quickly)
 
     def split_by_use(self, changes: Sequence[FileChange], base: Tree, fix: Tree) -> Split:
         """Sorts the files by what uses them. The project's own `test_patterns` are final."""
@@ -112,10 +116,7 @@ class Splitter:
         if set(to_tests) == {path for path, part in parts.items() if part == "reference"}:
             to_tests = [path for path in to_tests if usage.looks_like_a_fixture(path)]
         parts |= dict.fromkeys(to_tests, "tests")
-        split = Split(reference=[], tests=[], noise=[], inline=[])
-        for change in changes:
-            getattr(split, parts[change.path]).append(change)
-        return self._with_inline_tests(split)
+        return self._with_inline_tests(_sorted(changes, parts.__getitem__))
 
     def log_moves(self, split: Split) -> None:
         """Says which files `split_by_use` took for something else than their names suggest."""
@@ -125,11 +126,7 @@ class Splitter:
             log.info(f"Part of the fix, since the source uses them: {listed(paths)}.")
 
     def _with_inline_tests(self, split: Split, quickly: bool = False) -> Split:
-        sources = [
-            change
-            for change in split.reference
-            if _RUST_SOURCE.fullmatch(change.path) and change.is_plain_file and not change.deleted
-        ]
+        sources = list(filter(_may_hold_tests, split.reference))
         if not sources:
             return split
         only_tests = []
@@ -162,6 +159,19 @@ class Splitter:
             if chosen not in shared and chosen.isprintable():
                 patterns.append("/" + re.sub(r"[][*?\\]| $", r"\\\g<0>", chosen))
         return list(dict.fromkeys(patterns))
+
+
+def _sorted(changes: Iterable[FileChange], part_of: Callable[[str], str]) -> Split:
+    split = Split([], [], [], [])
+    for change in changes:
+        getattr(split, part_of(change.path)).append(change)
+    return split
+
+
+def _may_hold_tests(change: FileChange) -> bool:
+    """Whether it is a Rust source file that is still there."""
+    is_rust = change.path.endswith(".rs") and _RUST_SOURCE.fullmatch(change.path)
+    return bool(is_rust and change.is_plain_file and not change.deleted)
 
 
 def _lineage(path: str) -> list[PurePosixPath]:

@@ -7,13 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import tee
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from berbench.challenges.background import run_on_each
 from berbench.git import Git, GitError
 from berbench.sandbox import lfs
 
 SUBMODULE_MODE = "160000"
+_RAW_DIFF = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
 
 
 class FileChange(NamedTuple):
@@ -38,18 +41,39 @@ class FileChange(NamedTuple):
         return SUBMODULE_MODE in self.raw[:15]
 
 
-def changes_between(git: Git, pairs: Iterable[tuple[str, str]]) -> list[list[FileChange]]:
-    """For each pair of commits, old then new, the paths that differ. A rename is two paths."""
-    options = ("-r", "-z", "--no-renames", "--ignore-submodules=none", "--always", "--stdin")
-    lines = "".join(f"{new} {old}\n" for old, new in pairs).encode()
-    listing = git.run("diff-tree", *options, stdin=lines, env={"GIT_FLUSH": "0"})
+def changes_between(git: Git, old: str, new: str) -> list[FileChange]:
+    """Lists the paths that differ between two commits. A rename is two paths."""
+    fields = os.fsdecode(git.run("diff-tree", *_RAW_DIFF, old, new, "--")).split("\0")[:-1]
+    return list(map(FileChange, fields[::2], fields[1::2]))
+
+
+def changes_in_batches(
+    git: Git, batches: Iterable[Sequence[tuple[str, str]]], at_a_time: int
+) -> Iterator[list[list[FileChange]]]:
+    """Does the same for batches of pairs of trees, old then new, with one call of git a batch.
+
+    Given commits in place of trees, git would spend a quarter of its time on reading them.
+    """
+    asked, ahead = tee(batches)
+    inputs = ("".join(f"{old} {new}\n" for old, new in pairs).encode() for pairs in ahead)
+    listings = run_on_each(git, ("diff-tree", *_RAW_DIFF, "--stdin"), inputs, at_a_time=at_a_time)
+    for pairs, listing in zip(asked, listings, strict=True):
+        found = _changes_by_pair(listing)
+        if len(found) != len(pairs):  # git passes over a pair that it cannot read
+            raise GitError("git lacks a commit's tree.", "Fetch it with: git fetch --refetch")
+        yield found
+
+
+def _changes_by_pair(listing: bytes) -> list[list[FileChange]]:
     found: list[list[FileChange]] = []
-    fields = iter(os.fsdecode(listing).split("\0")[:-1])
+    fields = iter(os.fsdecode(listing).split("\0"))
     for field in fields:
-        if field[0] == ":":
-            found[-1].append(FileChange(field, next(fields)))
-        else:
+        # git repeats each pair on a line, before that pair's changes.
+        *echoed, raw = field.split("\n")
+        for _ in echoed:
             found.append([])
+        if raw:
+            found[-1].append(FileChange(raw, next(fields)))
     return found
 
 
@@ -109,7 +133,10 @@ class Tree:
         return os.fsdecode(self.git.run("diff-tree", *options, self.id, other.id)).split("\0")[:-1]
 
     def mentions(self, text: str, whole_word: bool = False) -> bool:
-        options = ["-q", "-I", "-F", *(["-w"] if whole_word else [])]
+        """Whether any text file holds this text."""
+        options = ["-q", "-I", "-F"]
+        if whole_word:
+            options.append("-w")
         try:
             self.git.run("grep", *options, "-f", "-", self.id, stdin=text.encode(errors="replace"))
         except GitError:  # no match
@@ -133,7 +160,7 @@ class Tree:
         return self._after("update-index", "-z", "--index-info", stdin=os.fsencode(entries))
 
     def with_files(self, contents: Mapping[str, bytes]) -> "Tree":
-        """Each file keeps its mode, if it is there already."""
+        """Adds or replaces these files. One that is there already keeps its mode."""
         entries = ""
         for path, content in contents.items():
             id = self.git.text("hash-object", "-w", "--no-filters", "--stdin", stdin=content)

@@ -209,7 +209,8 @@ def _imports(tree: Tree, user: str, text: str, path: str) -> bool:
     folder = posixpath.dirname(path)
     if user.endswith(".py") and path.endswith(".py"):
         return _python_imports(tree, user, text, path=path)
-    strings = lexed.strings if (lexed := lex(user, text)) else set()
+    lexed = lex(user, text)
+    strings = lexed.strings if lexed else set()
     if user.endswith(".go") and path.endswith(".go"):
         return any(each.endswith(f"/{folder}") for each in strings)
     if _JAVASCRIPT.search(path):
@@ -219,9 +220,9 @@ def _imports(tree: Tree, user: str, text: str, path: str) -> bool:
         # An alias such as "@/mocks/api" stands for a folder that is not known here.
         aliased = (each.partition("/")[2] for each in strings if re.match(r"[@~#]/", each))
         wanted = {module, module.removesuffix("/index")}
-        return any(_JAVASCRIPT.sub("", each) in wanted for each in targets) or any(
-            module.endswith(f"/{each}") for each in aliased
-        )
+        if any(_JAVASCRIPT.sub("", each) in wanted for each in targets):
+            return True
+        return any(module.endswith(f"/{each}") for each in aliased)
     stem = posixpath.basename(path).partition(".")[0]
     return path.endswith((".java", ".kt")) and stem in re.findall(r"\w+", text)
 

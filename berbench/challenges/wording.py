@@ -4,9 +4,12 @@ The rules know English, and no repository. In another language they only count w
 """
 
 import re
+import unicodedata
 from collections.abc import Iterator
 
 NOTE_HEADING = "## Interface"
+
+_NOTE = re.compile(rf"{NOTE_HEADING}[^\S\n]*\n[^\S\n]*\nUse these ")
 
 _LONGEST_SUBJECT = 10  # words
 _ENOUGH_WORDS = 30  # of subjects that say something between them
@@ -55,9 +58,11 @@ _SAYS_WHEN = re.compile(
 )
 
 _URL = r"""https?://[^\s<>()\[\]"'`]+"""
+# The bounds on lengths keep the time in proportion to the text, whatever it holds.
 _IMAGE = re.compile(
-    rf"!\[[^\]]*\]\(([^)\s]+)|<(?:img|video)\b[^>]*?src=[\"']?([^\s\"'>]+)"
-    rf"|({_URL}(?:\.(?:png|jpe?g|gif|webp|mp4|mov)\b|/user-attachments/assets/[\w-]+))",
+    r"""!\[[^\]]{0,500}\]\(([^)\s]+)|<(?:img|video)\b[^>]{0,500}?src=["']?([^\s"'>]+)"""
+    r"""|(https?://[^\s<>()\[\]"'`]{1,500}"""
+    r"(?:\.(?:png|jpe?g|gif|webp|mp4|mov)\b|/user-attachments/assets/[\w-]+))",
     re.IGNORECASE,
 )
 _NO_CONTENT = re.compile(r"shields\.io|badge|//(?:localhost|127\.|[\w.]*example\.|[\w.]+\.test\b)")
@@ -72,9 +77,15 @@ _POINTS = re.compile(
 )
 
 
+def as_typed(text: str) -> str:
+    """Undoes what editors differ in: spaces at the ends of lines, and how accents are stored."""
+    lines = unicodedata.normalize("NFC", text).split("\n")
+    return "\n".join(line.rstrip() for line in lines)
+
+
 def without_needs(prompt: str) -> str:
     """Gives the prompt up to the section that `lint --fix` appended."""
-    return prompt.partition(f"{NOTE_HEADING}\n\nUse these ")[0]
+    return _NOTE.split(prompt, maxsplit=1)[0]
 
 
 def thinness(prompt: str, reference: bytes) -> str | None:
@@ -103,7 +114,7 @@ def is_only_subjects(prompt: str) -> bool:
 
 def _subjects(prompt: str) -> list[str] | None:
     """Gives the prompt's lines that are no noise, or None if it has more than subject lines."""
-    told = without_needs(prompt)
+    told = as_typed(without_needs(prompt))
     if _FENCED.search(told):
         return None
     subjects: dict[str, None] = {}
@@ -176,10 +187,8 @@ def needed_links(prompt: str) -> Iterator[tuple[int, str, str]]:
             address = address.rstrip(".,;:")
             if has_example or _NO_CONTENT.search(address) or any(address in i for i in images):
                 continue
-            is_noise = _GENERATED.match(line)
-            if not is_noise and (
-                says_nothing_else or is_pointed_at or _HOLDS_THE_CASE.search(address)
-            ):
+            is_needed = says_nothing_else or is_pointed_at or _HOLDS_THE_CASE.search(address)
+            if is_needed and not _GENERATED.match(line):
                 yield number, "a link", address
         if line.strip():
             before = line if line.rstrip().endswith(":") or line.startswith("#") else ""

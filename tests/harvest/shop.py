@@ -31,7 +31,11 @@ class Shop(Repo):
         return super().git(*args, env=dates | (env or {}), **options)
 
     def ber(self, *args, code=0, env=None):
-        """In this process: starting Python anew would take most of these tests' time."""
+        """Runs the CLI in this process.
+
+        `Repo.ber` forks a warm one, which takes a short command about three times as long, and
+        these tests give hundreds. Some also replace the forge's `sleep` or a limit on size.
+        """
         with contextlib.chdir(self.path):
             done = CliRunner().invoke(berbench, list(map(str, args)), env=env)
         result = Result(done.exit_code, done.stdout, done.stderr)

@@ -337,8 +337,7 @@ def test_where_the_api_is(tmp_path, monkeypatch, remote, source, env, api):
 def test_a_token_is_only_for_its_own_host(tmp_path, monkeypatch, host, source, env, token):
     tokens = {name: name for name in ("GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITLAB_TOKEN")}
     site, project = site_of(tmp_path, monkeypatch, f"git@{host}:a/b", source, tokens | env)
-    found = site.token(project)
-    assert site.api and (found and found.secret) == token
+    assert site.api and site.token(project) == (token or "", token or "")
 
 
 def test_scan_create_exits_1_only_if_it_had_to_refuse_every_candidate(shop, github):

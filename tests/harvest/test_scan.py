@@ -181,3 +181,11 @@ def test_a_period_does_not_hide_another_claim_to_the_same_number(shop):
     shop.write(change("again"))
     land_on(shop, "2022-06-01T00:00:00Z", 1)
     assert "several commits" in shop.scan("--no-api", "--since", "2022-01-01")[1]["1"]
+
+
+def test_a_tree_that_is_missing_stops_the_scan(shop):
+    for number in (1, 2, 3):
+        shop.commit(f"Fix it (#{number})", change(f"part{number}"))
+    tree = shop.git("rev-parse", "HEAD^{tree}")
+    (shop.path / ".git/objects" / tree[:2] / tree[2:]).unlink()
+    assert "git lacks a commit's tree" in shop.ber("challenge", "scan", "--no-api", code=1).err

@@ -1,6 +1,9 @@
+import json
 import os
 import re
 import shutil
+import subprocess
+import unicodedata
 
 import pytest
 
@@ -9,7 +12,7 @@ from berbench import api
 from berbench.challenges.origin import prompt_origin
 from tests.harvest.shop import change
 
-MESSAGE = "Round totals (#7)\n\nThey had three decimals.\nSee #7 for more.\n\nRefunds too."
+MESSAGE = "Round totals (#7)\n\nThey had three decimals.\nSee #7 for more.\n\nRefunds too, señor."
 APPENDIX = (
     '\n## Interface\n\nUse these new names:\n\n- `VALUE`\n\nUse these exact texts:\n\n- "a b"\n'
 )
@@ -64,8 +67,9 @@ def test_each_kind_of_edit_is_seen_and_so_is_undoing_it(made):
 
 
 def test_how_the_file_is_saved_is_no_edit(made):
-    save(made, "\ufeff" + made.prompt(7).replace("\n", " \r\n") + "\r\n")
-    assert origin(made) == "commit_messages"
+    for text in (made.prompt(7), made.prompt(7) + APPENDIX):
+        save(made, "\ufeff" + unicodedata.normalize("NFD", text).replace("\n", " \r\n") + "\r\n")
+        assert origin(made) == "commit_messages"
 
 
 def test_what_lint_appends_is_no_edit_until_someone_changes_it(made):
@@ -73,6 +77,23 @@ def test_what_lint_appends_is_no_edit_until_someone_changes_it(made):
     assert "`VALUE`" in made.prompt(7) and origin(made) == "commit_messages"
     save(made, made.prompt(7).replace("VALUE", "AMOUNT"))
     assert origin(made) == "edited"
+    path = made.file(7, "prompt.json")  # a formatter puts its keys in another order
+    notes = json.loads(path.read_text())
+    path.write_text(json.dumps(notes | {"origins": dict(reversed(notes["origins"].items()))}))
+    assert origin(made) == "edited"
+
+
+def test_git_is_asked_once_about_a_prompt_without_notes(shop, monkeypatch):
+    shop.harvest(change("cart"), MESSAGE)
+    as_the_first_release_wrote_it(shop)
+    save(shop, "Use two decimals.\n")
+    [challenge] = api.challenges.load(berbench.open(shop.path))
+    hidden = (shop.path / ".git/objects").rename(shop.path / "objects")
+    assert prompt_origin(challenge) == "commit_messages"  # git fails, which is not remembered
+    hidden.rename(shop.path / ".git/objects")
+    assert prompt_origin(challenge) == "edited"
+    monkeypatch.delattr(subprocess, "Popen")
+    assert prompt_origin(challenge) == "edited"
 
 
 def test_what_the_first_releases_lint_appends_is_no_edit(made):
@@ -111,3 +132,11 @@ def test_without_history_the_source_stands(made):
 def test_a_challenge_that_was_written_by_hand_is_a_persons(shop):
     shop.add_challenge("7", {"a.py": "1"}, {"test_a.py": "1"}, "true")
     assert origin(shop) == "edited"
+
+
+@pytest.mark.parametrize("name", ["issue.md", "prompt.json"])
+def test_a_file_over_the_limit_is_refused_by_name(shop, name):
+    shop.harvest(change("cart"))
+    shop.file(7, name).write_text(" " * 2**20 + "{}")
+    refusal = shop.ber("challenge", "lint", code=2).err
+    assert f"{name}: larger than the limit of 1" in refusal

@@ -1,8 +1,8 @@
 import shutil
+import subprocess
 
 import berbench
 from berbench.challenges.tally import count_prompts, prompts_in_words
-from berbench.git import Git
 from tests.harvest.shop import change
 from tests.prompts.test_origin import as_the_first_release_wrote_it
 
@@ -33,5 +33,5 @@ def test_the_second_count_runs_no_git(shop, monkeypatch):
     as_the_first_release_wrote_it(shop)
     prompts = {"7": shop.prompt(7)}
     first = counted(shop, prompts)
-    monkeypatch.delattr(Git, "run")
+    monkeypatch.delattr(subprocess, "Popen")
     assert counted(shop, prompts) == first == {"total": 1, "commit_messages": 1, "thin": 1}

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from berbench.challenges import wording
+from berbench.challenges import interface, wording
 
 SMALL_FIX = b"+++ b/a.py\n+x = 1\n"
 DESCRIBED = "The total of an empty cart is None, where it should be zero like any other sum.\n"
@@ -77,3 +77,11 @@ def test_removing_noise_leaves_none_and_never_empties_a_prompt():
 )
 def test_links_that_a_prompt_depends_on(prompt, kinds):
     assert [kind for _, kind, _ in wording.needed_links(prompt)] == kinds
+
+
+def test_spaces_at_the_ends_of_lines_do_not_hide_what_lint_appended():
+    prompt = 'Fix it\n\n## Interface\n\nUse these exact texts:\n\n- "total(a) is low"\n'
+    prompt = prompt.replace("\n", "  \n")
+    assert wording.without_needs(prompt).strip() == "Fix it"
+    assert interface.stated_messages(prompt) == ["total(a) is low"]
+    assert "total" not in interface.without_items(prompt)

@@ -30,14 +30,14 @@ def write_trajectory(
     """Writes the trajectory of the take that counts, and gives its path below `folder`."""
     take = summary.take
     take_folder = store.paths.take(take.key, take.id)
-    stages = [
-        _stage(cell, recipe, result, layout.step_folder(take_folder, index, result.name), rates)
-        for index, (recipe, result) in enumerate(zip(cell.solver.steps, take.steps, strict=False))
-    ]
+    stages = []
+    for index, (recipe, result) in enumerate(zip(cell.solver.steps, take.steps, strict=False)):
+        step_folder = layout.step_folder(take_folder, index, result.name)
+        stages.append(_stage(cell, recipe, result, folder=step_folder, rates=rates))
     if len(cell.solver.steps) == 1 and stages:
         root = stages[0]
     else:
-        root = _workflow(cell, take.steps, stages, take.berbench)
+        root = _workflow(cell, take.steps, stages, version=take.berbench)
         root["final_metrics"] = _totals(take.steps, rates, len(root["steps"]))
     root["session_id"] = take.id
     root["extra"] = root.get("extra", {}) | {
@@ -98,16 +98,19 @@ def _stage(
 def _trajectory(agent: Node, steps: Sequence[Node], children: Children, depth: int = 0) -> Node:
     """Numbers the steps, and takes from `children` the subagents that they start."""
     inner = []
-    for step in steps if depth < _MAX_DEPTH else ():
+    for step in steps:
         for call in step.get("tool_calls", ()):
             id = call["tool_call_id"]
-            if own := children.pop(id, None):
-                inner.append(_trajectory(agent, own, children, depth + 1) | {"trajectory_id": id})
+            if depth < _MAX_DEPTH and (own := children.pop(id, None)):
+                subagent = _trajectory(agent, own, children, depth=depth + 1)
+                inner.append(subagent | {"trajectory_id": id})
                 link = {"source_call_id": id, "subagent_trajectory_ref": [{"trajectory_id": id}]}
                 add_result(step, link)
     numbered = [{"step_id": number, **step} for number, step in enumerate(steps, 1)]
-    root = {"schema_version": VERSION, "agent": agent, "steps": numbered}
-    return root | {"subagent_trajectories": inner} if inner else root
+    root: Node = {"schema_version": VERSION, "agent": agent, "steps": numbered}
+    if inner:
+        root["subagent_trajectories"] = inner
+    return root
 
 
 def _workflow(

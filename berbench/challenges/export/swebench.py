@@ -19,7 +19,9 @@ from berbench.records.take import Take
 from berbench.store import Store
 from berbench.store.store import counting_take
 
-INSTANCES, BUILD, PREDICTIONS = "instances.jsonl", "build-images.sh", "predictions"
+INSTANCES = "instances.jsonl"
+BUILD = "build-images.sh"
+PREDICTIONS = "predictions"
 LIMITS = (
     "SWE-bench's harness gives the tests the whole network and no limits, and applies a patch "
     "with fuzz."

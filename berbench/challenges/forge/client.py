@@ -12,7 +12,8 @@ import httpx
 
 from berbench import __version__
 from berbench.challenges.forge.protocol import ForgeError, NotFound, Unusable
-from berbench.challenges.forge.site import Site, Token
+from berbench.challenges.forge.site import Site
+from berbench.config.project import Project
 from berbench.units import format_duration
 
 log = logging.getLogger(__name__)
@@ -29,12 +30,12 @@ _PROXY_VARIABLES = ("all_proxy", "https_proxy", "http_proxy")
 _BROKEN_OFF = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError, httpx.DecodingError)
 
 
-class Client:
-    """An impatient one makes each request once, and waits for no limit."""
+class ForgeClient:
+    """Asks a forge's API. An impatient one makes each request once, and waits for no limit."""
 
-    def __init__(self, site: Site, token: Token | None, patient: bool = True) -> None:
+    def __init__(self, project: Project, site: Site, patient: bool = True) -> None:
         self.site = site
-        self.token = token
+        self._token, self.token_origin = site.token(project)  # both empty without a token
         self.headers = {"User-Agent": f"berbench/{__version__}", "Accept": "application/json"}
         self.requests_left: int | None = None
         self._tries = _TRIES if patient else 1
@@ -50,7 +51,7 @@ class Client:
     def nearly_spent(self) -> bool:
         """Without a token GitHub gives 60 requests an hour, and a scan must not use them all."""
         left = self.requests_left
-        return not self.token and left is not None and left < _REQUESTS_KEPT_FOR_PROMPTS
+        return not self._token and left is not None and left < _REQUESTS_KEPT_FOR_PROMPTS
 
     def get(self, path: str) -> Any:
         return self._request(self.site.api + path).json()
@@ -60,7 +61,9 @@ class Client:
         answer = self._request(self.site.graphql, {"query": query, "variables": variables}).json()
         # What does not exist is null in the data, and its caller sees that.
         errors = [each for each in answer.get("errors") or () if each.get("type") != "NOT_FOUND"]
-        said = self._quoted(errors[0].get("message") or errors[0].get("type")) if errors else ""
+        said = ""
+        if errors:
+            said = self._quoted(errors[0].get("message") or errors[0].get("type"))
         return answer.get("data") or {}, said
 
     def pages(self, path: str, size: int = _LARGE_PAGE, **parameters: str) -> Iterator[Any]:
@@ -169,8 +172,8 @@ class Client:
         self._http = self._http or self._connect()
         for _ in range(_REDIRECTS + 1):
             headers = dict(self.headers)
-            if self.token and _origin(url) == _origin(httpx.URL(self.site.api)):
-                headers["Authorization"] = f"Bearer {self.token.secret}"
+            if self._token and _origin(url) == _origin(httpx.URL(self.site.api)):
+                headers["Authorization"] = f"Bearer {self._token}"
             method = "GET" if body is None else "POST"
             response = self._http.request(method, url, json=body, headers=headers)
             if not response.has_redirect_location:
@@ -181,13 +184,13 @@ class Client:
     def _error(self, response: httpx.Response, wait: float | None) -> ForgeError:
         api = self.site.api
         status = response.status_code
-        sign_in = "" if self.token else f"; {self.site.how_to_sign_in}"
+        sign_in = "" if self._token else f"; {self.site.how_to_sign_in}"
         if wait is not None:
             return Unusable(f"{api} is rate limited for {format_duration(wait)}{sign_in}")
         if status in (404, 410):
             return NotFound(f"{response.url.path} is not found, or there is no access{sign_in}")
-        if status == 401 and self.token:
-            return Unusable(f"{api} refused the token from {self.token.origin} (401)")
+        if status == 401 and self._token:
+            return Unusable(f"{api} refused the token from {self.token_origin} (401)")
         try:
             said = f": {self._quoted(response.json()['message'])}"
         except (json.JSONDecodeError, UnicodeError, LookupError, TypeError):
@@ -199,7 +202,9 @@ class Client:
         return kind(f"{api} answered {status}{said}{sign_in}")
 
     def _quoted(self, message: object) -> str:
-        text = str(message).replace(self.token.secret, "***") if self.token else str(message)
+        text = str(message)
+        if self._token:
+            text = text.replace(self._token, "***")
         return text[:200].rstrip(".")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import closing
 
-from berbench.challenges.forge.client import Client
+from berbench.challenges.forge.client import ForgeClient
 from berbench.challenges.forge.github import GitHub
 from berbench.challenges.forge.gitlab import GitLab
 from berbench.challenges.forge.protocol import Forge, ForgeError
@@ -11,12 +11,12 @@ from berbench.challenges.forge.site import Site
 from berbench.config.project import Project
 from berbench.text import plural
 
-_FORGES: dict[str, Callable[[Client], Forge]] = {"github": GitHub, "gitlab": GitLab}
+_FORGES: dict[str, Callable[[ForgeClient], Forge]] = {"github": GitHub, "gitlab": GitLab}
 
 
-def connect(project: Project, site: Site, patient: bool = True) -> tuple[Client, Forge]:
+def connect(project: Project, site: Site, patient: bool = True) -> tuple[ForgeClient, Forge]:
     """Gives the client, which is the caller's to close, and the forge that uses it."""
-    client = Client(site, site.token(project), patient)
+    client = ForgeClient(project, site, patient)
     return client, _FORGES[site.kind](client)
 
 
@@ -35,12 +35,13 @@ def check(project: Project) -> str:
                 "Until then, prompts come from commit messages."
             )
             raise ForgeError(f"{error.message}.", hint) from None
-    who = f"with the token from {client.token.origin}" if client.token else "without a token"
+    origin = client.token_origin
+    who = f"with the token from {origin}" if origin else "without a token"
     found = [f"{site.api} shows {site.path} {who}."]
     if name.lower() != site.path.lower():
         found.append(f"It is now called {name}.")
     if client.requests_left is not None:
         found.append(f"Its limit leaves {plural(client.requests_left, 'request')}.")
-    if not client.token:
+    if not origin:
         found.append(f"To see all linked issues, and for a higher limit, {site.how_to_sign_in}.")
     return " ".join(found)

@@ -5,15 +5,15 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from berbench.challenges.forge.client import Client
+from berbench.challenges.forge.client import ForgeClient
 from berbench.challenges.forge.protocol import (
     GITHUB_KEYWORDS,
-    Authorship,
     ForgeError,
     Issue,
     NotFound,
     PullRequest,
     Unusable,
+    authorship_of,
     closed_by,
     read_issues,
     seconds,
@@ -32,7 +32,7 @@ _QUERY = """query($owner: String!, $name: String!, $number: Int!) {
 
 
 class GitHub:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: ForgeClient) -> None:
         self._client = client
         self._path = client.site.path
         self._repo = f"/repos/{self._path}"
@@ -40,7 +40,7 @@ class GitHub:
         client.headers["X-GitHub-Api-Version"] = "2022-11-28"
         client.headers["Accept"] = "application/vnd.github+json"
         self._graphql_fault = ""  # why the last query's answer may lack something
-        self._has_graphql = bool(client.token)
+        self._has_graphql = bool(client.token_origin)
 
     def name(self) -> str:
         with self._client.reading():
@@ -62,12 +62,12 @@ class GitHub:
                 if (pull := _pull_request(item)).merged:
                     yield pull
 
-    def commits(self, pull: PullRequest) -> list[Authorship]:
+    def commits(self, pull: PullRequest) -> list[str]:
         with self._client.reading():
             items = self._client.pages(f"{self._repo}/pulls/{pull.number}/commits")
             commits = ((item["commit"].get("author") or {}, item["commit"]) for item in items)
             return [
-                Authorship.of(author.get("email"), seconds(author.get("date")), commit["message"])
+                authorship_of(author.get("email"), seconds(author.get("date")), commit["message"])
                 for author, commit in commits
             ]
 
@@ -75,7 +75,8 @@ class GitHub:
         with self._client.reading(), suppress(NotFound):
             files = list(self._client.pages(f"{self._repo}/pulls/{pull.number}/files"))
             names = (file.get(key) for file in files for key in ("filename", "previous_filename"))
-            return set(filter(None, names)) if len(files) < _MOST_FILES else set()
+            if len(files) < _MOST_FILES:  # or else the list is cut short
+                return set(filter(None, names))
         return set()
 
     def issues(self, pull: PullRequest, texts: Sequence[str]) -> list[Issue]:
@@ -175,7 +176,9 @@ def _as_it_read(node: Any, time: int) -> Issue:
     if edited:
         # Each entry holds the whole text of a revision. The oldest is the original.
         edits = sorted(_nodes(node, "userContentEdits"), key=lambda edit: seconds(edit["editedAt"]))
-        earlier = [edit for edit in edits if seconds(edit["editedAt"]) <= time] or edits[:-1][:1]
+        earlier = [edit for edit in edits if seconds(edit["editedAt"]) <= time]
+        if not earlier and len(edits) > 1:
+            earlier = edits[:1]
         kept = [edit for edit in earlier if edit.get("diff") and not edit.get("deletedAt")]
         if kept:
             body = kept[-1]["diff"]

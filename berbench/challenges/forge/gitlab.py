@@ -6,14 +6,14 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
-from berbench.challenges.forge.client import SMALL_PAGE, Client
+from berbench.challenges.forge.client import SMALL_PAGE, ForgeClient
 from berbench.challenges.forge.protocol import (
     GITLAB_KEYWORDS,
-    Authorship,
     ForgeError,
     Issue,
     NotFound,
     PullRequest,
+    authorship_of,
     closed_by,
     read_issues,
     seconds,
@@ -25,7 +25,7 @@ def _project(path: str) -> str:
 
 
 class GitLab:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: ForgeClient) -> None:
         self._client = client
         self._requests = f"{_project(client.site.path)}/merge_requests"
 
@@ -44,10 +44,10 @@ class GitLab:
             items = self._client.pages(self._requests, state="merged", updated_after=after)
             yield from (pull for pull in map(_pull_request, items) if pull.merged)
 
-    def commits(self, pull: PullRequest) -> list[Authorship]:
+    def commits(self, pull: PullRequest) -> list[str]:
         with self._client.reading():
             return [
-                Authorship.of(
+                authorship_of(
                     item.get("author_email"),
                     seconds(item.get("authored_date")),
                     item.get("message") or item["title"],

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from berbench.errors import BerbenchError
 
@@ -55,18 +55,6 @@ class PullRequest:
     merged_at: int = 0
 
 
-class Authorship(NamedTuple):
-    """What a rebase keeps of a commit."""
-
-    email: str
-    time: int
-    subject: str
-
-    @classmethod
-    def of(cls, email: str | None, time: int, message: str) -> "Authorship":
-        return cls((email or "").lower(), time, message.strip().partition("\n")[0].strip())
-
-
 @dataclass(frozen=True)
 class Issue:
     url: str
@@ -84,13 +72,20 @@ class Forge(Protocol):
     def merged_since(self, time: int) -> Iterator[PullRequest]:
         """Lists at least the pull requests that were merged after `time`."""
 
-    def commits(self, pull: PullRequest) -> list[Authorship]: ...
+    def commits(self, pull: PullRequest) -> list[str]:
+        """Lists its commits, each as `authorship_of` writes it."""
 
     def paths(self, pull: PullRequest) -> set[str]:
         """Lists every path that it changes, old names included, or none if the forge cannot."""
 
     def issues(self, pull: PullRequest, texts: Sequence[str]) -> list[Issue]:
         """Gives its linked issues, or else those that `texts` close, as they read at its start."""
+
+
+def authorship_of(email: str | None, time: int, message: str) -> str:
+    """Writes what a rebase keeps of a commit, by which its copy can be recognised."""
+    subject = message.strip().partition("\n")[0].strip()
+    return f"<{(email or '').lower()}> {time} {subject}"
 
 
 def seconds(timestamp: str | None) -> int:

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import subprocess
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from berbench.config.project import Project
@@ -25,16 +25,14 @@ _OTHER_NAMES = {
 _PAGE = re.compile(r"(?:/-)?/(?:pulls?|pull-requests|merge_requests)/\d+(?:[/.].*)?$")
 
 
-@dataclass(frozen=True)
-class Token:
-    origin: str  # for messages: a variable's name, or a command
-    secret: str = field(repr=False)
-
-
 def host_of(address: str) -> str:
     """Gives the host of a URL or of HOST[:PORT]. A forge's API host counts as the forge's own."""
-    remote = Remote.parse(address if "://" in address else f"https://{address}")
-    host = _OTHER_NAMES.get(remote.host, remote.host) if remote else ""
+    if "://" not in address:
+        address = f"https://{address}"
+    remote = Remote.parse(address)
+    if not remote:
+        return ""
+    host = _OTHER_NAMES.get(remote.host, remote.host)
     return host.removeprefix("api.") if _run_by_github(host) else host
 
 
@@ -78,9 +76,12 @@ class Site:
         source = project.settings.source
         written = remote_url or project.remote_url
         real = project.real_url(written)
-        alias = Remote.parse(written) if real != written else None
+        host_setting = source.host
+        alias = Remote.parse(written)
         # The first release's `init` took an alias for the host, and wrote it down.
-        web, path = _web_and_path(real, "" if alias and alias.host == source.host else source.host)
+        if real != written and alias and alias.host == host_setting:
+            host_setting = ""
+        web, path = _web_and_path(real, host_setting)
         if source.owner and source.repo:
             path = f"{source.owner}/{source.repo}"
         host = host_of(web)
@@ -119,22 +120,27 @@ class Site:
         host = host_of(theirs.host.removeprefix("www.")) or theirs.host
         return any((host_of(r.host) or r.host, r.path.lower()) == (host, path) for r in known)
 
-    def token(self, project: Project) -> Token | None:
-        """Finds the token for this API, if the user made one for its host.
+    def token(self, project: Project) -> tuple[str, str]:
+        """Finds the user's token for this API's host, and names where it is from. Or gives neither.
 
         config.yaml comes with the clone, so its word alone never sends a token anywhere.
         """
         host = host_of(self.api)
         local = _is_loopback(host)
         if not local and not self.api.startswith("https://"):
-            return None
+            return "", ""
         for name in self._token_variables(host, local, project):
             if secret := os.environ.get(name, "").strip():
-                return Token(name, secret)
-        host = (local and host_of(self.web)) or host
+                return secret, name
+        if local:
+            host = host_of(self.web) or host
         if self.kind == "github":
-            return _stored_token("gh", "auth", "token", "--hostname", host)
-        return _stored_token("glab", "config", "get", "token", "--host", host)
+            command = ["gh", "auth", "token", "--hostname", host]
+        else:
+            command = ["glab", "config", "get", "token", "--host", host]
+        if secret := _stored_token(command):
+            return secret, f"`{command[0]}`"
+        return "", ""
 
     def _token_variables(self, host: str, local: bool, project: Project) -> tuple[str, ...]:
         def named(*variables: str) -> set[str]:
@@ -146,13 +152,17 @@ class Site:
         if local:
             return (*_GITHUB_TOKENS, *_ENTERPRISE_TOKENS)
         actions = named("GITHUB_API_URL")  # a workflow's token is for the forge that runs it
-        usual = host in actions if actions else host == "github.com" or host in named("GH_HOST")
         if _run_by_github(host):
-            return _GITHUB_TOKENS if usual else ()
+            theirs = actions or {"github.com", *named("GH_HOST")}
+            return _GITHUB_TOKENS if host in theirs else ()
         remotes = (Remote.parse(project.real_url(url)) for url in project.remotes.values())
         cloned_from = {host_of(remote.host) for remote in remotes if remote}
-        enterprise = _ENTERPRISE_TOKENS if host in (named("GH_HOST") or cloned_from) else ()
-        return (*enterprise, *(_GITHUB_TOKENS if host in actions else ()))
+        variables: tuple[str, ...] = ()
+        if host in (named("GH_HOST") or cloned_from):
+            variables += _ENTERPRISE_TOKENS
+        if host in actions:
+            variables += _GITHUB_TOKENS
+        return variables
 
     @property
     def how_to_sign_in(self) -> str:
@@ -161,8 +171,13 @@ class Site:
         if self.kind == "gitlab":
             variables = "GITLAB_TOKEN" if usual else f"GITLAB_TOKEN and GITLAB_HOST={host}"
             return f"set {variables}, or run `glab auth login`"
-        token = "GITHUB_TOKEN" if usual or _run_by_github(host) else "GH_ENTERPRISE_TOKEN"
-        return f"set {token}{'' if usual else f' and GH_HOST={host}'}, or run `gh auth login`"
+        if usual:
+            variables = "GITHUB_TOKEN"
+        elif _run_by_github(host):
+            variables = f"GITHUB_TOKEN and GH_HOST={host}"
+        else:
+            variables = f"GH_ENTERPRISE_TOKEN and GH_HOST={host}"
+        return f"set {variables}, or run `gh auth login`"
 
 
 def _web_and_path(remote_url: str, host_setting: str) -> tuple[str, str]:
@@ -175,8 +190,10 @@ def _web_and_path(remote_url: str, host_setting: str) -> tuple[str, str]:
             parts = urlsplit(remote_url)
             web = f"{parts.scheme}://{parts.netloc}"
     if host_setting and host_setting not in (host_of(web), web.partition("://")[2]):
-        scheme = "http://" if _is_loopback(host_of(host_setting)) else "https://"
-        address = host_setting if "://" in host_setting else scheme + host_setting
+        address = host_setting
+        if "://" not in address:
+            scheme = "http" if _is_loopback(host_of(address)) else "https"
+            address = f"{scheme}://{address}"
         web = without_credentials(address).rstrip("/")
         if (instance := Remote.parse(web)) and instance.path:
             path = path.removeprefix(f"{instance.path}/")
@@ -200,17 +217,20 @@ def _usual_api(kind: str, web: str) -> str:
         return ""
     if kind == "gitlab":
         return f"{web}/api/v4"
-    return f"https://api.{host_of(web)}" if _run_by_github(host_of(web)) else f"{web}/api/v3"
+    if _run_by_github(host_of(web)):
+        return f"https://api.{host_of(web)}"
+    return f"{web}/api/v3"
 
 
-def _stored_token(*command: str) -> Token | None:
+def _stored_token(command: list[str]) -> str:
     if not shutil.which(command[0]):
-        return None
+        return ""
     # Both programs would give a token from the environment for any host that is asked about.
     env = {name: value for name, value in os.environ.items() if not name.endswith("_TOKEN")}
     try:
         done = subprocess.run(command, env=env, input=b"", capture_output=True, timeout=10)
     except (OSError, subprocess.TimeoutExpired):
-        return None
-    secret = done.stdout.decode(errors="replace").strip()
-    return Token(f"`{command[0]}`", secret) if secret and not done.returncode else None
+        return ""
+    if done.returncode:
+        return ""
+    return done.stdout.decode(errors="replace").strip()

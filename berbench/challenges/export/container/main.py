@@ -47,7 +47,9 @@ def _workspace(sandbox: ContainerSandbox) -> Workspace:
     sandbox.hand_over()
     seen = workspace.snapshot()
     # A time to the second could hide an edit, so what the tree holds is always read again.
-    stats = {p: replace(s, stamp="") if p in seen.blobs else s for p, s in seen.stats.items()}
+    stats = dict(seen.stats)
+    for path in stats.keys() & seen.blobs:
+        stats[path] = replace(stats[path], stamp="")
     workspace.current = replace(seen, stats=stats)
     _BASELINE.write_bytes(pickle.dumps(workspace.current))
     return workspace
@@ -173,13 +175,16 @@ def swebench(sandbox: ContainerSandbox, script: str) -> None:
 
 
 def main() -> None:
-    commands: list[Callable[..., None]] = [prepare, bake, capture, harbor, swebench]
+    commands: dict[str, Callable[..., None]] = {
+        each.__name__: each for each in (prepare, bake, capture, harbor, swebench)
+    }
+    name, *arguments = sys.argv[1:]
     sandbox = ContainerSandbox()
     os.umask(0o022)
     os.chdir("/")
     os.environ["PATH"] = "/usr/local/bin:/usr/bin:/bin"  # the image's may lead into the tree
     try:
-        next(each for each in commands if each.__name__ == sys.argv[1])(sandbox, *sys.argv[2:])
+        commands[name](sandbox, *arguments)
     except BerbenchError as error:
         _say(f"berbench: {error}")
         sys.exit(1)
