@@ -1,10 +1,13 @@
 """How many pull requests `berbench setup` makes valid, and what building their images costs.
 
-    python -m benchmarks.environments yield REPOSITORY... [--each 12] [--years 5]
+    python -m benchmarks.environments yield REPOSITORY... [--each 12] [--years 5] [--keep FOLDER]
     python -m benchmarks.environments cold REPOSITORY [--want 30]
+    python -m benchmarks.environments repobench REPOSITORY [--want 30]
 
 Each takes paths of full clones, works in copies of them, and needs a Docker engine. Add
 `--image python=mirror.example/python:{version}` for each language that has a mirror.
+`repobench` does what `cold` does, and then has repobench validate as many tasks. It needs a
+project with a uv.lock, uv and micromamba.
 """
 
 import argparse
@@ -12,21 +15,25 @@ import json
 import os
 import re
 import secrets
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import date, timedelta
 from pathlib import Path
 
 import yaml
 
 import berbench
+from benchmarks import timing
+from benchmarks.peers import REPOBENCH
 from berbench import api
 from berbench.challenges.environments import toolchains
+from berbench.engine.events import Event
 
 # With these, the tests ran and passed with the fix, so the environment is not to blame.
 CANNOT_FAIL = ("base_passes", "flaky_tests", "unstable_ids")
@@ -41,19 +48,17 @@ def ber(clone: Path, *arguments: object) -> dict:
     return json.loads(run(sys.executable, "-m", "berbench", *arguments, "--json", cwd=clone))
 
 
-@contextmanager
-def bare_clone(repository: Path, images: dict[str, str]) -> Iterator[Path]:
-    """Gives a clone with no setting but `environment.images`, and with an empty store."""
-    with tempfile.TemporaryDirectory() as folder:
-        clone = Path(folder, "clone")
-        run("git", "clone", "-q", "--shared", repository, clone)
-        (clone / ".ber/bench").mkdir(parents=True, exist_ok=True)
-        (clone / ".ber/bench/config.yaml").write_text(
-            yaml.dump({"environment": {"images": images}})
-        )
-        os.environ["BERBENCH_RESULTS"] = str(Path(folder, "results"))
-        os.environ["XDG_CACHE_HOME"] = str(Path(folder, "cache"))
-        yield clone
+def bare_clone(repository: Path, folder: Path, images: dict[str, str]) -> Path:
+    """Gives a clone with no setting but `environment.images`, and with a store of its own."""
+    clone = folder / "clone"
+    if not clone.exists():
+        timing.run(["git", "clone", "-q", "--shared", repository, clone])
+        config = clone / ".ber/bench/config.yaml"
+        config.parent.mkdir(parents=True, exist_ok=True)
+        config.write_text(yaml.dump({"environment": {"images": images}}))
+    os.environ["BERBENCH_RESULTS"] = str(folder / "results")
+    os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
+    return clone
 
 
 def spread(clone: Path, each: int, years: int) -> tuple[dict[str, date], date]:
@@ -76,20 +81,36 @@ def language_of(clone: Path, id: str) -> str:
     return "+".join(re.findall("[a-z]+", name[1])) if name else "none"
 
 
-def measure_yield(repositories: Sequence[Path], each: int, years: int, images: dict) -> None:
+def outcomes(clone: Path, ids: Sequence[str]) -> dict[str, str]:
+    """Gives `valid`, or the cause of the refusal, for each id. It tries only those without one."""
+    record = clone.with_name("outcomes.json")
+    found = json.loads(record.read_text()) if record.exists() else {}
+
+    def note(event: Event) -> None:
+        if event.kind == "finished":
+            print(event, file=sys.stderr)
+            found[event.subject] = re.findall(r"\w+", event.text)[-1]
+            record.write_text(json.dumps(found))
+
+    if untried := [id for id in ids if id not in found]:
+        funnel = api.setup.run(berbench.open(clone), untried, use_api=False, on_event=note)
+        found |= dict.fromkeys(funnel.valid, "valid")
+    return found
+
+
+def measure_yield(
+    repositories: Sequence[Path], folder: Path, *, each: int, years: int, images: dict[str, str]
+) -> None:
     groups: dict[str, Counter[str]] = defaultdict(Counter)
     for repository in repositories:
-        with bare_clone(repository, images) as clone:
-            days, newest = spread(clone, each, years)
-            if not days:
-                continue
-            result = ber(clone, "setup", *days, "--no-api")
-            causes = {it["challenge"]: it["cause"] for it in result["refused"]}
-            for id, day in days.items():
-                age = (newest - day).days // 365
-                names = (f"language {language_of(clone, id)}", f"age {age} to {age + 1} years")
-                for name in (*names, f"repository {repository.name}"):
-                    groups[name][causes.get(id, "valid")] += 1
+        clone = bare_clone(repository, folder / repository.name, images)
+        days, newest = spread(clone, each, years)
+        found = outcomes(clone, list(days))
+        for id, day in days.items():
+            age = (newest - day).days // 365
+            names = (f"language {language_of(clone, id)}", f"age {age} to {age + 1} years")
+            for name in (*names, f"repository {repository.name}"):
+                groups[name][found.get(id, "untried")] += 1
     print(f"{'':32}{'tried':>6}{'cannot fail':>13}{'valid':>7}{'yield':>7}  other causes")
     for name, counts in sorted(groups.items()):
         unable = sum(counts[cause] for cause in CANNOT_FAIL)
@@ -119,8 +140,10 @@ def uncached(images: dict[str, str]) -> Iterator[dict[str, str]]:
         run("docker", "rmi", *tags)
 
 
-def measure_cold(repository: Path, want: int, images: dict[str, str]) -> None:
-    with uncached(images) as fresh, bare_clone(repository, fresh) as clone:
+def measure_cold(repository: Path, folder: Path, want: int, images: dict[str, str]) -> float:
+    """Gives the seconds that `setup` takes for each valid challenge, with no build cache."""
+    with uncached(images) as fresh:
+        clone = bare_clone(repository, folder, fresh)
         started = time.monotonic()
         result = ber(clone, "setup", "--want", want, "--no-api")
         cold = time.monotonic() - started
@@ -134,26 +157,61 @@ def measure_cold(repository: Path, want: int, images: dict[str, str]) -> None:
     print(f"setup from cold: {cold:.0f} s, or {cold / len(valid):.1f} s for each valid challenge")
     print(f"validating them again: {warm:.0f} s, with {len(again['valid'])} valid")
     print(f"ratio: {cold / warm:.2f}")
+    return cold / len(valid)
+
+
+def measure_repobench(repository: Path, folder: Path, want: int) -> float:
+    """Gives the seconds that repobench takes for each valid task, with an empty cache of uv's."""
+    program = REPOBENCH.program()
+    clone = folder / "repobench"
+    timing.run(["git", "clone", "-q", "--shared", repository, clone])
+    timing.run(["git", "remote", "remove", "origin"], clone)  # so that it asks no forge
+    # The commands that its `init` suggests, but with the Python that has the dependencies.
+    tests = "uv run --no-sync python -m pytest"
+    commands = {"install_command": "uv sync --frozen", "test_command": tests}
+    config = {
+        "project": commands | {"regression_command": tests},
+        "repository": {"lookback_days": 3650},
+        "benchmark": {"size": want},
+    }
+    (clone / "repobench.yml").write_text(json.dumps(config))
+    seconds = timing.run([program, "analyze"], clone).seconds
+    seconds += timing.run([program, "benchmark", "build", "--stop-when-sufficient"], clone).seconds
+    with closing(sqlite3.connect(clone / ".repobench/state.db")) as database:
+        statuses = [row[0] for row in database.execute("SELECT status FROM tasks")]
+    valid = statuses.count("VALID")
+    print(f"{REPOBENCH}: {valid} valid of {len(statuses)}")
+    print(f"from cold: {seconds:.0f} s, or {seconds / valid:.1f} s for each valid task")
+    return seconds / valid
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("measure", choices=["yield", "cold"])
+    parser.add_argument("measure", choices=["yield", "cold", "repobench"])
     parser.add_argument("repositories", nargs="+", type=Path)
     parser.add_argument("--each", type=int, default=12, help="candidates of each repository")
     parser.add_argument("--years", type=int, default=5, help="to spread them over")
     parser.add_argument("--want", type=int, default=30, help="valid challenges, from cold")
     parser.add_argument("--image", action="append", default=[], metavar="LANGUAGE=IMAGE")
+    parser.add_argument("--keep", type=Path, help="a folder for `yield` to work and resume in")
     options = parser.parse_args()
     images = dict(each.split("=", 1) for each in options.image)
     repositories = [path.resolve() for path in options.repositories]
-    if options.measure == "yield":
-        measure_yield(repositories, options.each, options.years, images)
-    else:
+    with tempfile.TemporaryDirectory() as scratch:
+        if options.measure == "yield":
+            folder = (options.keep or Path(scratch)).resolve()
+            measure_yield(
+                repositories, folder, each=options.each, years=options.years, images=images
+            )
+            return
         for repository in repositories:
-            measure_cold(repository, options.want, images)
+            folder = Path(scratch, repository.name)
+            ours = measure_cold(repository, folder, want=options.want, images=images)
+            if options.measure == "repobench":
+                theirs = measure_repobench(repository, folder, options.want)
+                print(f"repobench takes {theirs / ours:.2f} times as long for each")
 
 
 if __name__ == "__main__":

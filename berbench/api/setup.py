@@ -137,18 +137,22 @@ def run(
         raise UserError("--since and --until choose pull requests, so name none beside them.")
     with ExitStack() as stack:
         pulls = stack.enter_context(challenges.PullRequests(bench, use_api=use_api))
-        found = iter(()) if names else pulls.walk(since=since, until=until)
+        found: Iterable[challenges.Candidate] = ()
+        if not names:
+            found = pulls.walk(since=since, until=until)
         repository.init(bench, on_file=on_file, dockerfile=False)
         work = _Work(bench, concurrency, on_event, stop or threading.Event())
         stack.enter_context(closing(work))
         untried = work.take_stock([challenge_id(name) for name in names])
-        waiting = _candidates(work, found, first=names or ([] if since or until else untried))
+        if since or until:  # these may be from another time
+            untried = []
+        waiting = _candidates(work, found, first=names or untried)
         work.fill(want or len(names) or DEFAULT_WANT, waiting, pulls)
     return work.funnel
 
 
 def _candidates(
-    work: "_Work", found: Iterator[challenges.Candidate], first: list[str]
+    work: "_Work", found: Iterable[challenges.Candidate], first: list[str]
 ) -> Iterator[str]:
     """Yields the pull requests to try, and notes in the funnel those that are left out."""
     funnel = work.funnel
@@ -323,11 +327,7 @@ class _Work:
         with suppress(UserError, OSError):
             grader = exam_of(self._project, challenge).grader.key
             remember(self._store, grader, found)
-            is_passing = found.cause in _PASSING_CAUSES or self._stop.is_set()
-            is_passing |= found.cause == "build_failed" and bool(
-                _NETWORK_TROUBLE.search(str(found))
-            )
-            if not is_passing:
+            if not _may_pass(found) and not self._stop.is_set():
                 write_atomically(_mark_of_the_end(self._project, grader), "")
         return found
 
@@ -347,9 +347,8 @@ class _Work:
 
         source_of = partial(Source.of, self._project.git)
         forges = Forges(self._project.own_hosts)
-        image = SandboxFactory(self._provider, source_of, forges, self._stop, both).image(
-            environment
-        )
+        sandboxes = SandboxFactory(self._provider, source_of, forges, self._stop, both)
+        image = sandboxes.image(environment)
         if image.built:
             purpose = engine_items.image_purpose(environment)
             item = engine_items.EngineItem(kind="image", name=image.digest, purpose=purpose)
@@ -362,9 +361,17 @@ class _Work:
         return self._engine.validations[exam.id]
 
 
+def _may_pass(found: Validation | BerbenchError) -> bool:
+    """Whether a failure may have been the machine's or the network's, and so is not final."""
+    if found.cause == "build_failed":
+        return bool(_NETWORK_TROUBLE.search(str(found)))
+    return found.cause in _PASSING_CAUSES
+
+
 def _mark_of_the_end(project: Project, grader: str) -> Path:
     """Gives the file that says: with these settings, this release has nothing more to try."""
     own = project.root / project.settings.dockerfile
     inputs = [__version__, grader, project.settings.environment.model_dump_json()]
-    inputs += [read_text(own)] if own.is_file() else []
+    if own.is_file():
+        inputs.append(read_text(own))
     return cache_dir() / "setup" / digest("\n".join(inputs))

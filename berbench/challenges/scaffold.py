@@ -107,17 +107,20 @@ def _new_enough(template: str, root: Path, language: str) -> str:
     """Raises the template's toolchain to the oldest one that the checkout allows."""
     manifest, pattern = _OLDEST_ALLOWED[language]
     usual = template.partition("\n")[0].partition(":")[2]
-    text = (root / manifest).read_text(errors="replace") if (root / manifest).is_file() else ""
+    if not (root / manifest).is_file():
+        return template
+    text = (root / manifest).read_text(errors="replace")
     newest = max([usual, *re.findall(pattern, text, re.MULTILINE)], key=number)
     return template.replace(f":{usual}\n", f":{newest}\n", 1)
 
 
 def _with_own_names(template: str, project: Project) -> str:
     """Fills in the step that removes other copies of the project, or leaves it out."""
-    head = project.git.commit_id("HEAD") if (project.root / ".git").exists() else None
-    tree = Tree(project.git, head) if head else None
-    name = name_of(tree, ROOT) if tree else ""
-    if not tree or not re.fullmatch(r"[a-z0-9-]+", name):
-        return re.sub(r"(?m)^.*\{(?:name|remove_copies)\}.*\n", "", template)
-    modules = "|".join(packages_in(tree, ROOT) or [name.replace("-", "_")])
-    return template.replace("{name}", name).replace("{remove_copies}", remove_copies(modules))
+    if (project.root / ".git").exists() and (head := project.git.commit_id("HEAD")):
+        tree = Tree(project.git, head)
+        name = name_of(tree, ROOT)
+        if re.fullmatch(r"[a-z0-9-]+", name):
+            modules = "|".join(packages_in(tree, ROOT) or [name.replace("-", "_")])
+            template = template.replace("{remove_copies}", remove_copies(modules))
+            return template.replace("{name}", name)
+    return re.sub(r"(?m)^.*\{(?:name|remove_copies)\}.*\n", "", template)

@@ -98,7 +98,9 @@ def _of_job(
     port = USUAL_PORTS[name]
     if not job.get("container"):  # from a container, the job reaches the server's own port
         for published in _sequence(service.get("ports")):
-            if mapped := re.search(rf"(\d+):{USUAL_PORTS[name]}\b", _evaluated(published, known)):
+            if mapped := re.search(
+                rf"(\d{{1,5}}):{USUAL_PORTS[name]}\b", _evaluated(published, known)
+            ):
                 port = int(mapped[1])
     known[f"job.services.{host}.ports.{USUAL_PORTS[name]}"] = str(port)
     return _service(

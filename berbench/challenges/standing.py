@@ -67,10 +67,11 @@ def standings(project: Project, challenges: Sequence[Challenge]) -> list[Standin
 def _refusal(project: Project, store: Store | None, challenge: Challenge) -> Refusal | None:
     """This machine's refusal of today's files, or else one that the challenge's file tells of."""
     file = challenge.file
-    with suppress(UserError):  # `validate` says what is wrong with the files
-        refusal = recall(store, exam_of(project, challenge).grader.key) if store else None
-        if refusal and not _validated_after(challenge, refusal.at):
-            return refusal
+    if store:
+        with suppress(UserError):  # `validate` says what is wrong with the files
+            refusal = recall(store, exam_of(project, challenge).grader.key)
+            if refusal and not _validated_after(challenge, refusal.at):
+                return refusal
     if file.opted_in:
         return None
     if file.validation:

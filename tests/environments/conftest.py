@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from berbench.challenges.environments.commit import Commit
+from berbench.challenges.environments.commit import FixCommit
 from berbench.challenges.runners import is_collected, verify_commands
 from berbench.challenges.tree import Tree
 from berbench.git import Git
@@ -11,7 +11,7 @@ from berbench.git import Git
 
 @pytest.fixture(scope="session")
 def pull_request(tmp_path_factory):
-    """Makes a Commit of a base's files and those that its pull request changes."""
+    """Makes a FixCommit of a base's files and those that its pull request changes."""
     git = Git.create(tmp_path_factory.mktemp("trees"))
 
     def tree(files):
@@ -28,7 +28,7 @@ def pull_request(tmp_path_factory):
         changes = changes or {"shop/cart.py": "", "tests/test_cart.py": ""}
         fix = tree(base | changes)
         tests = tuple(filter(is_collected, (path for path in changes if "test" in path)))
-        return Commit(
+        return FixCommit(
             tree(base),
             fix,
             time=datetime.fromisoformat(day).replace(tzinfo=UTC),

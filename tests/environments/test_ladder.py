@@ -60,6 +60,30 @@ def test_never_installs_a_name_that_the_repository_does_not_have(commit):
     assert not ladder.mend(commit, languages.first_choices(commit), "missing_package", log)
 
 
+@pytest.mark.parametrize(
+    ("files", "module", "folder"),
+    [
+        (
+            {"run.py": 'environ["DJANGO_SETTINGS_MODULE"] = "tests.base"', "tests/base.py": ""},
+            "tests.base",
+            "/workspace",
+        ),
+        (
+            {"Makefile": "django-admin test --settings=site.conf", "tests/site/conf.py": ""},
+            "site.conf",
+            "/workspace/tests",
+        ),
+        ({"tests/settings/__init__.py": ""}, "tests.settings", "/workspace"),
+    ],
+)
+def test_a_library_for_django_gets_the_settings_of_its_tests(pull_request, files, module, folder):
+    commit = pull_request(FILES | files)
+    log = "ImproperlyConfigured: Requested setting DEBUG, but settings are not configured."
+    _, choices = ladder.mend(commit, languages.first_choices(commit), "reference_fails", log)
+    assert choices.added == ("pytest-django",)
+    assert choices.variables == {"DJANGO_SETTINGS_MODULE": module, "PYTHONPATH": folder}
+
+
 def test_a_package_that_builds_in_no_version_is_left_out(commit):
     choices = replace(languages.first_choices(commit), exempt=("rope",))
     assert ladder.mend(commit, choices, "build_failed", "Failed to build `rope==1`")[1].dropped

@@ -9,7 +9,6 @@ import pytest
 
 from berbench.challenges.environments import ci, dockerfile, languages, rust, steps
 from berbench.config.settings import EnvironmentSettings
-from tests.environments.test_python import STYLES
 
 CRATE = '[package]\nname = "shop"\nversion = "1.0.0"\n[dependencies]\nitoa = "1"\n'
 RUST = {"src/lib.rs": "fix", "tests/cart.rs": ""}
@@ -172,17 +171,13 @@ def test_ci_gives_the_packages_and_variables_of_the_tests_jobs(pull_request):
     assert ci.variables(tree) == {"MODE": "strict", "TZ": "UTC"}
 
 
-def test_a_manifest_that_is_damaged_or_of_another_shape_breaks_nothing(pull_request):
-    choose = random.Random(2)
-    files = {name: text for style in STYLES.values() for name, text in style.items()}
-    files = {name: text for name, text in files.items() if isinstance(text, str)}
-    files |= {"Cargo.toml": CRATE, "go.mod": "go 1.21", "pom.xml": POM % 8}
-    files |= {"package.json": PACKAGE % "", ".github/workflows/ci.yml": WORKFLOW}
-    swaps = [("[", ""), ('["', '[1, "'), ('"', "'"), ("= ", "= 1 #"), (": ", ": - "), ("1", "^")]
-    for _ in range(8):
-        base = {name: text.replace(*choose.choice(swaps)) for name, text in files.items()}
-        commit = pull_request(base, RUST | GO | NODE | JAVA | {"tests/test_a.py": ""})
-        assert rendered(commit, variables=ci.variables(commit.fix)).count("\nCOPY . .\n") == 1
+def test_a_rust_extension_is_compiled_in_the_image_as_it_is_after_a_patch(pull_request):
+    backend = '[build-system]\nrequires = ["maturin"]\nbuild-backend = "maturin"\n'
+    base = {"Cargo.toml": CRATE, "pyproject.toml": backend + '[project]\nname = "shop"'}
+    commit = pull_request(base, {"src/lib.rs": "fix", "tests/test_a.py": ""})
+    [rebuild] = languages.setup_commands(commit, languages.first_choices(commit))
+    assert rebuild in rendered(commit)
+    assert "cargo test" not in rendered(commit)  # it would have PyO3 compiled again in each run
 
 
 def test_a_repositorys_text_stays_text_in_a_command():

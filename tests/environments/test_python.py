@@ -67,6 +67,11 @@ STYLES = {
         "noxfile.py": 'def tests(s):\n    s.install("mock", "-r", "requirements/x.txt")\n',
         "requirements/x.txt": "six>=1",
     },
+    "nox with groups": {
+        "pyproject.toml": PROJECT + '[dependency-groups]\nunit = ["six>=1", "mock"]',
+        "noxfile.py": 'def tests(s):\n    s.install(*nox.project.dependency_groups(P, "unit"))\n'
+        '    s.install(pick("rope"))',
+    },
     "hatch": {
         "pyproject.toml": PROJECT + '[tool.hatch.envs.default]\ndependencies = ["six>=1", "mock"]'
     },

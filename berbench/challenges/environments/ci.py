@@ -11,7 +11,6 @@ import yaml
 from berbench.challenges.environments.commit import items, manifests, table
 from berbench.challenges.tree import Tree
 
-_MAX_BYTES = 200_000
 _MAX_VALUES = 20_000  # a few aliases can stand for billions
 _FILE = re.compile(r"\.ya?ml$")
 _RUNS_TESTS = re.compile(r"\b(?:py)?tests?\b|\b(?:tox|nox|jest|vitest|nextest|mvnw?|gradlew?)\b")
@@ -33,7 +32,7 @@ def _test_jobs(tree: Tree) -> list[tuple[dict[str, Any], dict[str, Any]]]:
     """Lists the jobs that run tests, each with the file that holds it."""
     found = []
     for path, text in manifests(tree).items():
-        if not _FILE.search(path) or len(text) > _MAX_BYTES:
+        if not _FILE.search(path):
             continue
         try:
             # Every value stays text, so that the version 3.10 is not the number 3.1.
@@ -89,7 +88,7 @@ def arguments(tree: Tree, command: str) -> Iterator[list[str]]:
     """Yields the arguments of each use of a command, which is a pattern, in the tests' jobs."""
     for _, script in _all_values(tree):
         for found in re.finditer(rf"\b(?:{command}) +([^\n;&|#]*)", script.replace("\\\n", " ")):
-            line = re.sub(r"\$\{\{.*?\}\}", "$X", found[1])
+            line = re.sub(r"\$\{\{[^{}]*(?:\{\d\}[^{}]*)*\}\}", "$X", found[1])
             try:
                 yield shlex.split(line)
             except ValueError:

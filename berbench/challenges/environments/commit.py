@@ -1,18 +1,25 @@
 """What an environment is derived from: a pull request's trees, and the choices that they leave."""
 
 import configparser
+import logging
 import re
 import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
 from berbench.challenges.tree import Tree
+from berbench.text import printable
+
+log = logging.getLogger(__name__)
 
 MAX_MANIFESTS = 2000  # of one tree; the shallowest are read
+# A longer file counts as empty.
+MAX_MANIFEST_CHARACTERS = 500_000
+MAX_LOCK_CHARACTERS = 20_000_000
 
 Install = Literal["usual", "plain", "none"]
 
@@ -29,13 +36,14 @@ _MANIFEST = re.compile(
     )$""",
     re.VERBOSE,
 )
+_LOCK = re.compile(r"(?:\.lock|pylock\.toml|go\.sum)$")
 _FOREIGN = re.compile(r"(?:^|/)(?:node_modules|_?vendor|third_party|testdata|_*fixtures_*)/")
 # Folders whose manifests describe a sample, and no part of the project.
 _ASIDE = re.compile(r"(?:^|/)(?:tests?|testing|examples?|samples?|docs?|bench\w*|templates?)/")
 
 
 @dataclass(frozen=True)
-class Commit:
+class FixCommit:
     """A pull request. Its manifests are read with the fix, and so list what it adds."""
 
     base: Tree
@@ -104,8 +112,20 @@ def manifests(tree: Tree) -> dict[str, str]:
     """Reads, in one call of git, each file that may say what the tree needs."""
     paths = [path for path in tree.modes if _MANIFEST.search(path) and not _FOREIGN.search(path)]
     paths.sort(key=lambda path: path.count("/"))
-    texts = tree.read_many(paths[:MAX_MANIFESTS])
-    return {path: _plain(text) for path, text in texts.items()}
+    found = {}
+    for path, text in tree.read_many(paths[:MAX_MANIFESTS]).items():
+        limit = MAX_LOCK_CHARACTERS if _LOCK.search(path) else MAX_MANIFEST_CHARACTERS
+        if len(text) > limit:
+            _warn_of_length(path, limit)
+            text = ""
+        found[path] = _plain(text)
+    return found
+
+
+@cache
+def _warn_of_length(path: str, limit: int) -> None:
+    """Warns once, though most commits have the file."""
+    log.warning("%s is not read, since it has over %s characters.", printable(path), f"{limit:,}")
 
 
 def _plain(text: str) -> str:

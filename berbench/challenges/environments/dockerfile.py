@@ -3,7 +3,7 @@
 import re
 
 from berbench.challenges.environments import java, python, rust, toolchains
-from berbench.challenges.environments.commit import Choices, Commit
+from berbench.challenges.environments.commit import Choices, FixCommit
 from berbench.challenges.environments.languages import used
 from berbench.challenges.environments.steps import env, run, wrapped
 from berbench.config.settings import EnvironmentSettings
@@ -22,14 +22,14 @@ _MARK = "resolved> "
 _END = "."
 
 
-def image_of(commit: Commit, language: str, version: str, settings: EnvironmentSettings) -> str:
+def image_of(commit: FixCommit, language: str, version: str, settings: EnvironmentSettings) -> str:
     images = {str(name): image for name, image in settings.images.items()}
     if language == "java" and java.uses_gradle(commit.base):
         images.setdefault("java", "gradle:jdk{version}")
     return toolchains.image(language, version, images)
 
 
-def render(commit: Commit, choices: Choices, settings: EnvironmentSettings) -> str:
+def render(commit: FixCommit, choices: Choices, settings: EnvironmentSettings) -> str:
     """Gives the Dockerfile. Its text is the same for all commits with the same needs."""
     languages = used(choices).values()
     blocks = [[_HEAD], *_toolchains(commit, choices, settings)]
@@ -39,7 +39,9 @@ def render(commit: Commit, choices: Choices, settings: EnvironmentSettings) -> s
     return _joined([*blocks, last])
 
 
-def _toolchains(commit: Commit, choices: Choices, settings: EnvironmentSettings) -> list[list[str]]:
+def _toolchains(
+    commit: FixCommit, choices: Choices, settings: EnvironmentSettings
+) -> list[list[str]]:
     """Gives the steps up to the dependencies: images, system packages, tools and variables."""
     images = {
         name: image_of(commit, name, choices.versions[name], settings) for name in used(choices)
@@ -78,7 +80,7 @@ def _joined(blocks: list[list[str]]) -> str:
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
-def probe(commit: Commit, choices: Choices, settings: EnvironmentSettings, language: str) -> str:
+def probe(commit: FixCommit, choices: Choices, settings: EnvironmentSettings, language: str) -> str:
     """Gives a Dockerfile whose build prints a language's pins. It is empty if none are needed.
 
     Resolving runs the code of packages, so it belongs in a container. The last step fails by
@@ -93,7 +95,7 @@ def probe(commit: Commit, choices: Choices, settings: EnvironmentSettings, langu
     return _joined([*_toolchains(commit, choices, settings), [*before, last]])
 
 
-def pins_in(commit: Commit, language: str, log: str) -> tuple[str, ...] | None:
+def pins_in(commit: FixCommit, language: str, log: str) -> tuple[str, ...] | None:
     """Reads the log of a probe's build. None means that the versions did not resolve."""
     lines = re.findall(rf"(?m)^(?:#\d+ )?(?:[\d.]+ )?{_MARK}(.*?)\r?$", log)
     if _END not in lines:

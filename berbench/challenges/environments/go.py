@@ -4,22 +4,23 @@ import re
 from pathlib import PurePosixPath
 
 from berbench.challenges.environments import toolchains
-from berbench.challenges.environments.commit import Choices, Commit, named, read, upwards
+from berbench.challenges.environments.commit import Choices, FixCommit, named, read, upwards
 from berbench.challenges.environments.steps import copy, inside, run, wrapped
 from berbench.challenges.tree import Tree
 from berbench.git import GitError
 
-_REQUIRED = r"(?m)^(?:require +|\s+)([\w.~/-]+\.[\w.~/-]+) +(v[\w.+-]+)(.*)"
+_REQUIRED = r"(?m)^(?:require)?[ \t]+([\w~/-]+\.[\w.~/-]+) +(v[\w.+-]+)(.*)"
 _IMPORT = r'^(import +|[[:space:]]+)([[:alnum:]_.]+ +)?"[[:alnum:]._~/-]+"'
+_TEST_MAIN = "testing/internal/testdeps"  # which every test program has
 _STANDARD = re.compile(r"testing|net/http(?:/httptest)?|encoding/json|os/exec|regexp|text/template")
 
 
-def _modules(commit: Commit) -> list[PurePosixPath]:
+def _modules(commit: FixCommit) -> list[PurePosixPath]:
     found = commit.folders((".go",), "go.mod")
     return [module for module in found if module / "go.mod" in commit.base]
 
 
-def versions(commit: Commit) -> list[str]:
+def versions(commit: FixCommit) -> list[str]:
     """Starts with the release of the commit's day, or a newer one that go.mod asks for."""
     folders = upwards(_modules(commit))
     files = "\n".join(
@@ -38,21 +39,21 @@ def versions(commit: Commit) -> list[str]:
 def _required(tree: Tree, modules: list[PurePosixPath]) -> set[tuple[str, str, str]]:
     """Gives each module that is fetched: its path, its version and the rest of its line."""
     text = "\n".join(read(tree, module / "go.mod") for module in modules)
-    replaced = set(re.findall(r"(\S+)(?: +v\S+)? +=>", text))
+    replaced = set(re.findall(r"(?<!\S)(\S+)(?: +v\S+)? +=>", text))
     return {each for each in re.findall(_REQUIRED, text) if each[0] not in replaced}
 
 
-def added(commit: Commit) -> list[str]:
+def added(commit: FixCommit) -> list[str]:
     before = {path for path, _, _ in _required(commit.base, _modules(commit))}
     after = _required(commit.fix, _modules(commit))
     return sorted({path for path, _, rest in after if "indirect" not in rest} - before)
 
 
-def fits(commit: Commit, choices: Choices) -> bool:
+def fits(commit: FixCommit, choices: Choices) -> bool:
     return True
 
 
-def tool_steps(commit: Commit, choices: Choices) -> list[str]:
+def tool_steps(commit: FixCommit, choices: Choices) -> list[str]:
     flags = " GOFLAGS=-buildvcs=false"
     if toolchains.number(choices.versions["go"]) < (1, 18):  # which would refuse the flag
         flags = ""
@@ -62,7 +63,7 @@ def tool_steps(commit: Commit, choices: Choices) -> list[str]:
     ]
 
 
-def _imports(commit: Commit, module: PurePosixPath) -> list[str]:
+def _imports(commit: FixCommit, module: PurePosixPath) -> list[str]:
     """Lists the packages of other modules that the base imports, and the slowest standard ones."""
     try:
         lines = commit.base.git.text("grep", "-hoIE", _IMPORT, commit.base.id, "--", str(module))
@@ -78,7 +79,7 @@ def _sums(tree: Tree, modules: list[PurePosixPath]) -> set[tuple[str, str]]:
     return set(re.findall(r"(?m)^([\w.~/-]+) (v[\w.+-]+(?:/go\.mod)?) ", text))
 
 
-def shared_steps(commit: Commit, choices: Choices) -> list[str]:
+def shared_steps(commit: FixCommit, choices: Choices) -> list[str]:
     modules = [each for each in _modules(commit) if each / "vendor/modules.txt" not in commit.base]
     steps = []
     if modules and choices.install == "usual":
@@ -88,21 +89,29 @@ def shared_steps(commit: Commit, choices: Choices) -> list[str]:
             files = [path for path in files if path.parent in modules]
         commands = []
         for module in modules:
-            build = f"{{ go build{wrapped(_imports(commit, module) or ['testing'])} || true; }}"
+            build = f"{{ go build{wrapped([_TEST_MAIN, *_imports(commit, module)])} || true; }}"
             commands += [inside(module), "go mod download", build]
         steps += ["# The dependencies, compiled without the source.", *copy(files), run(*commands)]
-    everywhere = _modules(commit)
-    new = _sums(commit.fix, everywhere) - _sums(commit.base, everywhere)
+    return steps + _steps_for_added(commit)
+
+
+def _steps_for_added(commit: FixCommit) -> list[str]:
+    modules = _modules(commit)
+    new = _sums(commit.fix, modules) - _sums(commit.base, modules)
     whole = sorted(f"{path}@{version}" for path, version in new if "/" not in version)
-    described = sorted(f"{path}@{version[:-7]}" for path, version in new if "/" in version)
-    commands = [f"go mod download{wrapped(whole)}"] if whole else []
-    commands += [f"go list -m -e{wrapped(described)}"] if described else []
-    if commands:
-        steps += ["# What the pull request adds.", run("cd /", *commands)]
-    return steps
+    only_go_mod = (f"{path}@{version}" for path, version in new if "/" in version)
+    described = sorted(each.removesuffix("/go.mod") for each in only_go_mod)
+    commands = []
+    if whole:
+        commands.append(f"go mod download{wrapped(whole)}")
+    if described:
+        commands.append(f"go list -m -e{wrapped(described)}")
+    if not commands:
+        return []
+    return ["# What the pull request adds.", run("cd /", *commands)]
 
 
-def project_steps(commit: Commit, choices: Choices) -> list[str]:
+def project_steps(commit: FixCommit, choices: Choices) -> list[str]:
     commands = []
     for module in _modules(commit):
         commands.append(inside(module))
@@ -111,4 +120,6 @@ def project_steps(commit: Commit, choices: Choices) -> list[str]:
         commands.append("{ go build ./... || true; }")
     # The proxy is the download cache, so that `go get` finds what the pull request adds.
     offline = "ENV GOPROXY=file:///home/agent/go/pkg/mod/cache/download GOSUMDB=off"
-    return [*([run(*commands)] if commands else []), offline]
+    if not commands:
+        return [offline]
+    return [run(*commands), offline]

@@ -4,7 +4,7 @@ import re
 from pathlib import PurePosixPath
 
 from berbench.challenges.environments import ci, toolchains
-from berbench.challenges.environments.commit import Choices, Commit, manifests, named
+from berbench.challenges.environments.commit import Choices, FixCommit, manifests, named
 from berbench.challenges.environments.steps import copy, quote, run, write
 from berbench.challenges.tree import Tree
 
@@ -27,7 +27,7 @@ def _build_files(tree: Tree) -> dict[str, str]:
     return {path: text for path, text in manifests(tree).items() if _BUILD_FILE.search(path)}
 
 
-def versions(commit: Commit) -> list[str]:
+def versions(commit: FixCommit) -> list[str]:
     levels = [int(it) for it in re.findall(_LEVEL, "\n".join(_build_files(commit.fix).values()))]
     known = toolchains.KNOWN["java"]
     allowed = [major for major in known if int(major) >= min(levels, default=0)] or known[-1:]
@@ -48,22 +48,23 @@ def _coordinates(tree: Tree) -> set[str]:
     text = "\n".join(_build_files(tree).values())
     values = dict(re.findall(r"<([\w.-]+)>([\w.-]+)</\1>", text))
     found = set(re.findall(rf"""["']({_COORDINATE})["']""", text))
-    for dependency in re.findall(r"(?s)<dependency>(.*?)</dependency>", text):
+    for rest in text.split("<dependency>")[1:]:
+        dependency = rest.partition("</dependency>")[0]
         dependency = re.sub(r"\$\{([\w.-]+)\}", lambda name: values.get(name[1], ""), dependency)
         fields = dict(reversed(re.findall(r"<(\w+)>([^<]*)</\1>", dependency)))
         found.add(":".join(fields.get(name, "") for name in ("groupId", "artifactId", "version")))
     return {each for each in found if re.fullmatch(_COORDINATE, each) and "SNAPSHOT" not in each}
 
 
-def added(commit: Commit) -> list[str]:
+def added(commit: FixCommit) -> list[str]:
     return sorted(_coordinates(commit.fix) - _coordinates(commit.base))
 
 
-def fits(commit: Commit, choices: Choices) -> bool:
+def fits(commit: FixCommit, choices: Choices) -> bool:
     return True
 
 
-def tool_steps(commit: Commit, choices: Choices) -> list[str]:
+def tool_steps(commit: FixCommit, choices: Choices) -> list[str]:
     if uses_gradle(commit.base):
         return [
             "USER root",
@@ -76,7 +77,7 @@ def _gradle(tree: Tree) -> str:
     return "sh /workspace/gradlew" if "gradlew" in tree else "gradle"
 
 
-def shared_steps(commit: Commit, choices: Choices) -> list[str]:
+def shared_steps(commit: FixCommit, choices: Choices) -> list[str]:
     base = commit.base
     paths = list(_build_files(base))
     fetch = "mvn -B -q dependency:go-offline"
@@ -93,7 +94,7 @@ def shared_steps(commit: Commit, choices: Choices) -> list[str]:
     ]
 
 
-def _fetch_added(commit: Commit) -> list[str]:
+def _fetch_added(commit: FixCommit) -> list[str]:
     if not uses_gradle(commit.base):
         return [f"mvn -B -q -N dependency:get -Dartifact={each}" for each in added(commit)]
     if not added(commit):
@@ -111,7 +112,7 @@ def _fetch_added(commit: Commit) -> list[str]:
     ]
 
 
-def project_steps(commit: Commit, choices: Choices) -> list[str]:
+def project_steps(commit: FixCommit, choices: Choices) -> list[str]:
     # Both tools fetch a part of their test runner only when a test runs.
     classes = [found[1] for found in map(_TEST_CLASS.search, commit.base.modes) if found][:1]
     if choices.install != "usual":

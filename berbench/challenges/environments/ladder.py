@@ -8,7 +8,7 @@ from datetime import timedelta
 from packaging.utils import canonicalize_name
 
 from berbench.challenges.environments import ci, languages, node, python_needs, toolchains
-from berbench.challenges.environments.commit import Choices, Commit, Install
+from berbench.challenges.environments.commit import Choices, FixCommit, Install
 from berbench.challenges.environments.python_manifests import tox_variables
 
 Rung = tuple[str, Choices]  # what it changes, in words, and the result
@@ -64,7 +64,7 @@ _PROGRAMS = {
     "pkg-config": "pkg-config",
 }
 _MISSING_PROGRAM = re.compile(
-    r"""([\w.+-]+): (?:command )?not found|No such file or directory: '([\w.+-]+)'"""
+    r"""([\w.+-]{1,50}): (?:command )?not found|No such file or directory: '([\w.+-]+)'"""
     r"""|exec: "([\w.+-]+)": executable file not found|\bspawn(?:Sync)? ([\w.+-]+) ENOENT"""
 )
 _MISSING_MODULE = re.compile(
@@ -84,7 +84,8 @@ _PLUGINS = {
     "pytest-asyncio": r"option: asyncio_|'asyncio' not found in|mark\.asyncio - is",
     "pytest-django": r"option: DJANGO_SETTINGS|fixture '(?:db|rf|settings|admin_client)' not found",
 }
-_NAME = r"`?([A-Za-z0-9][\w.-]*)"
+_DJANGO_IS_UNSET = re.compile(r"but settings are not configured|AppRegistryNotReady")
+_NAME = r"`?\b([A-Za-z0-9][\w.-]{0,100})"
 _NO_RELEASE = re.compile(
     rf"there (?:is no version|are no versions) of {_NAME}|\bonly {_NAME}\S* (?:is|are) available"
     rf"|only the following versions of {_NAME}|{_NAME}`? was filtered by"
@@ -99,7 +100,7 @@ _NEEDS_NEWER = re.compile(
 )
 
 
-def mend(commit: Commit, choices: Choices, cause: str, log: str) -> Rung | None:
+def mend(commit: FixCommit, choices: Choices, cause: str, log: str) -> Rung | None:
     """Gives the change that the log calls for by name, if there is one that was not made yet."""
     if cause in FINAL or cause == "base_passes":
         return None
@@ -110,6 +111,7 @@ def mend(commit: Commit, choices: Choices, cause: str, log: str) -> Rung | None:
         rungs += _for_the_resolver(commit, choices, flowing)
     elif "python" in choices.versions:
         rungs += _for_imports(commit, choices, log)
+        rungs += _for_django(commit, choices, log)
     is_unbuilt = re.search(r"(?:Cannot find|resolve).*\b(?:dist|build|lib|out|entry)\b", log)
     if "node" in choices.versions and is_unbuilt and node.build_commands(commit):
         rungs.append(("the build script first", replace(choices, build_first=True)))
@@ -124,9 +126,10 @@ def _more(old: tuple[str, ...], new: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted({*old, *new}))
 
 
-def _from_the_system(commit: Commit, choices: Choices, log: str) -> Iterator[Rung]:
+def _from_the_system(commit: FixCommit, choices: Choices, log: str) -> Iterator[Rung]:
     programs = _names(_MISSING_PROGRAM, log)
-    programs += ["cargo"] if re.search(r"can't find Rust compiler|Cargo, the Rust", log) else []
+    if re.search(r"can't find Rust compiler|Cargo, the Rust", log):
+        programs.append("cargo")
     for name, pattern in languages.PROGRAMS.items():
         if name not in choices.versions and any(re.fullmatch(pattern, it) for it in programs):
             yield _with_languages(commit, choices, [name])
@@ -135,12 +138,12 @@ def _from_the_system(commit: Commit, choices: Choices, log: str) -> Iterator[Run
     yield " and ".join(packages), replace(choices, system=_more(choices.system, packages))
 
 
-def _with_languages(commit: Commit, choices: Choices, names: Iterable[str]) -> Rung:
+def _with_languages(commit: FixCommit, choices: Choices, names: Iterable[str]) -> Rung:
     versions = {name: languages.MODULES[name].versions(commit)[0] for name in sorted(names)}
     return " and ".join(versions), replace(choices, versions=versions | choices.versions)
 
 
-def _for_the_resolver(commit: Commit, choices: Choices, log: str) -> Iterator[Rung]:
+def _for_the_resolver(commit: FixCommit, choices: Choices, log: str) -> Iterator[Rung]:
     if NO_UPLOAD_TIMES.search(log):
         yield "today's dependencies", replace(choices, date=None)
     own = python_needs.own_projects(commit.fix)
@@ -164,7 +167,7 @@ def _next_install(choices: Choices) -> Install:
     return "plain" if choices.install == "usual" else "none"
 
 
-def _for_imports(commit: Commit, choices: Choices, log: str) -> Iterator[Rung]:
+def _for_imports(commit: FixCommit, choices: Choices, log: str) -> Iterator[Rung]:
     names = {python_needs.package_of(commit, module) for module in _names(_MISSING_MODULE, log)}
     names |= {name for name, sign in _PLUGINS.items() if re.search(sign, log)}
     installed = {re.split("==| @ ", pin)[0] for pin in choices.pins.get("python", ())}
@@ -172,7 +175,15 @@ def _for_imports(commit: Commit, choices: Choices, log: str) -> Iterator[Rung]:
     yield ", ".join(sorted(names)), replace(choices, added=_more(choices.added, names))
 
 
-def alternatives(commit: Commit, choices: Choices, cause: str, log: str) -> Iterator[Rung]:
+def _for_django(commit: FixCommit, choices: Choices, log: str) -> Iterator[Rung]:
+    """Has pytest set Django up, as the project's own script for its tests does."""
+    if _DJANGO_IS_UNSET.search(log) and (variables := python_needs.django_variables(commit)):
+        added = _more(choices.added, ["pytest-django"])
+        variables = choices.variables | variables
+        yield "Django's settings", replace(choices, added=added, variables=variables)
+
+
+def alternatives(commit: FixCommit, choices: Choices, cause: str, log: str) -> Iterator[Rung]:
     """Yields the usual changes for a cause, the likeliest first. Each starts from `choices`."""
     if cause in FINAL:
         return
@@ -203,7 +214,7 @@ def alternatives(commit: Commit, choices: Choices, cause: str, log: str) -> Iter
         yield "today's dependencies", replace(choices, date=None, locked=False, install="plain")
 
 
-def _with_everything(commit: Commit, choices: Choices) -> Rung:
+def _with_everything(commit: FixCommit, choices: Choices) -> Rung:
     """Adds all that the tests might use: what CI sets up, extras, and the fix's languages."""
     _, choices = _with_languages(commit, choices, languages.of_files(commit, commit.sources))
     known = {}
@@ -215,7 +226,7 @@ def _with_everything(commit: Commit, choices: Choices) -> Rung:
         choices,
         all_extras="python" in choices.versions,
         system=_more(choices.system, ci.system_packages(commit.fix)),
-        variables=ci.variables(commit.fix, known),
+        variables=ci.variables(commit.fix, known) | choices.variables,
     )
 
 
@@ -223,7 +234,7 @@ def _with_version(choices: Choices, name: str, version: str) -> Rung:
     return f"{name} {version}", replace(choices, versions=choices.versions | {name: version})
 
 
-def _other_toolchains(commit: Commit, choices: Choices, newer: bool) -> Iterator[Rung]:
+def _other_toolchains(commit: FixCommit, choices: Choices, newer: bool) -> Iterator[Rung]:
     for name, module in languages.used(choices).items():
         now = toolchains.number(choices.versions[name])
         others = [it for it in module.versions(commit) if toolchains.number(it) != now]
@@ -232,17 +243,19 @@ def _other_toolchains(commit: Commit, choices: Choices, newer: bool) -> Iterator
             yield _with_version(choices, name, others[0])
 
 
-def _for_its_toolchain(commit: Commit, choices: Choices) -> Iterator[Rung]:
+def _for_its_toolchain(commit: FixCommit, choices: Choices) -> Iterator[Rung]:
     """Tries the Python that the pull request names, since the fault may show only there."""
     if "python" not in choices.versions:
         return
     allowed = languages.MODULES["python"].versions(commit)
     wanted = re.findall(r"\b3\.(\d\d?)\b(?!\.)", commit.title)
     wanted += re.findall(r"(?i)\bpy(?:thon)?[ _]?3[._]?(\d\d?)", commit.title + commit.mentions)
-    limits = re.findall(r"version_info\S* *[<>=]+ *\(3, *(\d+)", commit.mentions)
+    limits = re.findall(r"version_info\S* *[<>=]+ *\(3, *(\d\d?)", commit.mentions)
     now = toolchains.number(choices.versions["python"])[1]
     # A comparison matters on the side that is not tried yet.
-    minors = [*map(int, wanted), *(int(it) - (now >= int(it)) for it in limits)]
+    minors = list(map(int, wanted))
+    for limit in map(int, limits):
+        minors.append(limit - 1 if now >= limit else limit)
     versions = [f"3.{minor}" for minor in dict.fromkeys(minors) if minor != now]
     for version in [each for each in versions if each in allowed][:2]:
         yield _with_version(choices, "python", version)

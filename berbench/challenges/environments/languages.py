@@ -4,33 +4,33 @@ import re
 from typing import Protocol
 
 from berbench.challenges.environments import go, java, node, python, rust
-from berbench.challenges.environments.commit import Choices, Commit
+from berbench.challenges.environments.commit import Choices, FixCommit
 from berbench.challenges.runners import LANGUAGES, language_of
 
 
-class Language(Protocol):
+class Ecosystem(Protocol):
     """What each language's module has. The three kinds of steps go from most shared to least."""
 
-    def versions(self, commit: Commit) -> list[str]:
+    def versions(self, commit: FixCommit) -> list[str]:
         """Lists the toolchains that may suit the commit, the likeliest first."""
 
-    def added(self, commit: Commit) -> list[str]:
+    def added(self, commit: FixCommit) -> list[str]:
         """Names the dependencies that the pull request adds."""
 
-    def fits(self, commit: Commit, choices: Choices) -> bool:
+    def fits(self, commit: FixCommit, choices: Choices) -> bool:
         """Whether the pins of another commit are worth a try."""
 
-    def tool_steps(self, commit: Commit, choices: Choices) -> list[str]: ...
+    def tool_steps(self, commit: FixCommit, choices: Choices) -> list[str]: ...
 
-    def shared_steps(self, commit: Commit, choices: Choices) -> list[str]:
+    def shared_steps(self, commit: FixCommit, choices: Choices) -> list[str]:
         """Installs the dependencies, and reads no source."""
 
-    def project_steps(self, commit: Commit, choices: Choices) -> list[str]:
+    def project_steps(self, commit: FixCommit, choices: Choices) -> list[str]:
         """Follows `COPY . .`."""
 
 
 # The first that a commit needs gives the image. Python leads, since it cannot be moved to another.
-MODULES: dict[str, Language] = {
+MODULES: dict[str, Ecosystem] = {
     "python": python,
     "java": java,
     "rust": rust,
@@ -47,7 +47,7 @@ PROGRAMS = {
 _NAMES = {"javascript": "node"}
 
 
-def needed(commit: Commit) -> list[str]:
+def needed(commit: FixCommit) -> list[str]:
     """Lists the languages of the tests, and those that the fix has to be compiled in."""
     start = r"(?m)(?:^|[(;&|] *)(?:\w+=\S* +)*(?:\./)?"
     found = {
@@ -63,7 +63,7 @@ def needed(commit: Commit) -> list[str]:
     return [name for name in MODULES if name in found]
 
 
-def of_files(commit: Commit, paths: tuple[str, ...]) -> set[str]:
+def of_files(commit: FixCommit, paths: tuple[str, ...]) -> set[str]:
     """Names the languages of those files that have a manifest of their language above them."""
     found = set()
     for language in LANGUAGES:
@@ -76,18 +76,20 @@ def of_files(commit: Commit, paths: tuple[str, ...]) -> set[str]:
     return found
 
 
-def used(choices: Choices) -> dict[str, Language]:
+def used(choices: Choices) -> dict[str, Ecosystem]:
     return {name: module for name, module in MODULES.items() if name in choices.versions}
 
 
-def first_choices(commit: Commit) -> Choices:
+def first_choices(commit: FixCommit) -> Choices:
     versions = {name: MODULES[name].versions(commit)[0] for name in needed(commit)}
     return Choices(versions, date=commit.time, first_versions=versions)
 
 
-def setup_commands(commit: Commit, choices: Choices) -> list[str]:
+def setup_commands(commit: FixCommit, choices: Choices) -> list[str]:
     """Gives what has to run again after a patch, so that the tests see what it builds."""
-    commands = python.rebuild_commands(commit) if "python" in choices.versions else []
+    commands = []
+    if "python" in choices.versions:
+        commands += python.rebuild_commands(commit)
     if choices.build_first:
         commands += node.build_commands(commit)
     return commands

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from berbench.challenges.environments import ci, toolchains
 from berbench.challenges.environments.commit import (
     Choices,
-    Commit,
+    FixCommit,
     named,
     read,
     stamp,
@@ -30,6 +30,7 @@ _FOR_INSTALLING = re.compile(
 )
 _PNPM_BY_LOCK = {"5.3": "6", "5.4": "7", "6.0": "8", "6.1": "8", "9.0": "9"}
 _KINDS = ("dependencies", "devDependencies", "optionalDependencies")
+_LONGEST_RANGE = 200
 _MAX_FOLDERS = 30  # each takes a layer, of which an image may have about 120
 
 
@@ -37,11 +38,11 @@ def _manifest(tree: Tree, folder: PurePosixPath) -> Json:
     return Json.parse(read(tree, folder / "package.json"))
 
 
-def _packages(commit: Commit) -> list[PurePosixPath]:
+def _packages(commit: FixCommit) -> list[PurePosixPath]:
     return commit.folders(_SUFFIXES, "package.json")
 
 
-def _roots(commit: Commit) -> list[PurePosixPath]:
+def _roots(commit: FixCommit) -> list[PurePosixPath]:
     """Gives the folders to install in: those of the locks, or else of the workspaces."""
     base = commit.base
     found = []
@@ -58,11 +59,11 @@ def _is_workspace(tree: Tree, folder: PurePosixPath) -> bool:
     return bool(_manifest(tree, folder)["workspaces"]) or folder / "pnpm-workspace.yaml" in tree
 
 
-def versions(commit: Commit) -> list[str]:
+def versions(commit: FixCommit) -> list[str]:
     packages = _packages(commit)
     allowed = toolchains.KNOWN["node"]
     for folder in upwards(packages):
-        wanted = _manifest(commit.fix, folder)["engines"]["node"].text
+        wanted = _manifest(commit.fix, folder)["engines"]["node"].text[:_LONGEST_RANGE]
         allowed = [major for major in allowed if _allows(wanted, int(major))] or allowed
     tested = {version.partition(".")[0] for version in ci.versions(commit.fix, "node")}
     likely = [major for major in allowed if major in tested] or allowed
@@ -76,10 +77,14 @@ def _allows(wanted: str, major: int) -> bool:
     for alternative in re.sub(r"(\S+) +- +(\S+)", r">=\1 <=\2", wanted).split("||"):
         holds = True
         for sign, number, rest in re.findall(r"([<>]=?|)[ v^~=]*(\d{1,4})([\w.*-]*)", alternative):
-            if sign.startswith(">"):
-                holds &= major >= int(number) + (sign == ">" and not rest)
-            elif sign.startswith("<"):
-                holds &= major < int(number) + (sign == "<=")
+            if sign == ">" and not rest:
+                holds &= major > int(number)
+            elif sign.startswith(">"):
+                holds &= major >= int(number)
+            elif sign == "<=":
+                holds &= major <= int(number)
+            elif sign == "<":
+                holds &= major < int(number)
             else:
                 holds &= major == int(number)
         if holds:
@@ -91,13 +96,14 @@ def _manager(tree: Tree, root: PurePosixPath) -> str:
     """Gives `npm`, `pnpm`, `yarn`, or `berry` for Yarn 2 and later."""
     declared = _manifest(tree, root)["packageManager"].text
     locks = [manager for lock, manager in _LOCKS.items() if root / lock in tree]
-    locks += ["pnpm"] if root / "pnpm-workspace.yaml" in tree else []
+    if root / "pnpm-workspace.yaml" in tree:
+        locks.append("pnpm")
     manager = next(iter([*re.findall(r"^(p?npm|yarn)@", declared), *locks]), "npm")
     is_berry = root / ".yarnrc.yml" in tree or re.match(r"yarn@(?!1\.)", declared)
     return "berry" if manager == "yarn" and is_berry else manager
 
 
-def _dependencies(commit: Commit, tree: Tree) -> dict[str, str]:
+def _dependencies(commit: FixCommit, tree: Tree) -> dict[str, str]:
     manifests = [_manifest(tree, folder) for folder in (*_roots(commit), *_packages(commit))]
     own = {_manifest(tree, path.parent)["name"].text for path in named(tree, "package.json")}
     found = {
@@ -106,15 +112,15 @@ def _dependencies(commit: Commit, tree: Tree) -> dict[str, str]:
     return {name: wanted for name, wanted in found.items() if name not in own and ":" not in wanted}
 
 
-def added(commit: Commit) -> list[str]:
+def added(commit: FixCommit) -> list[str]:
     return sorted(_dependencies(commit, commit.fix).keys() - _dependencies(commit, commit.base))
 
 
-def fits(commit: Commit, choices: Choices) -> bool:
+def fits(commit: FixCommit, choices: Choices) -> bool:
     return True
 
 
-def tool_steps(commit: Commit, choices: Choices) -> list[str]:
+def tool_steps(commit: FixCommit, choices: Choices) -> list[str]:
     steps = [
         "ENV COREPACK_HOME=/home/agent/.cache/corepack COREPACK_ENABLE_DOWNLOAD_PROMPT=0 \\\n"
         "    npm_config_update_notifier=false npm_config_fund=false npm_config_audit=false \\\n"
@@ -137,7 +143,7 @@ def tool_steps(commit: Commit, choices: Choices) -> list[str]:
     return steps
 
 
-def _before(commit: Commit, choices: Choices) -> str:
+def _before(commit: FixCommit, choices: Choices) -> str:
     """Gives npm's option for the date. It is never after the commit, whose release has the fix."""
     if not choices.date:
         return ""
@@ -147,7 +153,7 @@ def _before(commit: Commit, choices: Choices) -> str:
     return f" --before={commit.time.year}-{(commit.time.month - 1) // 3 * 3 + 1:02}-01T00:00:00Z"
 
 
-def _install(commit: Commit, choices: Choices, root: PurePosixPath, scripts: bool) -> list[str]:
+def _install(commit: FixCommit, choices: Choices, root: PurePosixPath, scripts: bool) -> list[str]:
     """Gives the commands that install the base's dependencies, and then those of the fix."""
     manager = _manager(commit.base, root)
     locked = choices.locked and any(root / lock in commit.base for lock in _LOCKS)
@@ -158,9 +164,11 @@ def _install(commit: Commit, choices: Choices, root: PurePosixPath, scripts: boo
         "yarn": ("yarn install --frozen-lockfile", "yarn install --pure-lockfile", "yarn add -W"),
         "berry": ("yarn install --immutable", "yarn install --no-immutable", "yarn add"),
     }[manager]
-    options = {"yarn": " --ignore-engines"}.get(manager, "")
-    if manager == "npm" and not locked:
-        options = " --legacy-peer-deps" if choices.install != "usual" else ""
+    options = ""
+    if manager == "yarn":
+        options = " --ignore-engines"
+    elif manager == "npm" and not locked and choices.install != "usual":
+        options = " --legacy-peer-deps"
     if manager == "pnpm" and _is_workspace(commit.base, root):
         add += " -w"
     if not scripts:
@@ -182,7 +190,14 @@ def _install(commit: Commit, choices: Choices, root: PurePosixPath, scripts: boo
     return commands
 
 
-def _inputs(commit: Commit, choices: Choices) -> list[PurePosixPath]:
+def _install_step(commit: FixCommit, choices: Choices, scripts: bool) -> str:
+    commands = []
+    for root in _roots(commit):
+        commands += _install(commit, choices, root, scripts=scripts)
+    return run(*commands)
+
+
+def _inputs(commit: FixCommit, choices: Choices) -> list[PurePosixPath]:
     """Lists the files that installing reads. With none, it is done in the whole tree."""
     base = commit.base
     found = []
@@ -198,28 +213,28 @@ def _inputs(commit: Commit, choices: Choices) -> list[PurePosixPath]:
     return found
 
 
-def shared_steps(commit: Commit, choices: Choices) -> list[str]:
+def shared_steps(commit: FixCommit, choices: Choices) -> list[str]:
     if not (inputs := _inputs(commit, choices)):
         return []
-    commands = [it for root in _roots(commit) for it in _install(commit, choices, root, False)]
-    return ["# The dependencies, installed without the source.", *copy(inputs), run(*commands)]
+    install = _install_step(commit, choices, scripts=False)
+    return ["# The dependencies, installed without the source.", *copy(inputs), install]
 
 
-def project_steps(commit: Commit, choices: Choices) -> list[str]:
+def project_steps(commit: FixCommit, choices: Choices) -> list[str]:
     steps = []
     if _roots(commit) and not _inputs(commit, choices):
-        commands = [it for root in _roots(commit) for it in _install(commit, choices, root, True)]
-        steps.append(run(*commands))
+        steps.append(_install_step(commit, choices, scripts=True))
     return [*steps, "ENV npm_config_offline=true"]
 
 
-def build_commands(commit: Commit) -> list[str]:
+def build_commands(commit: FixCommit) -> list[str]:
     """Gives the commands that run the `build` script, for tests that import what it makes."""
     commands = []
     for root in _roots(commit):
         manager = _manager(commit.base, root).replace("berry", "yarn")
         own = [package for package in _packages(commit) if package.is_relative_to(root)]
         folders = [it for it in (root, *own) if _manifest(commit.base, it)["scripts"]["build"]]
-        for folder in [root] if root in folders else folders:
-            commands.append(command(f"{manager} run build", folder=folder))
+        if root in folders:  # its script builds the packages
+            folders = [root]
+        commands += [command(f"{manager} run build", folder=folder) for folder in folders]
     return commands

@@ -1,20 +1,22 @@
 """Python: uv resolves and installs the dependencies, and the tree is the project's only copy."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import PurePosixPath
 
 from packaging.requirements import Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import SpecifierSet
 
 from berbench.challenges.environments import ci, python_needs, toolchains
 from berbench.challenges.environments.commit import (
     Choices,
-    Commit,
+    FixCommit,
     ini,
     read,
     stamp,
     table,
+    texts,
     toml,
 )
 from berbench.challenges.environments.python_manifests import (
@@ -25,8 +27,9 @@ from berbench.challenges.environments.python_manifests import (
 )
 from berbench.challenges.environments.python_needs import added, projects
 from berbench.challenges.environments.setup_py import setup_arguments
-from berbench.challenges.environments.steps import WORKSPACE, quote, run, wrapped, write
+from berbench.challenges.environments.steps import WORKSPACE, run, wrapped, write
 from berbench.challenges.runners.python import source_folder
+from berbench.challenges.runners.shell import command
 
 __all__ = ["added", "fits", "probe", "project_steps", "shared_steps", "tool_steps", "versions"]
 
@@ -37,7 +40,7 @@ _WHEELS_FOLLOW = timedelta(days=90)  # after a release of Python
 _COMPILED = (".c", ".h", ".cc", ".cpp", ".hpp", ".pyx", ".pxd", ".rs")
 
 
-def versions(commit: Commit) -> list[str]:
+def versions(commit: FixCommit) -> list[str]:
     folders = projects(commit)
     allowed = _allowed(commit, folders)
     declared = ci.versions(commit.fix, "python", "py")
@@ -53,7 +56,7 @@ def versions(commit: Commit) -> list[str]:
     return toolchains.around(toolchains.of_the_day("python", likely, commit.time), allowed)
 
 
-def _allowed(commit: Commit, folders: list[PurePosixPath]) -> list[str]:
+def _allowed(commit: FixCommit, folders: list[PurePosixPath]) -> list[str]:
     """Lists the versions that the projects allow, both before the pull request and after."""
     ranges = []
     for tree in (commit.fix, commit.base):
@@ -68,15 +71,13 @@ def _allowed(commit: Commit, folders: list[PurePosixPath]) -> list[str]:
     known = toolchains.KNOWN["python"]
     allowed = [*known, *(f"3.{minor}" for minor in range(15, 30))]
     for text in ranges:
-        try:
-            specifier = SpecifierSet(text if isinstance(text, str) else "")
-        except InvalidSpecifier:
-            continue
-        allowed = [version for version in allowed if f"{version}.99" in specifier] or allowed
+        with suppress(ValueError):
+            specifier = SpecifierSet(",".join(texts(text)))
+            allowed = [version for version in allowed if f"{version}.99" in specifier] or allowed
     return [version for version in allowed if version in known] or allowed[:1]
 
 
-def fits(commit: Commit, choices: Choices) -> bool:
+def fits(commit: FixCommit, choices: Choices) -> bool:
     """Whether what was resolved for another commit meets this one's requirements."""
     version = choices.versions["python"]
     pins = dict(re.split("==| @ ", pin, maxsplit=1) for pin in choices.pins.get("python", ()))
@@ -96,7 +97,7 @@ def fits(commit: Commit, choices: Choices) -> bool:
     return bool(pins) and not has_own and all(map(is_met, _requirements(commit, choices)))
 
 
-def _requirements(commit: Commit, choices: Choices) -> list[Requirement]:
+def _requirements(commit: FixCommit, choices: Choices) -> list[Requirement]:
     found = python_needs.requirements(commit, choices)
     if rebuild_commands(commit):  # which run without a network
         for folder in projects(commit):
@@ -106,32 +107,31 @@ def _requirements(commit: Commit, choices: Choices) -> list[Requirement]:
     return found
 
 
-def rebuild_commands(commit: Commit) -> list[str]:
+def rebuild_commands(commit: FixCommit) -> list[str]:
     """Gives the commands that compile an extension module anew, if the fix changes its source."""
     if not any(path.endswith(_COMPILED) for path in commit.sources):
         return []
     commands = []
     for folder in projects(commit):
-        start = "" if folder == PurePosixPath() else f"cd {quote(folder)} && "
         if re.search(r"ext_modules|rust_extensions", read(commit.base, folder / "setup.py")):
-            commands.append(f"{start}python setup.py -q build_ext --inplace")
+            commands.append(command("python setup.py -q build_ext --inplace", folder=folder))
         elif _backend(commit, folder) == "maturin":
             wheel = "maturin pep517 build-wheel --editable --profile dev --offline"
-            commands.append(f'{start}{wheel} --out "$(mktemp -d)"')
+            commands.append(command(f'{wheel} --out "$(mktemp -d)"', folder=folder))
     return commands
 
 
-def builds_rust(commit: Commit) -> bool:
+def builds_rust(commit: FixCommit) -> bool:
     lines = [it for folder in projects(commit) for it in lists_of(commit.base, folder)["build"]]
     return bool(re.search(r"maturin|setuptools[-_]rust", " ".join(lines)))
 
 
-def _backend(commit: Commit, folder: PurePosixPath) -> str:
+def _backend(commit: FixCommit, folder: PurePosixPath) -> str:
     document = toml(commit.base, folder / "pyproject.toml")
     return str(table(document, "build-system").get("build-backend", ""))
 
 
-def tool_steps(commit: Commit, choices: Choices) -> list[str]:
+def tool_steps(commit: FixCommit, choices: Choices) -> list[str]:
     return [
         "ENV VIRTUAL_ENV=/opt/venv PATH=/opt/venv/bin:$PATH:/opt/uv/bin \\\n"
         "    UV_NO_CACHE=1 UV_SYSTEM_CERTS=1 UV_PYTHON_DOWNLOADS=never",
@@ -155,7 +155,7 @@ def _date_options(choices: Choices, *floors: datetime) -> str:
     return options + "".join(f" --exclude-newer-package {name}=false" for name in choices.exempt)
 
 
-def _resolving(commit: Commit, choices: Choices) -> list[str]:
+def _resolving(commit: FixCommit, choices: Choices) -> list[str]:
     """Gives the commands that resolve the requirements into /tmp/pins."""
     wanted = [*python_needs.indexes(commit), *map(str, _requirements(commit, choices))]
     wanted += python_needs.computed(commit, choices)
@@ -170,20 +170,20 @@ def _resolving(commit: Commit, choices: Choices) -> list[str]:
     ]
 
 
-def probe(commit: Commit, choices: Choices) -> list[str]:
+def probe(commit: FixCommit, choices: Choices) -> list[str]:
     """Gives the steps that resolve the requirements. The last command prints the result."""
     before = ["COPY . ."] if python_needs.computed(commit, choices) else []
     return [*before, run(*_resolving(commit, choices), "cat /tmp/pins")]
 
 
-def pins_among(commit: Commit, lines: list[str]) -> list[str]:
+def pins_among(commit: FixCommit, lines: list[str]) -> list[str]:
     """Picks the pins from a probe's output. A dependency may ask for a release of the project."""
     own = {*python_needs.own_projects(commit.fix), *python_needs.own_projects(commit.base)}
     own |= {name_of(commit.fix, folder) for folder in projects(commit)}
     return [pin for pin in filter(PIN.fullmatch, lines) if re.split("==| @ ", pin)[0] not in own]
 
 
-def shared_steps(commit: Commit, choices: Choices) -> list[str]:
+def shared_steps(commit: FixCommit, choices: Choices) -> list[str]:
     install = f"uv pip install --no-deps --compile-bytecode{_date_options(choices)}"
     if "python" in choices.pins:
         options = [word for line in python_needs.indexes(commit) for word in line.split()]
@@ -207,7 +207,7 @@ def remove_copies(modules: str) -> str:
     )
 
 
-def _own_modules(commit: Commit) -> list[str]:
+def _own_modules(commit: FixCommit) -> list[str]:
     """Lists the names that the projects are imported by."""
     found = set()
     for folder in projects(commit):
@@ -220,7 +220,7 @@ def _own_modules(commit: Commit) -> list[str]:
     return sorted(module for module in found if module.replace("_", "-") not in needed)
 
 
-def project_steps(commit: Commit, choices: Choices) -> list[str]:
+def project_steps(commit: FixCommit, choices: Choices) -> list[str]:
     packages = []
     plain = []
     for folder in sorted(projects(commit)):
@@ -233,15 +233,20 @@ def project_steps(commit: Commit, choices: Choices) -> list[str]:
         options = "--no-deps --no-sources"
         if choices.install == "usual":
             options += _date_options(choices, _EDITABLE_SINCE)
+        if any(_backend(commit, folder) == "maturin" for folder in projects(commit)):
+            commands.append("export MATURIN_PEP517_ARGS='--profile dev'")  # it compiles sooner
         # From elsewhere, since the project's settings may ask for another release of uv.
         commands += ["cd /", f"uv pip install {options}{wrapped(packages)}"]
     if plain:
         site = '"$(echo /opt/venv/lib/*/site-packages)/workspace.pth"'
         commands.append(write(map(str, plain), site))
-    return [run(*commands)]
+    steps = [run(*commands)]
+    # Once here, so that each sandbox compiles only what its patch changes.
+    steps += [run(f"{{ {rebuild} || true; }}") for rebuild in rebuild_commands(commit)]
+    return steps
 
 
-def _is_package(commit: Commit, folder: PurePosixPath) -> bool:
+def _is_package(commit: FixCommit, folder: PurePosixPath) -> bool:
     tool = table(toml(commit.base, folder / "pyproject.toml"), "tool")
     if False in (table(tool, "poetry").get("package-mode"), table(tool, "uv").get("package")):
         return False

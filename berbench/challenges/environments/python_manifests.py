@@ -27,7 +27,7 @@ from berbench.challenges.environments.commit import (
     texts,
     toml,
 )
-from berbench.challenges.environments.setup_py import COMPUTED, setup_arguments
+from berbench.challenges.environments.setup_py import COMPUTED, nox_installs, setup_arguments
 from berbench.challenges.runners.python import source_folder
 from berbench.challenges.tree import Tree
 from berbench.loose_json import Json
@@ -100,7 +100,8 @@ def _pyproject(tree: Tree, folder: PurePosixPath) -> Iterator[tuple[str, list[st
     yield "runtime", texts(project.get("dependencies")) + texts(flit.get("requires"))
     if {"dependencies", "optional-dependencies"} & set(texts(project.get("dynamic"))):
         is_elsewhere = table(tool, "poetry") or folder / "setup.py" in tree
-        yield "runtime", [] if is_elsewhere else [COMPUTED]
+        if not is_elsewhere:
+            yield "runtime", [COMPUTED]
     extras = table(project, "optional-dependencies") | table(flit, "requires-extra")
     for name, lines in extras.items():
         yield _key("extra", name), texts(lines)
@@ -190,7 +191,7 @@ def version_range(text: object) -> str:
     if not isinstance(text, str) or "|" in text:
         return ""
     parts = []
-    for sign, version in re.findall(r"([\^~<>=!]*) *(\d[\w.*+]*)", text):
+    for sign, version in re.findall(r"([\^~<>=!]{0,3}) {0,9}(\d[\w.*+]{0,99})", text):
         if sign in ("^", "~"):
             numbers = [int(each) for each in re.findall(r"(?:^|(?<=\.))\d+", version)[:3]]
             fixed = min(1, len(numbers) - 1)
@@ -198,8 +199,10 @@ def version_range(text: object) -> str:
                 fixed = next((at for at, each in enumerate(numbers) if each), len(numbers) - 1)
             limit = ".".join(map(str, [*numbers[:fixed], numbers[fixed] + 1]))
             parts.append(f">={version.removesuffix('.*')},<{limit}")
+        elif sign in ("", "="):
+            parts.append(f"=={version}")
         else:
-            parts.append(f"{'==' if sign in ('', '=') else sign}{version}")
+            parts.append(f"{sign}{version}")
     return ",".join(parts)
 
 
@@ -256,9 +259,7 @@ def _runners(tree: Tree, folder: PurePosixPath) -> Iterator[tuple[str, list[str]
         for arguments in re.findall(r"pip install (.*)", commands):
             words = [word.strip("'\"") for word in arguments.split()]
             yield "runner", _pip_arguments(words, folder)
-    session = re.search(r"(?ms)^def tests?\(.*?(?=^[@\w]|\Z)", read(tree, folder / "noxfile.py"))
-    for call in re.findall(r"(?s)\.install\((.*?)\)", session[0] if session else ""):
-        words = re.findall(r"""["']([^"'\n]+)["']""", call)
+    for words in nox_installs(read(tree, folder / "noxfile.py")):
         yield "runner", _pip_arguments(words, folder, packages=_ANY_PACKAGE)
 
 
@@ -325,8 +326,10 @@ def locked_versions(tree: Tree, folders: Iterable[PurePosixPath]) -> list[str]:
     for folder in folders:
         for name in ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml"):
             # As text, since parsing a large lock takes longer than all the rest.
-            entry = r'(?ms)^\[\[packages?\]\]\n[^\[]*?^name = "([^"]+)"[^\[]*?(?:\[\].*?)?'
-            found += re.findall(entry + r'^version = "([^"]+)"', read(tree, folder / name))
+            for entry in re.split(r"(?m)^\[\[packages?\]\]$", read(tree, folder / name))[1:]:
+                head = entry.partition("\n[")[0]
+                fields = dict(re.findall(r'(?m)^(name|version) = "([^"\n]+)"', head))
+                found.append((fields.get("name", ""), fields.get("version", "")))
         pipenv = Json.parse(read(tree, folder / "Pipfile.lock").encode())
         for section in ("default", "develop"):
             for name, details in table(pipenv.value, section).items():

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from berbench.challenges.environments.commit import (
     Choices,
-    Commit,
+    FixCommit,
     is_aside,
     manifests,
     named,
@@ -26,9 +26,11 @@ from berbench.challenges.environments.python_manifests import (
     other_indexes,
 )
 from berbench.challenges.environments.setup_py import COMPUTED
+from berbench.challenges.environments.steps import WORKSPACE
 from berbench.challenges.tree import Tree
 from berbench.git import without_credentials
 
+_LONGEST_REQUIREMENT = 1000
 _PACKAGE_FILES = ("pyproject.toml", "setup.py")
 _TEST_LIST = re.compile(r"(?:extra|group):(?:dev-|unit-?)?(?:py)?test(?:s|ing)?(?:-core|-deps)?")
 _DEV_LIST = re.compile(r"(?:extra|group):(?:dev|devel|develop|development|ci)")
@@ -40,7 +42,10 @@ _TOOL = re.compile(
     r"|safety|codespell|prek|twine|build|check-manifest|readme-renderer|towncrier|bump.*version"
     r"|furo|mkautodoc|zensical|codecov|coveralls|pip-tools|pip-compile-multi|pip-audit|uv|poetry"
     r"|hatch|flit|pdm|ipdb|pudb|asv|seed-isort-config|pyupgrade|slotscheck|python-semantic-release"
+    r"|portray|pdoc3?|mdx-.*|proselint|diff-cover|reno"
 )
+_NAMES_SETTINGS = re.compile(r"""(?:DJANGO_SETTINGS_MODULE|--settings)["'\] ,=:]+(\w[\w.]*)""")
+_USUAL_SETTINGS = ("tests.settings", "test_settings", "settings")
 # Modules whose package has another name.
 _PACKAGES = {
     "yaml": "pyyaml",
@@ -73,7 +78,7 @@ _WELL_KNOWN = {
 
 
 @lru_cache(maxsize=32)
-def projects(commit: Commit) -> list[PurePosixPath]:
+def projects(commit: FixCommit) -> list[PurePosixPath]:
     """Gives the folders of the projects that the pull request touches, and of those they use."""
     found = commit.folders((".py", ".pyi", ".pyx"), *_PACKAGE_FILES)
     touched = upwards(PurePosixPath(path).parent for path in (*commit.tests, *commit.sources))
@@ -98,12 +103,12 @@ def own_projects(tree: Tree) -> dict[str, PurePosixPath]:
     return {name: folder for name, folder in names.items() if name}
 
 
-def _homes(commit: Commit) -> list[PurePosixPath]:
+def _homes(commit: FixCommit) -> list[PurePosixPath]:
     """The projects' folders, and the root, where a monorepo lists its test tools."""
     return list(dict.fromkeys([*projects(commit), PurePosixPath()]))
 
 
-def requirements(commit: Commit, choices: Choices) -> list[Requirement]:
+def requirements(commit: FixCommit, choices: Choices) -> list[Requirement]:
     """Lists what to resolve. Exact versions of tools are left to `preferred`, as a lock's are."""
     homes = _homes(commit)
     own = runtime(commit.fix, homes)
@@ -131,7 +136,7 @@ def requirements(commit: Commit, choices: Choices) -> list[Requirement]:
     return sorted({each for each in found if each.name not in left_out}, key=str)
 
 
-def preferred(commit: Commit) -> list[str]:
+def preferred(commit: FixCommit) -> list[str]:
     """Lists the versions that the commit's locks and pinned requirements name."""
     homes = _homes(commit)
     locked = parsed(locked_versions(commit.fix, upwards(homes)))  # several, by Python's version
@@ -145,39 +150,58 @@ def preferred(commit: Commit) -> list[str]:
     return list(dict.fromkeys(f"{each.name}{each.specifier}" for each in locked))
 
 
-def computed(commit: Commit, choices: Choices) -> list[str]:
+def computed(commit: FixCommit, choices: Choices) -> list[str]:
     """Lists, with their extras, the projects whose requirements only their own code can tell."""
     found = []
     for folder in projects(commit):
         if COMPUTED in _lines(commit.fix, folder, choices.all_extras):
             lists = _roots(commit.fix, folder, choices.all_extras)
-            extras = {name[6:] for name in lists if name.startswith("extra:")}
-            extras |= {"test", "tests", "testing", *(["all", "dev"] if choices.all_extras else [])}
+            extras = {name.removeprefix("extra:") for name in lists if name.startswith("extra:")}
+            extras |= {"test", "tests", "testing"}
+            if choices.all_extras:
+                extras |= {"all", "dev"}
             found.append(f"./{folder}[{','.join(sorted(extras))}]")
     return found
 
 
-def indexes(commit: Commit) -> list[str]:
+def indexes(commit: FixCommit) -> list[str]:
     """Lists the options by which the projects name other indexes than the usual one."""
-    lines = [line for home in _homes(commit) for line in _lines(commit.fix, home, False)]
+    lines = [line for home in _homes(commit) for line in _lines(commit.fix, home, all_extras=False)]
     urls = [url for home in _homes(commit) for url in other_indexes(commit.fix, home)]
     lines += [f"--extra-index-url {url}" for url in urls]
     option = re.compile(r"(?:-i|-f|--(?:extra-)?index-url|--find-links)[ =]+https?://\S+")
     return sorted({without_credentials(line) for line in lines if option.fullmatch(line)})
 
 
-def added(commit: Commit) -> list[str]:
+def added(commit: FixCommit) -> list[str]:
     """Names the packages that the pull request adds to the project's own requirements."""
     homes = _homes(commit)
     before = {each.name for each in runtime(commit.base, homes)} | set(own_projects(commit.fix))
     return sorted({each.name for each in runtime(commit.fix, homes)} - before)
 
 
-def package_of(commit: Commit, module: str) -> str:
+def package_of(commit: FixCommit, module: str) -> str:
     """Names the package that has a module, if the repository names it or it is well known."""
     known = {*_declared(commit), *_WELL_KNOWN}
     known |= {line.partition("==")[0] for line in preferred(commit)}
     return next((name for name in _spellings(module) if name in known), "")
+
+
+def django_variables(commit: FixCommit) -> dict[str, str]:
+    """Gives the variables that lead Django to the settings for the tests, if the tree has any."""
+    tree = commit.fix
+    runners = tree.read_many(
+        tree.files_that_mention(["DJANGO_SETTINGS_MODULE", "--settings"])[:100]
+    )
+    modules = _NAMES_SETTINGS.findall("\n".join(runners.values()))
+    modules.sort(key=lambda module: "test" not in module)
+    homes = upwards(PurePosixPath(path).parent for path in commit.tests)
+    for module in [*modules, *_USUAL_SETTINGS]:
+        file = module.replace(".", "/")
+        for home in reversed(homes):
+            if home / f"{file}.py" in tree or home / file / "__init__.py" in tree:
+                return {"DJANGO_SETTINGS_MODULE": module, "PYTHONPATH": str(WORKSPACE / home)}
+    return {}
 
 
 def _spellings(module: str) -> list[str]:
@@ -186,25 +210,25 @@ def _spellings(module: str) -> list[str]:
     return [_PACKAGES.get(top, top), *usual, canonicalize_name(module)]
 
 
-def _imported_by_tests(commit: Commit) -> Iterator[str]:
+def _imported_by_tests(commit: FixCommit) -> Iterator[str]:
     """Yields the packages that the tests import, among those that any list names."""
     declared = _declared(commit)
     for module in imports(commit):
         yield from [name for name in _spellings(module) if name in declared][:1]
 
 
-def imports(commit: Commit) -> set[str]:
+def imports(commit: FixCommit) -> set[str]:
     """Gives the modules that the pull request's tests, or a conftest.py above them, import."""
     above = upwards(PurePosixPath(path).parent for path in commit.tests)
     paths = [*commit.tests, *(str(folder / "conftest.py") for folder in above)]
     code = "\n".join(commit.fix.read_many(p for p in paths if p.endswith(".py")).values())
-    pattern = r"""(?m)(?:^\s*(?:from|import) +|importorskip\(\s*["'])(\w[\w.]*)"""
+    pattern = r"""(?m)(?:^[ \t]*(?:from|import) +|importorskip\(\s*["'])(\w[\w.]*)"""
     found = set(re.findall(pattern, code))
     return {name for name in found if name.partition(".")[0] not in sys.stdlib_module_names}
 
 
 @lru_cache(maxsize=32)
-def _declared(commit: Commit) -> dict[str, Requirement]:
+def _declared(commit: FixCommit) -> dict[str, Requirement]:
     """Gives a requirement for each package that any of the projects' lists names."""
     found: dict[str, Requirement] = {}
     for home in _homes(commit):
@@ -275,6 +299,8 @@ def parsed(lines: Iterable[str]) -> list[Requirement]:
 
 @lru_cache(maxsize=8192)
 def _requirement(line: str) -> Requirement | None:
+    if len(line) > _LONGEST_REQUIREMENT:
+        return None
     if egg := re.fullmatch(r"(?:-e +)?(\w+\+https://[^#\s]+)#egg=([\w.-]+)", line):
         line = f"{egg[2]} @ {egg[1]}"
     try:

@@ -13,7 +13,7 @@ from typing import Any
 from berbench.challenges.environments import toolchains
 from berbench.challenges.environments.commit import (
     Choices,
-    Commit,
+    FixCommit,
     named,
     read,
     stamp,
@@ -34,7 +34,7 @@ _DAYS_LATER = (0, 90, 365, 730)
 _DATED_SINCE = "1.95"  # an older Cargo cannot resolve as of a date
 
 
-def _crates(commit: Commit) -> list[PurePosixPath]:
+def _crates(commit: FixCommit) -> list[PurePosixPath]:
     return commit.folders((".rs",), "Cargo.toml")
 
 
@@ -43,15 +43,15 @@ def _workspace(tree: Tree, crate: PurePosixPath) -> PurePosixPath:
     return next(roots, crate)
 
 
-def _root(commit: Commit) -> PurePosixPath:
+def _root(commit: FixCommit) -> PurePosixPath:
     return _workspace(commit.fix, next(iter(_crates(commit)), PurePosixPath()))
 
 
-def _is_locked(commit: Commit) -> bool:
+def _is_locked(commit: FixCommit) -> bool:
     return _root(commit) / "Cargo.lock" in commit.base
 
 
-def _channel(commit: Commit) -> str:
+def _channel(commit: FixCommit) -> str:
     for folder in upwards(_crates(commit)):
         for name in ("rust-toolchain.toml", "rust-toolchain"):
             if text := read(commit.fix, folder / name):
@@ -59,12 +59,13 @@ def _channel(commit: Commit) -> str:
     return ""
 
 
-def versions(commit: Commit) -> list[str]:
+def versions(commit: FixCommit) -> list[str]:
     """Starts with the pinned release, or else the newest, which compiles nearly all old code."""
     known = toolchains.KNOWN["rust"]
     manifests = "".join(read(commit.fix, up / "Cargo.toml") for up in upwards(_crates(commit)))
     floors = [known[0], *re.findall(r'(?m)^rust-version *= *"(1\.\d{1,3})', manifests)]
-    floors += ["1.85"] if re.search(r'(?m)^edition *= *"2024"', manifests) else []
+    if re.search(r'(?m)^edition *= *"2024"', manifests):
+        floors.append("1.85")
     floor = max(floors, key=toolchains.number)
     allowed = [each for each in known if toolchains.number(each) > toolchains.number(floor)]
     allowed.insert(0, floor)
@@ -118,14 +119,15 @@ def _series(version: str) -> str:
     return "".join(re.findall(r"0\.\d+|\d+", version)[:1])
 
 
-def _stand_in(commit: Commit) -> list[str]:
+def _stand_in(commit: FixCommit) -> list[str]:
     """Gives the lines of a manifest with all that the workspace takes from crates.io."""
     root = _root(commit)
     crates = _crates(commit)
     found: dict[tuple[str, str], dict[str, Any]] = {}
     possible: dict[tuple[str, str], set[str]] = {}
     # The base's lock is the one that is copied, so what the fix adds to it comes by `_pins`.
-    for tree in (commit.base,) if _is_locked(commit) else (commit.fix, commit.base):
+    trees = [commit.base] if _is_locked(commit) else [commit.fix, commit.base]
+    for tree in trees:
         for crate in _members(tree, root, crates):
             for name, always, details in _dependencies(tree, root, crate):
                 version = details.get("version")
@@ -161,25 +163,25 @@ def _locked(tree: Tree, root: PurePosixPath) -> set[str]:
     return {"@".join(each) for each in re.findall(_LOCKED, read(tree, root / "Cargo.lock"))}
 
 
-def _own_names(commit: Commit) -> set[str]:
+def _own_names(commit: FixCommit) -> set[str]:
     packages = (
         table(toml(commit.fix, path), "package") for path in named(commit.fix, "Cargo.toml")
     )
     return {str(package.get("name")) for package in packages}
 
 
-def _registry_names(commit: Commit, tree: Tree) -> set[str]:
+def _registry_names(commit: FixCommit, tree: Tree) -> set[str]:
     root = _root(commit)
     members = _members(tree, root, _crates(commit))
     found = [each for crate in members for each in _dependencies(tree, root, crate)]
     return {name for name, _, details in found if "path" not in details}
 
 
-def added(commit: Commit) -> list[str]:
+def added(commit: FixCommit) -> list[str]:
     return sorted(_registry_names(commit, commit.fix) - _registry_names(commit, commit.base))
 
 
-def fits(commit: Commit, choices: Choices) -> bool:
+def fits(commit: FixCommit, choices: Choices) -> bool:
     if _is_locked(commit):
         return "rust" not in choices.pins
     names = {pin.partition("@")[0] for pin in choices.pins.get("rust", ())}
@@ -195,13 +197,13 @@ def fits(commit: Commit, choices: Choices) -> bool:
 
 
 def _meets(version: str, wanted: str) -> bool:
-    have, floor = ([int(n) for n in re.findall(r"\d+", it)[:3]] for it in (version, wanted))
+    have, floor = ([int(n) for n in re.findall(r"\d{1,20}", it)[:3]] for it in (version, wanted))
     if wanted.startswith(("=", "~")):
         return have[: len(floor)] == floor
     return not floor or (_series(version) == _series(wanted) and have >= floor)
 
 
-def tool_steps(commit: Commit, choices: Choices) -> list[str]:
+def tool_steps(commit: FixCommit, choices: Choices) -> list[str]:
     nightly = " RUSTC_BOOTSTRAP=1" if "nightly" in _channel(commit) else ""
     return [
         "ENV CARGO_HOME=/home/agent/.cargo CARGO_TARGET_DIR=/home/agent/target \\\n"
@@ -220,7 +222,7 @@ def _new_crate(folder: object, lines: list[str]) -> list[str]:
     return [" && ".join(start), write(lines, "Cargo.toml")]
 
 
-def probe(commit: Commit, choices: Choices) -> list[str]:
+def probe(commit: FixCommit, choices: Choices) -> list[str]:
     """Gives the step that resolves the dependencies, unless a lock has. It prints the result."""
     if _is_locked(commit):
         return []
@@ -244,7 +246,7 @@ def probe(commit: Commit, choices: Choices) -> list[str]:
     return [run(*_new_crate(_STAND_IN, _stand_in(commit)), *commands, pins)]
 
 
-def pins_among(commit: Commit, lines: list[str]) -> list[str]:
+def pins_among(commit: FixCommit, lines: list[str]) -> list[str]:
     return [pin for pin in filter(_PIN.fullmatch, lines) if pin != "dependencies@0.0.0"]
 
 
@@ -258,7 +260,7 @@ def _fetch(pins: list[str]) -> str:
     return run(*_new_crate("/opt/pins", [*_PACKAGE, "[dependencies]"]), loop, "cargo fetch")
 
 
-def shared_steps(commit: Commit, choices: Choices) -> list[str]:
+def shared_steps(commit: FixCommit, choices: Choices) -> list[str]:
     root = _root(commit)
     steps = ["# The dependencies, compiled through a crate that has nothing else."]
     pins = choices.pins.get("rust", ())
@@ -276,12 +278,18 @@ def shared_steps(commit: Commit, choices: Choices) -> list[str]:
     return steps
 
 
-def project_steps(commit: Commit, choices: Choices) -> list[str]:
+def project_steps(commit: FixCommit, choices: Choices) -> list[str]:
     commands = []
     for crate in _crates(commit):
         if crate / "Cargo.toml" in commit.base:
             fetch = "cargo fetch"
             if "rust" in choices.pins and choices.install == "usual":
                 fetch = "{ cargo fetch --offline || cargo fetch; }"  # as a git dependency needs
-            commands += [inside(crate), fetch, "{ cargo test --no-run --offline || true; }"]
-    return [*([run(*commands)] if commands else []), "ENV CARGO_NET_OFFLINE=true"]
+            commands += [inside(crate), fetch]
+            # Where Python's build drives Cargo, other settings would make its output stale.
+            if "python" not in choices.versions or "cargo" in commit.commands:
+                commands.append("{ cargo test --no-run --offline || true; }")
+    offline = "ENV CARGO_NET_OFFLINE=true"
+    if not commands:
+        return [offline]
+    return [run(*commands), offline]

@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 
 from berbench.challenges import services
 from berbench.challenges.environments import folder, ladder, languages
-from berbench.challenges.environments.commit import Choices, Commit
+from berbench.challenges.environments.commit import Choices, FixCommit
 from berbench.challenges.environments.tries import Entry, Tries, Try
 from berbench.challenges.lint import opened
 from berbench.challenges.origin import prompt_origin, replace_prompt
@@ -33,7 +33,7 @@ _NAMES_A_PYTHON = re.compile(r"(?m)^[+-](?![+-]{2}).*(?:version_info|(?i:\bpy(?:
 
 
 @contextmanager
-def commit_of(project: Project, challenge: Challenge) -> Iterator[Commit]:
+def commit_of(project: Project, challenge: Challenge) -> Iterator[FixCommit]:
     """Reads a challenge as a pull request. If its last commit is absent, its patch stands in."""
     git = project.git
     file = challenge.file
@@ -42,7 +42,7 @@ def commit_of(project: Project, challenge: Challenge) -> Iterator[Commit]:
         seconds = git.text("show", "-s", "--format=%ct", fix or challenge.base_commit, "--")
         patches = (challenge.reference_patch + challenge.tests_patch).decode(errors="replace")
         tests = change.base.paths_changed_in(change.tested)
-        yield Commit(
+        yield FixCommit(
             Tree(git, challenge.base_commit),
             Tree(git, fix) if fix else change.solved,
             time=datetime.fromtimestamp(int(seconds), UTC),
@@ -64,13 +64,14 @@ class Search:
         self._resolved: list[Choices] = []
         for challenge in known:
             if choices := folder.choices_of(challenge):
-                (self._proven if challenge.file.opted_in else self._resolved).append(choices)
+                kept = self._proven if challenge.file.opted_in else self._resolved
+                kept.append(choices)
         self._own_failures = 0
         self._is_undated = False  # whether the index turned out to give no upload times
         # By toolchains, so that commits which start together resolve once.
         self._choosing: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
-    def find(self, challenge: Challenge, commit: Commit, say: Callable[[str], None]) -> Try:
+    def find(self, challenge: Challenge, commit: FixCommit, say: Callable[[str], None]) -> Try:
         """Leaves the challenge naming the environment that came furthest, and gives its outcome."""
         given = self._given(challenge, commit)
         own = self._with_own_dockerfile(challenge, given, say)
@@ -91,7 +92,7 @@ class Search:
         challenge.record_environment(best.entry)
         return best
 
-    def _given(self, challenge: Challenge, commit: Commit) -> Entry:
+    def _given(self, challenge: Challenge, commit: FixCommit) -> Entry:
         """Gives the challenge's `environment` with CI's servers, and less what was derived."""
         own = challenge.file.environment
         if previous := folder.choices_of(challenge):
@@ -126,7 +127,7 @@ class Search:
             start = replace(start, **{name: getattr(nearest, name) for name in learnt})
         return replace(start, date=None) if self._is_undated else start
 
-    def _neighbour(self, commit: Commit, start: Choices) -> Choices | None:
+    def _neighbour(self, commit: FixCommit, start: Choices) -> Choices | None:
         """Finds the nearest commit's choices that meet this one's needs, a valid one's if any."""
         for known in (self._proven, self._resolved):
             for each in sorted(known, key=lambda each: _distance(each, start)):
@@ -137,7 +138,7 @@ class Search:
     def _climb(
         self,
         challenge: Challenge,
-        commit: Commit,
+        commit: FixCommit,
         start: Choices,
         given: Entry,
         say: Callable[[str], None],
@@ -191,7 +192,7 @@ class Search:
         return max(best, first, key=lambda tried: tried.progress)
 
     def _ready(
-        self, challenge: Challenge, commit: Commit, choices: Choices, may_borrow: bool
+        self, challenge: Challenge, commit: FixCommit, choices: Choices, may_borrow: bool
     ) -> Choices | Try:
         """Gives a neighbour's choices if they may do, and else resolves these."""
         if not may_borrow:
@@ -213,7 +214,7 @@ class Search:
             )
 
 
-def _alternatives(commit: Commit, tried: Try) -> Iterator[ladder.Rung]:
+def _alternatives(commit: FixCommit, tried: Try) -> Iterator[ladder.Rung]:
     assert tried.choices
     rungs = ladder.alternatives(commit, tried.choices, tried.found.cause, tried.log)
     seen = [tried.choices]
@@ -223,7 +224,7 @@ def _alternatives(commit: Commit, tried: Try) -> Iterator[ladder.Rung]:
             yield words, choices
 
 
-def _suits(commit: Commit, start: Choices, other: Choices) -> bool:
+def _suits(commit: FixCommit, start: Choices, other: Choices) -> bool:
     """Whether another commit started from the same toolchains, and ended with what will do here."""
     if other.first_versions != start.first_versions:
         return False
@@ -239,13 +240,15 @@ def _distance(one: Choices, other: Choices) -> timedelta:
     return abs((one.date or today) - (other.date or today))
 
 
-def name_added_dependencies(challenge: Challenge, commit: Commit) -> None:
+def name_added_dependencies(challenge: Challenge, commit: FixCommit) -> None:
     """Tells the agent of the packages that the pull request adds, which it could not guess."""
     prompt = challenge.prompt
     modules = [languages.MODULES[name] for name in languages.needed(commit)]
     names = [name for module in modules for name in module.added(commit)]
     if unnamed := [name for name in names if f"`{name}`" not in prompt]:
-        parts = [prompt.rstrip(), *([] if NOTE_HEADING in prompt else [NOTE_HEADING])]
+        parts = [prompt.rstrip()]
+        if NOTE_HEADING not in prompt:
+            parts.append(NOTE_HEADING)
         parts.append("These packages are available offline. Add them as dependencies:")
         parts.append("\n".join(f"- `{name}`" for name in unnamed))
         replace_prompt(challenge, "\n\n".join(parts) + "\n", prompt_origin(challenge))

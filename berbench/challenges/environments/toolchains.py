@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import PurePosixPath
 
-from berbench.challenges.environments.commit import Commit, read, upwards
+from berbench.challenges.environments.commit import FixCommit, read, upwards
 
 _OFFICIAL = {
     "python": "python:{version}",
@@ -63,7 +63,7 @@ def around(first: str, others: Iterable[str]) -> list[str]:
     return sorted(ordered, key=lambda each: abs(ordered.index(each) - start))
 
 
-def pinned(commit: Commit, folders: Sequence[PurePosixPath], tool: str, *files: str) -> str:
+def pinned(commit: FixCommit, folders: Sequence[PurePosixPath], tool: str, *files: str) -> str:
     """Gives the version that a version manager's file names, to two numbers at most."""
     version = r"(\d{1,3}(?:\.\d{1,3})?)"
     for folder in upwards(folders or [PurePosixPath()]):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from berbench.challenges.environments import dockerfile, folder, languages
-from berbench.challenges.environments.commit import Choices, Commit
+from berbench.challenges.environments.commit import Choices, FixCommit
 from berbench.config.challenge import Challenge
 from berbench.config.project import Project
 from berbench.errors import BerbenchError, InfrastructureError, Interrupted, UserError
@@ -90,11 +90,12 @@ class Tries:
         if isinstance(found, BerbenchError):
             name_cause(found)
             return Try(found, found.message)
-        logs = sorted(found.log.glob("reference-*.log"))[-1:] if found.log else []
-        ends = [path.read_bytes()[-_LOG_BYTES:].decode(errors="replace") for path in logs]
-        return Try(found, "\n".join([found.problem, *ends]))
+        log = found.problem
+        if found.log and (paths := sorted(found.log.glob("reference-*.log"))):
+            log += "\n" + paths[-1].read_bytes()[-_LOG_BYTES:].decode(errors="replace")
+        return Try(found, log)
 
-    def name(self, commit: Commit, choices: Choices, given: Entry) -> Entry:
+    def name(self, commit: FixCommit, choices: Choices, given: Entry) -> Entry:
         """Writes the choices' Dockerfile, and gives the `environment` that names it."""
         text = dockerfile.render(commit, choices, self._settings)
         with self._saving:
@@ -106,7 +107,7 @@ class Tries:
             entry["setup"] = [*(own if isinstance(own, list) else []), *commands]
         return entry
 
-    def available(self, commit: Commit, choices: Choices) -> Choices:
+    def available(self, commit: FixCommit, choices: Choices) -> Choices:
         """Swaps each toolchain whose image is missing for the next one that suits the commit."""
         versions = {}
         for name, module in languages.used(choices).items():
@@ -114,11 +115,11 @@ class Tries:
             images = {it: dockerfile.image_of(commit, name, it, self._settings) for it in wanted}
             version = next((it for it in images if images[it] not in self._missing), wanted[0])
             versions[name] = version
-            if len({dockerfile.image_of(commit, name, it, self._settings) for it in "12"}) == 1:
+            if "{version}" not in dockerfile.image_of(commit, name, "{version}", self._settings):
                 versions[name] = _version_in(images[version], like=version)
         return replace(choices, versions=versions)
 
-    def resolved(self, challenge: Challenge, commit: Commit, choices: Choices) -> Choices | Try:
+    def resolved(self, challenge: Challenge, commit: FixCommit, choices: Choices) -> Choices | Try:
         """Gives the choices with their pins, or the failure to find them."""
         pins = {}
         for language in languages.used(choices):

@@ -184,7 +184,7 @@ class _Package:
             named = set(re.findall(r"[a-z0-9]+", " ".join(step[_runner_index(step) + 1 :])))
             kinds = set(re.findall(r"[a-z0-9]+", str(file.with_suffix(""))))
             return bool((named & kinds) - {"test", "tests", "spec", "config", "src"})
-        wide = (re.sub(r"\*\*/|\{[^}]*\}", "*", pattern) for pattern in patterns)
+        wide = (re.sub(r"\*\*/|\{[^{}]*\}", "*", pattern) for pattern in patterns)
         return any(fnmatchcase(str(file), each) or file.is_relative_to(each) for each in wide)
 
     def _is_built(self, selection: str) -> bool:
@@ -205,7 +205,9 @@ class _Package:
         if self._is_modern_yarn:  # where Node, too, finds the dependencies only through Yarn
             launcher = ["yarn", "exec"]
             is_found = is_found and program[0] != "node"
-        return " ".join([*variables, *([] if is_found else launcher), *program])
+        if is_found:
+            launcher = []
+        return " ".join([*variables, *launcher, *program])
 
     @cached_property
     def _manager(self) -> str:

@@ -116,10 +116,11 @@ def _settings(tree: Tree, project: PurePosixPath) -> Mapping[str, object]:
     """Gives pytest's settings for the project. A file that cannot be read has none."""
     for folder in (project, *project.parents):
         for name, sections in _SETTINGS.items():
+            text = tree.read(folder / name).removeprefix("\ufeff")
             for section in sections:
                 try:
-                    found = _section(name, tree.read(folder / name), section)
-                except (ValueError, configparser.Error):
+                    found = _section(name, text, section)
+                except (ValueError, RecursionError, configparser.Error):
                     continue
                 if found:
                     return found

@@ -5,10 +5,10 @@ import shlex
 import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
-from typing import Any
 
 from berbench.challenges.runners.shell import ROOT, by_folder, command, words
 from berbench.challenges.tree import Tree
+from berbench.loose_json import Json
 
 _COMMENT = re.compile(r"^[ \t]*//.*\n", re.MULTILINE)
 _ATTRIBUTE = r"#!?\[(?:[^\[\]]|\[[^\[\]]*\])*\]"
@@ -20,7 +20,7 @@ _ITEM = re.compile(
 )
 _ON_TESTS = re.compile(r'(?<!not\()(?<!["-])\b(?:rs)?test\b(?!["-])')
 _CFG = re.compile(r"#!?\[\s*cfg\s*(\([^\]]*\))\s*\]")
-_CFG_TOKEN = re.compile(r'feature\s*=\s*"([^"]*)"|"[^"]*"|(\w*)\s*\(|\)')
+_CFG_TOKEN = re.compile(r'feature\s*=\s*"([^"]*)"|"[^"]*"|(\w{0,20}) ?\(|\)')
 
 
 def for_files(tree: Tree, paths: Sequence[str]) -> list[str]:
@@ -54,41 +54,42 @@ def _cargo(crate: PurePosixPath, targets: Sequence[str], features: Sequence[str]
     return command("cargo test", arguments)
 
 
-def _manifest(tree: Tree, crate: PurePosixPath) -> dict[str, Any]:
+def _manifest(tree: Tree, crate: PurePosixPath) -> Json:
     try:
-        return tomllib.loads(tree.read(crate / "Cargo.toml"))
-    except tomllib.TOMLDecodeError:
-        return {}
+        return Json(tomllib.loads(tree.read(crate / "Cargo.toml").removeprefix("\ufeff")))
+    except (ValueError, RecursionError):
+        return Json()
 
 
 def _target(tree: Tree, crate: PurePosixPath, file: PurePosixPath) -> str:
     """Gives the option that selects the target which the file is part of."""
     manifest = _manifest(tree, crate)
-    for target in manifest.get("test", ()):
-        if "name" in target and _belongs_to(file, target):
-            return f"--test {shlex.quote(target['name'])}"
+    for target in manifest["test"]:
+        if target["name"] and _belongs_to(file, target):
+            return f"--test {shlex.quote(target['name'].text)}"
     if file.parts[0] == "src":
         return "--bins" if _is_in_a_program(tree, crate, file) else "--lib"
     name = file.parts[1].removesuffix(".rs") if len(file.parts) > 1 else ""
     found = any(crate / "tests" / root in tree for root in (f"{name}.rs", f"{name}/main.rs"))
-    if found and manifest.get("package", {}).get("autotests", True):
+    if found and manifest["package"]["autotests"].value is not False:
         return f"--test {shlex.quote(name)}"
     return "--tests"  # a module, which any of the targets may include
 
 
-def _belongs_to(file: PurePosixPath, target: dict[str, Any]) -> bool:
+def _belongs_to(file: PurePosixPath, target: Json) -> bool:
     """Whether the file is the root of this `[[test]]`, or lies in its folder."""
-    if "path" not in target:
-        return file.parts[:2] in (("tests", f"{target['name']}.rs"), ("tests", target["name"]))
-    root = PurePosixPath(target["path"])
+    if not target["path"]:
+        name = target["name"].text
+        return file.parts[:2] in (("tests", f"{name}.rs"), ("tests", name))
+    root = PurePosixPath(target["path"].text)
     has_own_folder = root.name in ("main.rs", "mod.rs") and len(root.parts) > 2
     return file == root or (has_own_folder and file.is_relative_to(root.parent))
 
 
 def _is_in_a_program(tree: Tree, crate: PurePosixPath, file: PurePosixPath) -> bool:
     manifest = _manifest(tree, crate)
-    library = manifest.get("lib", {}).get("path", "src/lib.rs")
-    programs = ["src/main.rs", *(target.get("path") for target in manifest.get("bin", ()))]
+    library = manifest["lib"]["path"].text or "src/lib.rs"
+    programs = ["src/main.rs", *(target["path"].text for target in manifest["bin"])]
     if crate / library not in tree or file.is_relative_to("src/bin") or str(file) in programs:
         return True
     module = file.parts[1].removesuffix(".rs")
@@ -106,20 +107,16 @@ def _features(tree: Tree, crate: PurePosixPath, files: Sequence[PurePosixPath]) 
     gated = set()
     for file in files:
         option = _target(tree, crate, file)
-        targets = manifest.get("bin", []) if option == "--bins" else []
-        for target in manifest.get("test", ()):
-            if option in ("--tests", f"--test {shlex.quote(target.get('name', ''))}"):
-                targets = [*targets, target]
-        required |= {name for target in targets for name in target.get("required-features", ())}
+        targets = list(manifest["bin"]) if option == "--bins" else []
+        for target in manifest["test"]:
+            if option in ("--tests", f"--test {shlex.quote(target['name'].text)}"):
+                targets.append(target)
+        required |= {name.text for target in targets for name in target["required-features"]}
         for attributes in _gates(tree, crate, file):
             gated |= {name for cfg in _CFG.findall(attributes) for name in _needed_by(cfg)}
-    optional = {
-        name
-        for name, dependency in manifest.get("dependencies", {}).items()
-        if isinstance(dependency, dict) and dependency.get("optional")
-    }
-    features = manifest.get("features", {})
-    declared = {*features, *optional} - set(features.get("default", ()))
+    declared = {name for name, details in manifest["dependencies"].items() if details["optional"]}
+    declared |= {name for name, _ in manifest["features"].items()}
+    declared -= {name.text for name in manifest["features"]["default"]}
     return sorted(required | (gated & declared))
 
 
