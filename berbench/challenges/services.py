@@ -8,11 +8,10 @@ from urllib.parse import unquote, urlsplit
 
 import yaml
 
+from berbench.challenges.environments.commit import MAX_MANIFEST_CHARACTERS
 from berbench.challenges.tree import Tree
 from berbench.config.settings import USUAL_PORTS, ServiceSettings
 from berbench.records.recipe import ServiceName
-
-MAX_FILE_CHARACTERS = 512 * 1024  # a longer CI file is passed over
 
 _WORKFLOW = re.compile(r"\.(?:github|gitea|forgejo)/workflows/[^/]+\.ya?ml")
 _GITLAB = re.compile(r"\.gitlab-ci\.ya?ml|\.gitlab(?:-ci)?/.+\.ya?ml")
@@ -243,7 +242,7 @@ def _leads_to(name: str, hosts: list[str], key: str, value: str) -> bool:
 
 def _parsed(text: str) -> dict[str, Any]:
     """Reads a CI file with every scalar as text. One that cannot be read is empty."""
-    if len(text) > MAX_FILE_CHARACTERS:
+    if len(text) > MAX_MANIFEST_CHARACTERS:
         return {}
     try:
         documents = list(yaml.load_all(text, Loader=yaml.BaseLoader))

@@ -9,6 +9,7 @@ import pytest
 
 from berbench.challenges.environments import ci, dockerfile, languages, rust, steps
 from berbench.config.settings import EnvironmentSettings
+from tests.environments.test_python import STYLES
 
 CRATE = '[package]\nname = "shop"\nversion = "1.0.0"\n[dependencies]\nitoa = "1"\n'
 RUST = {"src/lib.rs": "fix", "tests/cart.rs": ""}

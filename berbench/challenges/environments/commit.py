@@ -130,7 +130,7 @@ def _warn_of_length(path: str, limit: int) -> None:
 
 def _plain(text: str) -> str:
     """Undoes how Windows saves a file: its line ends, a mark, and UTF-16 if it is all ASCII."""
-    return text.replace("\0", "").lstrip("\ufeff\ufffd").replace("\r\n", "\n")
+    return text.replace("\0", "").lstrip("\ufeff\ufffd").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read(tree: Tree, path: str | PurePosixPath) -> str:
