@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from berbench.api.arguments import require_choice
 from berbench.api.bench import Bench, as_names
@@ -17,12 +18,12 @@ from berbench.errors import UserError, suggest
 from berbench.plan.cells import load_matrix
 from berbench.plan.plan import pulled_plan
 from berbench.records.run import Run
-from berbench.report import artifacts, head_to_head, terminal
+from berbench.report import artifacts, terminal
 from berbench.report.artifacts import Format
 from berbench.report.build import report_of_plan, report_of_run
 from berbench.report.exclusions import with_late_exclusions, without_excluded
-from berbench.report.head_to_head import HeadToHead
 from berbench.report.model import Report
+from berbench.report.page import Page
 from berbench.store import Store
 from berbench.store.address import open_cache
 
@@ -43,6 +44,18 @@ __all__ = [
     "write",
 ]
 
+if TYPE_CHECKING:
+    from berbench.report.head_to_head import HeadToHead
+else:
+
+    def __getattr__(name: str) -> object:
+        """Loads the comparison on its first use: every run ends by importing this module."""
+        if name != "HeadToHead":
+            raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+        from berbench.report.head_to_head import HeadToHead
+
+        return HeadToHead
+
 
 def build(
     bench: Bench,
@@ -52,8 +65,12 @@ def build(
     tolerance: float | None = None,
     race: bool | None = None,
     seed: int | None = None,
+    brief: bool = False,
 ) -> Report:
-    """Builds the report of an experiment, a run, or "latest". This is `Bench.report`."""
+    """Builds the report of an experiment, a run, or "latest". This is `Bench.report`.
+
+    A `brief` report of an experiment has only the leaderboard, and `write` adds the rest.
+    """
     if tolerance is not None and not (isinstance(tolerance, int | float) and 0 <= tolerance <= 100):
         raise UserError(f"A tolerance of {tolerance!r} is not possible.", "Give 0 to 100 points.")
     if seed is not None and not race:
@@ -74,7 +91,8 @@ def build(
         return complete(with_late_exclusions(report, exclusions, store), project)
     matrix = replace(load_matrix(project, name, only), race=race, seed=seed or 0)
     plan = pulled_plan(matrix, store, open_cache(project, store))
-    return complete(report_of_plan(plan, store, rates, only, tolerance=tolerance), project)
+    report = report_of_plan(plan, store, rates, only, tolerance=tolerance)
+    return report if brief else complete(report, project)
 
 
 def complete(report: Report, project: Project) -> Report:
@@ -151,7 +169,9 @@ def write(bench: Bench, report: Report, format: Format = "json") -> Path:
     """Writes `report` into the results directory, and gives the file's path."""
     require_choice("format", format, Format)
     project = bench.project
-    return artifacts.write(complete(report, project), Store(project.results), format)
+    if format != "html":  # which completes it while it reads the evidence
+        report = complete(report, project)
+    return artifacts.write(report, Store(project.results), format, project)
 
 
 def path(bench: Bench, name: str, format: Format = "json") -> Path:
@@ -160,8 +180,10 @@ def path(bench: Bench, name: str, format: Format = "json") -> Path:
     return artifacts.path(Store(bench.project.results), name, format)
 
 
-def compare(report: Report, first: str, second: str) -> HeadToHead:
+def compare(report: Report, first: str, second: str) -> "HeadToHead":
     """Compares two of a report's configs, over the challenges that both were measured on."""
+    from berbench.report import head_to_head
+
     return head_to_head.head_to_head(report, first, second)
 
 
@@ -170,8 +192,10 @@ def render(report: Report, width: int = 80, colour: bool = False) -> str:
     return terminal.render(report, width, colour)
 
 
-def render_comparison(comparison: HeadToHead, width: int = 80, colour: bool = False) -> str:
+def render_comparison(comparison: "HeadToHead", width: int = 80, colour: bool = False) -> str:
     """Gives what `compare` found as text for a terminal."""
+    from berbench.report import head_to_head
+
     return head_to_head.render(comparison, width, colour)
 
 
@@ -181,7 +205,7 @@ def render_cell(bench: Bench, key: str, width: int = 80, colour: bool = False) -
 
     project = bench.project
     store = Store(project.results)
-    page = terminal.Page(width, colour)
+    page = Page(width, colour)
     key = cell.find_key(store, key)
     cell.add_by_key(page, key, project, store=store, rates=load_rates(project))
     return str(page)
@@ -204,7 +228,7 @@ def render_challenge(
     from berbench.report import cell
 
     project = bench.project
-    page = terminal.Page(width, colour)
+    page = Page(width, colour)
     cell.add_by_challenge(
         page,
         report,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import shutil
 import sys
@@ -86,8 +87,9 @@ def report(
     kind = next((cast("api.reports.Format", each) for each in formats if formats[each]), None)
     choices = _choices(tolerance, race, seed)
     flags = [*_repeated("--challenge", only), *_repeated("--repo", repositories), *choices]
-    given = {*flags, f"--{kind}" if kind else "", "--summary" if summary else ""}
-    _check_usage(name, cell, given | {"--attempt" if attempt else ""})
+    switches = {**formats, "summary": summary, "attempt": bool(attempt)}
+    _check_usage(name, cell, {*flags, *(f"--{each}" for each in switches if switches[each])})
+    gc.disable()  # a report keeps all that it reads until the command ends
     if name == "list":
         _list_runs(api.reports.runs(berbench.open()))
         return
@@ -111,7 +113,9 @@ def report(
         bench = benches[0]
     else:
         bench = berbench.open()
-        built = bench.report(name, only, tolerance=tolerance, race=race, seed=seed)
+        built = api.reports.build(
+            bench, name, only, tolerance=tolerance, race=race, seed=seed, brief=bool(kind)
+        )
     if kind:
         click.echo(api.reports.write(bench, built, "summary" if summary else kind))
         return
@@ -142,7 +146,8 @@ def _check_usage(name: str, cell: Sequence[str], given: Collection[str]) -> None
         raise click.UsageError(
             "Name the cell: report cell NAME CHALLENGE [CONFIG], or report cell KEY"
         )
-    if extra := cell[3:] if name == "cell" else cell:
+    most = 3 if name == "cell" else 0
+    if extra := cell[most:]:
         raise click.UsageError(f"Got unexpected extra argument ({extra[0]})")
     if "--summary" in given and "--html" not in given:
         raise click.UsageError("A summary is a page: give --html --summary.")

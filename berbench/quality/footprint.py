@@ -114,7 +114,10 @@ class Footprint:
         return sum(self.inline_tests.get(diff.path, diff.lines) for diff in sources)
 
     def files_outside(self, reference: "Footprint") -> int:
-        """A new note at the root counts, though it is prose: somebody has to have it removed."""
+        """Counts the files that it changes and the reference does not.
+
+        A new note at the root counts, though it is prose: somebody has to have it removed.
+        """
         sources = [d for d in self.of_part("reference") if self.inline_tests.get(d.path) != 0]
         notes = [d for d in self.of_part("noise") if d.is_new and "/" not in d.path]
         paths = {d.path for d in (*sources, *notes) if not manifests.LOCK_FILE.search(d.path)}
@@ -134,7 +137,7 @@ class Footprint:
         return tuple(printable(name[:200]) for name in sorted(after - before)[:_MAX_DEPENDENCIES])
 
     def quality(self, reference: "Footprint") -> Quality:
-        """All but what only a sandbox can tell."""
+        """Describes the patch, less what only a sandbox can tell."""
         return Quality(
             source_lines=self.source_lines,
             reference_source_lines=reference.source_lines,

@@ -123,7 +123,7 @@ def _cargo(text: str) -> Iterator[str]:
 
 
 def _go_mod(text: str) -> Iterator[str]:
-    """What is marked as indirect is the choice of another module."""
+    """Reads the direct requirements. An indirect one is the choice of another module."""
     for block, single in re.findall(r"^require\s*(?:\(([^)]*)\)|(.*))", text, re.MULTILINE):
         for line in (block or single).splitlines():
             name = re.match(r'\s*"?(\w[^\s"]*)"?\s+v\d', line)

@@ -50,7 +50,7 @@ _COMMENT = re.compile(r"\s*(?:\#(?!!?\[)|//(?!go:)|/\*|\*|$)")
 
 
 def skips_added(diffs: Iterable[FileDiff]) -> int:
-    """Leaves out the conditions of new tests, such as that one does not run on Windows."""
+    """Counts new skips, less the conditions of new tests, such as not to run on Windows."""
     count = 0
     for diff in diffs:
         if adds_code(diff):
@@ -78,7 +78,7 @@ def _pattern_for(path: str, patterns: Mapping[str, str]) -> re.Pattern[str] | No
 
 
 def _added(diff: FileDiff, patterns: Mapping[str, str], in_comments: bool) -> int:
-    """A mark on a line that was only moved or edited is not new."""
+    """Counts a file's new marks. One on a line that was only moved or edited is not new."""
     pattern = _pattern_for(diff.path, patterns)
     if not pattern:
         return 0

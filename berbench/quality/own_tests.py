@@ -55,7 +55,10 @@ class WrittenTests:
 def written_tests(
     exam: Exam, footprint: Footprint, pre_patch: bytes, own_command: str
 ) -> WrittenTests | None:
-    """None if the patch's test files are only helpers and data, where the challenge's are not."""
+    """Finds a patch's tests and the ways to run them.
+
+    None if its test files are only helpers and data, where the challenge's are not.
+    """
     files = footprint.of_part("tests")
     written = [diff.path for diff in files if diff.added]
     hidden = [diff.path for diff in file_diffs(exam.tests_patch)]
@@ -72,7 +75,11 @@ def written_tests(
     if not swapped:
         ways.setdefault(commands, False)
     return WrittenTests(
-        pre_patch, footprint.patch, {diff.path for diff in files}, {*footprint.inline_tests}, ways
+        pre_patch=pre_patch,
+        patch=footprint.patch,
+        files={diff.path for diff in files},
+        inline=set(footprint.inline_tests),
+        ways=ways,
     )
 
 
@@ -101,7 +108,9 @@ def _swapped(commands: Commands, hidden: Sequence[str], own: Sequence[str]) -> C
         # An interpreter would run only the first.
         groups = [" ".join(alike)] if _RUNNER.search(command) else alike
         result += [files.sub(group.replace("\\", "\\\\"), command) for group in groups]
-    return tuple(dict.fromkeys(result)) if any(map(files.search, commands)) else ()
+    if not any(map(files.search, commands)):
+        return ()
+    return tuple(dict.fromkeys(result))
 
 
 def try_tests(tests: WrittenTests, trial: Trial) -> tuple[OwnTests | None, bytes]:
@@ -138,7 +147,7 @@ def _judged(tests: WrittenTests, commands: Commands, trial: Trial) -> OwnTests |
 def _by_exit_code(
     tests: WrittenTests, commands: Commands, trial: Trial, run: VerifyResult
 ) -> OwnTests | None:
-    """For tests that give no report, as when they do not compile."""
+    """Judges tests that give no report, as when they do not compile."""
     code = _exit_code(run)
     if code in (126, 127):
         return None

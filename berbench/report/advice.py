@@ -9,7 +9,7 @@ from berbench.report import decision
 from berbench.report.decision import name, points_behind
 from berbench.report.model import Kind, RaceFigures, Recommendation, Row
 from berbench.report.ranking import looks_of
-from berbench.report.sample import Sample, differences
+from berbench.report.sample import Sample, cost_ratio_range, differences
 from berbench.report.wording import cost, labelled, listing, percent, percent_range, points
 from berbench.stats import planning
 from berbench.text import plural
@@ -116,7 +116,9 @@ def _among(
     cheapest = _cheapest([leader, *tied])
     advice = replace(advice, pick=pick.config, cheapest=cheapest.config if cheapest else None)
 
-    reasons = [*_on_costs(pick, leader, cheapest), *_unknown_costs(pick, close)]
+    reasons = [*_on_cheapest(pick, cheapest), *_unknown_costs(pick, close)]
+    if pick is not leader:
+        reasons.insert(0, _on_saving(pick, leader, samples, looks=looks))
     if not unbeaten:
         reasons = [*_on_winner(rivals, pick), *reasons]
     elif race and race.rates:
@@ -134,7 +136,7 @@ def _among(
 
 
 def _beats(leader: Row, rival: Row, samples: Mapping[str, Sample], *, looks: int) -> bool:
-    """A winner must pass this test against every rival, so their number needs no correction."""
+    """Tests one lead. A winner must beat every rival, so their number needs no correction."""
     if rival.standing == "behind":
         return True
     ours = samples[leader.config].outcomes[: rival.challenges]
@@ -147,7 +149,7 @@ def _is_close(row: Row, leader: Row, tolerance: float) -> bool:
 
 
 def _cheapest(ranked: Sequence[Row]) -> Row | None:
-    """Nothing can be called cheaper than a leader whose cost is unknown."""
+    """Finds the cheapest. Nothing can be called cheaper than a leader whose cost is unknown."""
     if ranked[0].ranking_cost_usd is None:
         return None
     return min(ranked, key=_cost_or_infinity)
@@ -207,23 +209,22 @@ def _on_winner(rivals: Sequence[Row], pick: Row) -> Iterator[str]:
         )
 
 
-def _on_costs(pick: Row, leader: Row, cheapest: Row | None) -> Iterator[str]:
-    if pick is not leader:
-        yield f"{pick.config} costs {_costs(pick, leader)} for the leader{_doubt_on_saving(pick)}."
+def _on_saving(pick: Row, leader: Row, samples: Mapping[str, Sample], *, looks: int) -> str:
+    pair = samples[pick.config], samples[leader.config].first(pick.challenges)
+    ratios = cost_ratio_range([pair], looks)
+    saving = f"{pick.config} costs {_costs(pick, leader)} for the leader"
+    if ratios and ratios[0] < 1 < ratios[1]:
+        return f"{saving} (the saving could be chance)."
+    return f"{saving}."
+
+
+def _on_cheapest(pick: Row, cheapest: Row | None) -> Iterator[str]:
     if cheapest and _cost_or_infinity(cheapest) < _cost_or_infinity(pick):
         yield (
             f"The cheapest of those tied is {cheapest.config}, at {cost(cheapest)} an attempt. "
             f"But it passes {percent(cheapest.pass_rate)}, and could be up to "
             f"{points(points_behind(cheapest)[1])} worse than the leader."
         )
-
-
-def _doubt_on_saving(row: Row) -> str:
-    assert row.versus_leader
-    interval = row.versus_leader.cost_ratio_interval
-    if interval and interval[0] < 1 < interval[1]:
-        return " (the saving could be chance)"
-    return ""
 
 
 def _unknown_costs(pick: Row, close: Sequence[Row]) -> Iterator[str]:

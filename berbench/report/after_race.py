@@ -27,7 +27,9 @@ def race_in_plan(plan: Plan, store: Store, rates: Prices, *, is_narrowed: bool) 
         latest = next(runs, None)
         if latest and not latest.raced:
             return None  # a full run has filled the matrix in
-        return replay(plan, store, rates) if latest or matrix.experiment.race else None
+        if not latest and not matrix.experiment.race:
+            return None
+        return replay(plan, store, rates)
     return replay(plan, store, rates) or _unannounced_race(plan, runs, store, rates=rates)
 
 
@@ -102,12 +104,11 @@ def mark_stopped(race: Race, missing: Sequence[MissingCell]) -> list[MissingCell
     """Marks the unmeasured cells that the race has no need of."""
     stopped = race.stopped
     needed = set(race.order if race.provisional else challenges_reached(race, ()))
-    return [
-        replace(cell, stopped=True)
-        if cell.config in stopped or cell.challenge not in needed
-        else cell
-        for cell in missing
-    ]
+    marked = []
+    for cell in missing:
+        is_spared = cell.config in stopped or cell.challenge not in needed
+        marked.append(replace(cell, stopped=True) if is_spared else cell)
+    return marked
 
 
 def figures_of(

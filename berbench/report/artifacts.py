@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
 
+from berbench.config.project import Project
 from berbench.records.base import digest
 from berbench.report.model import Report, to_json
 from berbench.store import Store, disk
@@ -22,27 +23,30 @@ def path(store: Store, name: str, kind: Format, only: Sequence[str] = ()) -> Pat
     return folder / _FILES.get(kind, f"report.{kind}")
 
 
-def write(report: Report, store: Store, kind: Format) -> Path:
+def write(report: Report, store: Store, kind: Format, project: Project | None = None) -> Path:
+    """Writes one of the report's files. For HTML, `html.render` says what `project` is for."""
     parts = [*report.only, *(repository.path for repository in report.repositories)]
     target = path(store, report.run or report.experiment, kind, parts)
-    data = _content(report, store, kind)
+    data = _content(report, store, kind, project)
     store.create()
     disk.replace_file(target, data, durable=False)
     return target
 
 
-def _content(report: Report, store: Store, kind: Format) -> bytes:
+def _content(report: Report, store: Store, kind: Format, project: Project | None) -> bytes:
     """Each view is imported when it is asked for: a run writes JSON, and needs no jinja2."""
     if kind == "json":
         return to_json(report)
     if kind == "html":
         from berbench.report import html
 
-        return html.render(report, store).encode()
+        return html.render(report, store, project).encode()
     if kind == "summary":
         from berbench.report import html
 
         return html.render_summary(report).encode()
     from berbench.report import markdown, spreadsheet
 
-    return (markdown.render if kind == "markdown" else spreadsheet.render)(report).encode()
+    if kind == "markdown":
+        return markdown.render(report).encode()
+    return spreadsheet.render(report).encode()

@@ -1,53 +1,95 @@
 """Finds the lines of a test log that say why a test failed, whichever runner wrote it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from berbench.report import evidence
+from berbench.report.wording import without_colour
 
-LOG_BYTES = 256_000  # as much of a log as is worth searching
+LOG_BYTES = 512 * 1024  # as much of a log as is worth searching
+
+_WINDOW = 150  # the lines after a test's name in which its failure is looked for
 _MOST_LINES = 12
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_LONGEST_LINE = 1000
 
-# A word that the log must have, and then what to quote. The first that matches is taken.
-_SIGNS = [
-    (word, re.compile(pattern, re.MULTILINE))
-    for word, pattern in (
-        ("E  ", r"(?:^>.*\n(?:(?![>E]).*\n){0,3})?(?:^E(?:  .*)?\n)+"),  # pytest
-        ("panicked at", r"^.*panicked at.*\n(?:(?!note:|stack backtrace).+\n)*"),  # Rust
-        ("_test.go:", r"^ +\S+_test\.go:\d+:.*\n(?:\s{8}.*\n)*"),
-        ("●", r"^ *● .*\n(?:(?! *(?:at |●|\d+ \|)).*\n)*"),  # Jest
-        ("Failure/Error", r"^ *Failure/Error.*\n(?:(?! *# ).*\n)*"),  # RSpec
-        ("Traceback", r"^  File .*\n(?:    .*\n)*\w.*\n(?:[-+?] .*\n)*"),  # unittest
-        ("Assert", r"^.*Assert\w{0,20}(?:Error|Failure|Exception).*\n(?:(?!\s+at ).+\n)*"),
-        ("rror", r"^(?:\S+ )?(?:error(?:\[\w+\]| TS\d+)?|\w+Error): .*\n(?:[ \d].*\n)*"),
-        ("not ok", r"^ *not ok .*\n(?:[ #].*\n)*"),  # TAP
-        ("FAIL", r"^.*FAIL.*\n"),
-    )
-]
+# How the runners begin their account of another test's failure.
+_NEXT_TEST = re.compile(
+    r"^(?:_+ \S.* _+$|={3,} \w|(?:FAIL|ERROR): |\s*--- (?:FAIL|PASS)|=== RUN|---- .* ----$|\s*● "
+    r"|\s*(?:not )?ok \d|\s*\d+\) |\s*[✖✔] | ?FAIL\s|test \S+ \.\.\. |failures:|(?:failed|passed) )"
+)
+_ASSERTION = re.compile(
+    r"""^(?:>\s+\S | E\s+\S | \s*>\s*\d+\s*\| | \s*\w+_test\.go:\d+: | \s*(?:self\.)?assert
+    | \s*(?:[Ee]xpected|[Aa]ctual|Received|left|right|Error)[\w ]{0,12}: | \s*error:\ ['"]
+    | \s*[-+]\ ?['"\d] | \s*(?:Failure/Error|got): | error\[E\d+\]: | \S+\ error(?:\ TS\d+)?:
+    | \s*[\w.]*(?:Error|Exception|Failure)\b(?:\ \[\w+\])?: )""",
+    re.VERBOSE,
+)
+_ANNOUNCES = re.compile(r"panicked at .*:$|^\s*error: \|-?$")  # the next line says why
+# The last words of pytest and of Maven.
+_SUMMARY = re.compile(r"(?:FAILED .*? -|\[ERROR\] +\S+:\d+) (.+)")
 
 
 def failing_assertion(log: str, failing: Sequence[str] = ()) -> str:
-    """Quotes the first failure in a log, looking first from where a `failing` test is named.
-
-    A log may also hold failures that were set aside, and so are no reason. Empty if none is found.
-    """
-    text = _COLOUR.sub("", log).replace("\r\n", "\n") + "\n"
-    signs = [pattern for word, pattern in _SIGNS if word in text]
-    if not signs:
-        return ""
-    starts = dict.fromkeys([_start_of(failing[0], text) if failing else 0, 0])
-    matches = (pattern.search(text, start) for pattern in signs for start in starts)
-    match = next(filter(None, matches), None)
-    lines = match[0].rstrip().splitlines() if match else []
+    """Quotes why the first of the `failing` tests failed, or else any failure. It may be empty."""
+    lines = lines_on_test(log, failing[0]) if failing else []
+    lines = lines or lines_on_any_test(log)
     return "\n".join(evidence.capped([line[:300] for line in lines], _MOST_LINES))
 
 
-def _start_of(test: str, text: str) -> int:
-    """Finds the line that opens a test's failure, or else gives 0."""
-    name = re.split(r"::|[./ ]", test.partition("[")[0])[-1]
-    for found in re.finditer(rf"{re.escape(name)}\b", text) if name else ():
-        start = text.rfind("\n", 0, found.start()) + 1
-        if text[start : found.start()].lstrip().startswith(("_", "---", "FAIL:", "ERROR:", "●")):
-            return start
-    return 0
+def short_name(test: str) -> str:
+    """Gives a test's own name, without its file, its groups or its case."""
+    return re.split(r"::| > ", test.partition("[")[0].partition("(")[0])[-1].strip()
+
+
+def lines_on_test(log: str, test: str) -> list[str]:
+    """Lists the lines with which a runner says why this test failed, and no other test's."""
+    text = without_colour(log)
+    own = short_name(test)
+    _, bracket, case = test.partition("[")
+    for name in dict.fromkeys([own + bracket + case, own, own.rpartition(".")[2]]):
+        words = name.split()
+        if not words or words[0] not in text:
+            continue
+        spelled = "[ \u203a>]+".join(map(re.escape, words))  # jest puts marks between groups
+        named = re.compile(rf"(?<!\w){spelled}(?![\w/])")
+        lines = _lines(text)
+        for number, line in enumerate(lines):
+            if words[0] in line and named.search(line):
+                found = _account(lines[number : number + _WINDOW], named)
+                if found:
+                    return found
+    return []
+
+
+def lines_on_any_test(log: str) -> list[str]:
+    """Lists the same of every failure, for a log that names no test, as a lone script's."""
+    lines = _lines(without_colour(log))
+    return list(_telling(["", *lines], is_pytest=_is_pytest(lines)))
+
+
+def _lines(text: str) -> list[str]:
+    return [line[:_LONGEST_LINE] for line in text.splitlines()]
+
+
+def _is_pytest(lines: Sequence[str]) -> bool:
+    return "\nE  " in "\n".join(["", *lines])
+
+
+def _account(lines: Sequence[str], named: re.Pattern[str]) -> list[str]:
+    """Lists the telling lines of the failure whose test is named in the first of `lines`."""
+    if summary := _SUMMARY.match(lines[0]):
+        return [summary[1]]
+    end = 1
+    while end < len(lines) and (not _NEXT_TEST.match(lines[end]) or named.search(lines[end])):
+        end += 1
+    return list(_telling(lines[:end], is_pytest=_is_pytest(lines)))
+
+
+def _telling(lines: Sequence[str], *, is_pytest: bool) -> Iterator[str]:
+    """Yields those after the first line that say what went wrong."""
+    for previous, line in pairwise(lines):
+        if is_pytest and not line.startswith((">", "E ")):  # it lists the whole test too
+            continue
+        if _ASSERTION.match(line) or _ANNOUNCES.search(previous):
+            yield line

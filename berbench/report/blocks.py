@@ -15,7 +15,9 @@ class Table:
     @cached_property
     def word_columns(self) -> list[int]:
         """Words align left, and figures right."""
-        found = [self.name_column] if self.header[0] == "#" else [0, self.name_column]
+        found = [self.name_column]
+        if self.header[0] != "#":
+            found.append(0)
         for column in range(len(self.header)):
             texts = [row[column] for row in self.rows if row[column]]
             if all(text[0].isalpha() and not text.startswith("at least") for text in texts):

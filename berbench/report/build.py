@@ -74,7 +74,8 @@ def report_of_plan(
         if summary := planned.summary:
             cells.append(_measured(place, summary, cell.exam.grader.key, store=store, rates=rates))
             spent.append(("counted", summary.take))
-            spent += _set_apart(_takes(store, cell.key, summary.take_ids, but=summary.take.id))
+            if len(summary.take_ids) > 1:
+                spent += _set_apart(_takes(store, cell.key, summary.take_ids, but=summary.take.id))
             continue
         takes = store.takes(cell.key)
         ungraded = counting_take(takes) if planned.status == "regrade" else None
@@ -223,7 +224,9 @@ def _unfinished(plan: Plan, store: Store, rates: Prices) -> list[Account]:
 def _predates(planned: PlannedCell) -> tuple[str, ...]:
     inputs = tuple(dict.fromkeys(change.input for change in planned.changes))
     # The nearest stored cell may be another config's, which is no earlier result of this one.
-    return () if any(name.split()[-1] in ("model", "effort") for name in inputs) else inputs
+    if any(name.split()[-1] in ("model", "effort") for name in inputs):
+        return ()
+    return inputs
 
 
 def _kind(label: ConfigLabel, solver: Solver | None) -> Kind:
@@ -292,7 +295,9 @@ def _missing(
     message: str,
 ) -> MissingCell:
     challenge, config, attempt = place
-    take = ungraded or (takes[-1] if takes and error else None)
+    take = ungraded
+    if takes and error and not ungraded:
+        take = takes[-1]
     return MissingCell(
         key=key,
         challenge=challenge,
@@ -335,12 +340,11 @@ def report_of_cells(
     elif contenders:
         deciding = {name: measured.get(name, {}) for name in contenders}
         common = _common_challenges(challenges, deciding)
-        samples = {
-            name: Sample.of(each, ran)
-            for name, each in measured.items()
-            if name in contenders or kinds[name] == "control"
-            if (ran := [challenge for challenge in common if challenge in each])
-        }
+        samples = {}
+        for name, each in measured.items():
+            ran = [challenge for challenge in common if challenge in each]
+            if ran and (name in contenders or kinds[name] == "control"):
+                samples[name] = Sample.of(each, ran)
     else:
         common = _common_challenges(challenges, measured)
         samples = {name: Sample.of(each, common) for name, each in measured.items() if common}
@@ -399,6 +403,7 @@ def report_of_cells(
         looks=looks,
         k=ranking.common_attempts(samples, stopped),
         leaderboard=rows,
+        ranked_cells={name: sample.attempts for name, sample in samples.items()},
         effects=effects,
         workflows=workflows,
         uses=uses_of(cells),

@@ -8,6 +8,7 @@ from berbench.config.project import Project
 from berbench.errors import UserError, suggest
 from berbench.models.ledger import Ledger
 from berbench.plan.exam import Exam, exam_of
+from berbench.quality.stored import terms_of
 from berbench.records.base import digest
 from berbench.records.grade import Grade
 from berbench.records.recipe import Solver
@@ -18,7 +19,7 @@ from berbench.report.blocks import Table
 from berbench.report.model import CellResult, MissingCell, Report
 from berbench.report.page import BOLD, CYAN, DIM, GREEN, RED, YELLOW, Page
 from berbench.report.results import Prices, spend_on, spend_on_account, steps_of
-from berbench.report.sections import step_table
+from berbench.report.sections import STEP_HEADER, step_row
 from berbench.report.squares import Attempt
 from berbench.report.text_grid import cell_command
 from berbench.report.wording import labelled, listing, spent
@@ -55,16 +56,32 @@ def add_by_key(page: Page, key: str, project: Project, *, store: Store, rates: P
         raise UserError(f"Cell {key} has no take.", "Measure it with: berbench run NAME")
     take = counting_take(takes) or takes[-1]
     exam = _todays_exam(project, take)
-    grader = exam.grader.key if exam else None
+    grader = None
+    reference = None
+    if exam:
+        grader = exam.grader.key
+        reference = exam.reference_patch
     grade = _grade(store, take, grader)
     remark = ""
-    reference = exam.reference_patch if exam else None
     if grade and grader and grade.grader != grader:
         remark = "This grade is not by the challenge's tests as they are now."
         then = store.grader(grade.grader)
         if not then or then.reference_patch != digest(reference or b""):
             reference = None
-    _add_take(page, take, grade, store=store, rates=rates, reference=reference, remark=remark)
+    merits = []
+    read_assessment = quality.assessment_reader(store, terms_of(project.settings))
+    if grade and (found := read_assessment(grade.grader, take.id)):
+        merits = [*quality.of_cell(found.quality), *found.notes]
+    _add_take(
+        page,
+        take,
+        grade,
+        store=store,
+        rates=rates,
+        reference=reference,
+        merits=merits,
+        remark=remark,
+    )
 
 
 def add_by_challenge(
@@ -108,7 +125,17 @@ def add_by_challenge(
     reference = report.references.get(challenge)
     if isinstance(cell, CellResult) and cell.record:
         grade, _ = evidence.grade_of(cell, store)
-        _add_take(page, cell.record, grade, store=store, rates=rates, reference=reference, of=cell)
+        merits = [*quality.of_cell(cell.quality), *cell.quality_notes] if cell.quality else []
+        _add_take(
+            page,
+            cell.record,
+            grade,
+            store=store,
+            rates=rates,
+            reference=reference,
+            merits=merits,
+            of=cell,
+        )
     elif isinstance(cell, MissingCell):
         _add_gap(page, cell, report, store=store, rates=rates)
 
@@ -184,17 +211,24 @@ def _add_take(
     store: Store,
     rates: Prices,
     reference: bytes | None,
+    merits: Sequence[str] = (),
     remark: str = "",
     of: Attempt | None = None,
 ) -> None:
-    """`of` is the cell as a report names it. A take has only the names of the day it was made."""
+    """Adds all that is known of a take. `merits` say whether its patch would be merged.
+
+    `of` is the cell as a report names it. A take has only the names of the day it was made.
+    """
     recipe = store.recipe(take.key)
     folder = str(store.paths.take(take.key, take.id))
     verdict, style = _verdict(take, grade)
     named = of or take
-    attempt = f", attempt {recipe.attempt}" if recipe else ""
-    kinds = sorted({step.kind for step in recipe.solver.steps} - {"builtin"}) if recipe else []
-    config = f"{named.config} ({', '.join(kinds)})" if kinds else named.config
+    config = named.config
+    attempt = ""
+    if recipe:
+        attempt = f", attempt {recipe.attempt}"
+        if kinds := sorted({step.kind for step in recipe.solver.steps} - {"builtin"}):
+            config += f" ({', '.join(kinds)})"
     page.prose(f"{verdict}: {config} on challenge {named.challenge}{attempt}", f"{BOLD};{style}")
     steps = steps_of(take, rates)
     page.bullet(f"Cost: {spent(spend_on(take, rates))}.")
@@ -211,12 +245,12 @@ def _add_take(
     _add_patch(page, "Patch", evidence.excerpt(f"{folder}/{layout.PATCH}", _PATCH_BYTES))
     if reference is not None:
         _add_patch(page, "The real fix (reference)", evidence.shortened(reference, _PATCH_BYTES))
-    if isinstance(of, CellResult) and of.quality and of.verdict == "passed":
-        page.bullets("Would it be merged?", quality.of_cell(of.quality))
+    if grade and grade.verdict == "passed":
+        page.bullets("Would it be merged?", merits)
     _add_transcripts(page, take, recipe.solver if recipe else None, folder)
     if take.steps:
         page.line()
-        page.table(step_table(steps))
+        page.table(Table(STEP_HEADER, [step_row(step) for step in steps], 0))
     page.bullets("Network", evidence.connections(folder) or ["No connection was tried."])
     page.bullets("Other takes, which do not count", _others(take, store, rates))
     page.line()
@@ -228,7 +262,7 @@ def _add_transcripts(page: Page, take: Take, solver: Solver | None, folder: str)
     for step, own_folder, kind in evidence.steps_in(take, solver, folder):
         page.heading(f"Transcript of {step.name}" if len(take.steps) > 1 else "Transcript")
         events = evidence.transcript(own_folder, step.tool, kind, _TRANSCRIPT_LENGTH)
-        errors = evidence.excerpt(f"{own_folder}/{layout.STDERR}", _TRANSCRIPT_LENGTH // 8)
+        errors = evidence.errors_of(own_folder, _TRANSCRIPT_LENGTH // 8)
         for event in events:
             label = "" if kind != "builtin" or event.kind == "message" else f"{event.kind}: "
             page.quote(label + event.text, _EVENT_STYLES.get(event.kind, ""))
@@ -269,7 +303,8 @@ def _others(shown: Take, store: Store, rates: Prices) -> list[str]:
     for take in takes:
         if take.id != shown.id:
             state = "superseded" if take.started_at < shown.started_at else "later"
-            state = take.fault.verdict if take.fault else state
+            if take.fault:
+                state = take.fault.verdict
             lines.append(f"{take.id}: {state}, {spent(spend_on(take, rates))}")
     stored = {take.id for take in takes}
     for account in Ledger(store.paths, rates).unfinished([shown.key]):

@@ -1,8 +1,11 @@
 """Sorts challenges by their reference patch: its size, its area of the repository, its language."""
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+
+from berbench.quality.diffs import file_diffs
 
 SIZES = {10: "up to 10 lines", 50: "11 to 50 lines"}
 LARGEST_SIZE = "over 50 lines"
@@ -47,7 +50,6 @@ _EXTENSIONS = {
     "Zig": "zig",
 }
 _LANGUAGES = {end: name for name, ends in _EXTENSIONS.items() for end in ends.split()}
-_HUNK = re.compile(rb"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 
 _Place = tuple[str, ...]  # the parts of a path, folders with their slash
 
@@ -55,27 +57,10 @@ _Place = tuple[str, ...]  # the parts of a path, folders with their slash
 def lines_by_file(patch: bytes) -> Counter[str]:
     """Counts the lines that a unified diff adds to and removes from each file."""
     counts: Counter[str] = Counter()
-    path = ""
-    old = new = 0  # the lines left in the hunk, within which "--- x" is no header
-    for line in patch.split(b"\n"):
-        mark = line[:1]
-        if (old > 0 or new > 0) and mark != b"\\":
-            old -= mark != b"+"
-            new -= mark != b"-"
-            counts[path] += mark in (b"+", b"-")
-        elif hunk := _HUNK.match(line):
-            old = int(hunk[1] or 1)
-            new = int(hunk[2] or 1)
-        elif line.startswith((b"--- ", b"+++ ")) and not line[4:].startswith(b"/dev/null"):
-            path = _path(line[4:])
+    for diff in file_diffs(patch):
+        if diff.lines:
+            counts[os.fsencode(diff.path).decode(errors="replace")] += diff.lines
     return counts
-
-
-def _path(header: bytes) -> str:
-    name = header.rstrip(b"\r").partition(b"\t")[0]
-    if name.startswith(b'"'):
-        name = name.strip(b'"').decode("unicode_escape", "replace").encode("latin-1", "replace")
-    return re.sub(r"^[ab]/", "", name.decode(errors="replace"))
 
 
 def _language(path: str) -> str:

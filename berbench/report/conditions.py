@@ -28,7 +28,8 @@ def on_conditions(report: Report) -> Iterator[tuple[str, str]]:
 def _on_time(cells: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
     for field, cause in _TIME_GIVEN_BACK.items():
         lost = attrgetter(field)
-        some = [c for c in cells if lost(c) >= max(_LEAST_SECONDS, _LEAST_SHARE * c.seconds)]
+        held_up = filter(lost, cells)
+        some = [c for c in held_up if lost(c) >= max(_LEAST_SECONDS, _LEAST_SHARE * c.seconds)]
         if not some:
             continue
         configs = listing(one_line(name, 80) for name in dict.fromkeys(c.config for c in some))
@@ -41,7 +42,7 @@ def _on_time(cells: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
 
 
 def _on_images(report: Report) -> Iterator[tuple[str, str]]:
-    """A script's agent may be installed in the image, where no key covers its version."""
+    """Names the scripts that ran on several images, in which their agent may have changed."""
     scripts = {row.config for row in report.leaderboard if "script" in row.kind}
     attempts: dict[tuple[str, str], dict[str, list[CellResult]]] = defaultdict(dict)
     for cell in report.cells:

@@ -1,5 +1,6 @@
 """What only a full report has. The leaderboard that ends a run does without all of it."""
 
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -14,9 +15,19 @@ from berbench.git import Remote
 from berbench.quality.stored import terms_of
 from berbench.records.base import digest
 from berbench.records.quality import Quality
-from berbench.report import audit, findings, history, leaderboard, quality, recall, strengths
-from berbench.report.model import Report
+from berbench.report import (
+    audit,
+    findings,
+    history,
+    leaderboard,
+    quality,
+    ranking,
+    recall,
+    strengths,
+)
+from berbench.report.model import CellResult, Report
 from berbench.report.results import Prices
+from berbench.report.sample import Sample
 from berbench.report.wording import one_line
 from berbench.store import Store
 
@@ -27,10 +38,7 @@ def complete(report: Report, project: Project, store: Store) -> Report:
         return report
     challenges = _challenges(report, project)
     titles = {name: one_line(each.file.harvest.title) for name, each in challenges.items()}
-    read_assessment = quality.assessment_reader(store, terms_of(project.settings))
-    for cell in report.cells:  # in place, since copying them would take as long as the reading
-        if found := read_assessment(cell.grader, cell.take):
-            cell.quality = found.quality
+    quality_adder(project, store)(report.cells)
     report = replace(
         report,
         repository=name_of(project),
@@ -48,6 +56,19 @@ def complete(report: Report, project: Project, store: Store) -> Report:
     )
 
 
+def quality_adder(project: Project, store: Store) -> Callable[[Iterable[CellResult]], None]:
+    """Gives a function that sets the stored quality of the cells that have none yet."""
+    read_assessment = quality.assessment_reader(store, terms_of(project.settings))
+
+    def add(cells: Iterable[CellResult]) -> None:
+        for cell in cells:  # in place, since copying them would take as long as the reading
+            if not cell.quality and (found := read_assessment(cell.grader, cell.take)):
+                cell.quality = found.quality
+                cell.quality_notes = found.notes
+
+    return add
+
+
 def with_analyses(report: Report, **analyses: object) -> Report:
     """Completes a report with these analyses, and with those that need only its cells."""
     ranked = set(report.ranked_challenges)
@@ -58,8 +79,10 @@ def with_analyses(report: Report, **analyses: object) -> Report:
         if cell.verdict == "passed" and cell.config in passing and cell.challenge in ranked:
             passing[cell.config].append(cell.quality)
     every = {"quality": quality.of_configs(passing), **analyses}
+    samples = {name: Sample(attempts) for name, attempts in report.ranked_cells.items()}
     report = replace(
         report,
+        leaderboard=ranking.with_cost_ranges(report.leaderboard, samples, report.looks),
         groups=strengths.groups_of(report),
         analyses={name: data for name, data in every.items() if data},
         is_complete=True,

@@ -15,7 +15,7 @@ _IDENTITY = ("tool", "model", "effort")
 def effects_of(
     rivals: Sequence[ConfigLabel], samples: Mapping[str, Sample]
 ) -> tuple[tuple[AxisEffect, ...], tuple[WorkflowEffect, ...]]:
-    """All of these comparisons are one family, and are corrected together."""
+    """Compares the values of each axis, and each workflow with a single tool, as one family."""
     contrasts = _contrasts(rivals)
     singles = [label for label in rivals if label.kind != "workflow"]
     controls = [
@@ -27,9 +27,13 @@ def effects_of(
     family = len(contrasts) + len(controls)
     axes = tuple(
         AxisEffect(
-            *contrast, len(pairs), compare([(samples[a], samples[b]) for a, b in pairs], family)
+            axis=axis,
+            value=value,
+            baseline=baseline,
+            pairs=len(pairs),
+            gap=compare([(samples[a], samples[b]) for a, b in pairs], family),
         )
-        for contrast, pairs in contrasts.items()
+        for (axis, value, baseline), pairs in contrasts.items()
     )
     workflows = tuple(
         WorkflowEffect(workflow, control, compare([(samples[workflow], samples[control])], family))

@@ -1,7 +1,6 @@
 """The analyses of a full report, each as a section. `SECTIONS` puts them into every view."""
 
 import shlex
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,9 +8,10 @@ from berbench.report import audit, history, leaderboard, quality, recall
 from berbench.report.blocks import Section, Table
 from berbench.report.evidence import capped
 from berbench.report.model import Report
-from berbench.report.wording import UNKNOWN, labelled, listing
+from berbench.report.wording import UNKNOWN, labelled
 
 HISTORY = "Over time"
+MORE_IN_JSON = " report.json has every config."
 
 _MOST_CONFIGS = 12
 _MOST_REMARKS = 3
@@ -33,7 +33,7 @@ def _first_configs(report: Report, having: Sequence[str]) -> list[str]:
 
 
 def _rest(shown: int, every: int) -> str:
-    return " report.json has every config." if every > shown else ""
+    return MORE_IN_JSON if every > shown else ""
 
 
 def _quality(configs: Sequence[quality.ConfigQuality], report: Report) -> Section:
@@ -68,7 +68,7 @@ def _history(past: history.History, report: Report) -> Section:
         Table(["config", "before", "now", "change in points"], rows, 0),
         "Each config's latest measurement, against the one before it on the same challenges."
         + _rest(len(shown), len(changed)),
-        commands=[("For all of them", f"berbench history {shlex.quote(report.experiment)}")],
+        commands=[("For every measurement", f"berbench history {shlex.quote(report.experiment)}")],
         in_summary=bool(past.worse),
     )
 
@@ -79,11 +79,7 @@ def _common_failures(failures: Sequence[audit.CommonFailure], _: Report) -> Sect
 
 
 def _recall(signs: Sequence[recall.Recall], _: Report) -> Section:
-    by_finding = defaultdict(list)  # configs of one model often have the same
-    for each in signs:
-        for sentence in recall.sentences([each]):
-            by_finding[sentence.removeprefix(f"{each.config}: ")].append(each.config)
-    bullets = [f"{listing(configs, 3)}: {finding}" for finding, configs in by_finding.items()]
+    bullets = recall.sentences(signs)
     caveat = [recall.CAVEAT] if bullets else []
     return Section("Had the models seen the fixes?", caveat, bullets=capped(bullets, _MOST_BULLETS))
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from berbench import stats
 from berbench.errors import UserError, suggest
 from berbench.report import exclusions, sections
+from berbench.report.blocks import Table
 from berbench.report.model import Gap, Report
+from berbench.report.page import BOLD, CYAN, DIM, GREEN, RED, Page
 from berbench.report.sample import Sample, by_config, compare, differences
-from berbench.report.sections import Table, fill_command
-from berbench.report.terminal import BOLD, CYAN, DIM, GREEN, RED, Page, add_broken
+from berbench.report.sections import fill_command
+from berbench.report.terminal import add_broken
 from berbench.report.wording import (
     at_least,
     gap_text,
@@ -67,14 +69,16 @@ def render(result: HeadToHead, width: int = 80, colour: bool = False) -> str:
     page = Page(width, colour)
     gap = result.gap
     report = result.report
-    first, second = shown = [labelled(name, report.configs[name]) for name in result.names]
+    shown = [labelled(name, report.configs[name]) for name in result.names]
+    first, second = shown
     count = len(result.challenges)
     looks = report.looks
     low, high = outwards(gap.interval)
     add_broken(page, report)
-    if gap.significant:
-        word, style = ("worse", RED) if result.first_is_worse else ("better", GREEN)
-        page.prose(f"{first} is {word} than {second}, with 95% confidence.", f"{BOLD};{style}")
+    if result.first_is_worse:
+        page.prose(f"{first} is worse than {second}, with 95% confidence.", f"{BOLD};{RED}")
+    elif gap.significant:
+        page.prose(f"{first} is better than {second}, with 95% confidence.", f"{BOLD};{GREEN}")
     else:
         page.prose(f"No difference is shown between {first} and {second}.", BOLD)
         risk = f"anything from {-low} points worse to {high} points better"

@@ -32,7 +32,7 @@ from berbench.store import Store
 from berbench.store.store import counting_take
 from berbench.text import plural
 
-HEADER = ("date", "version", "solved", "pass", "95% CI", "cost", "change")
+HEADER = ("date", "version", "solved", "pass", "95% range", "cost", "change")
 
 
 _Results = dict[tuple[str, int], tuple[Take, bool | None]]
@@ -89,7 +89,7 @@ class History:
 
 
 def history_of(plan: Plan, store: Store, rates: Prices) -> History:
-    """Reads the store alone. Of the plan's own cells, it reads only those with several takes."""
+    """Works the history out. Of the plan's own cells, it reads only those with several takes."""
     matrix = plan.matrix
     found = _timelines(plan, store)
     timelines = {name: _in_order(found[name]) for name in matrix.racers}
@@ -185,18 +185,18 @@ def _timelines(plan: Plan, store: Store) -> dict[str, _Timeline]:
     relatives = relatives_in(plan.matrix)
     for key in sorted(set(store.keys()) - {cell.key for cell in plan.matrix.cells}):
         recipe = store.recipe(key)
-        cells = relatives(recipe) if recipe else ()
-        takes = store.readable_takes(key) if cells else []
+        if not recipe or not (cells := relatives(recipe)):
+            continue
+        takes = store.readable_takes(key)
         is_shared = len({cell.config for cell in cells}) > 1  # they differ by their versions
         for cell in cells:
             own = [take for take in takes if not is_shared or take.config == cell.config.name]
-            assert recipe
             add_each_generation(cell, recipe.solver, own)
     return found
 
 
 def _has_passed(take: Take, grader: str, store: Store) -> bool | None:
-    """By today's hidden tests, or else a change to them would look like the agent's."""
+    """Goes by today's hidden tests, or else a change to them would look like the agent's."""
     with suppress(NeedsUpgrade):
         if take.measured and (grade := store.grade(take.key, take.id, grader)):
             return grade.verdict == "passed"

@@ -73,7 +73,7 @@ def shortfall(row: Row) -> str:
     """Says what stands between the planned attempts and the rate. Empty when nothing does."""
     counts = ((row.timeouts, "timeout"), (row.errors, "error"))
     parts = [plural(count, noun) for count, noun in counts if count]
-    if parts or row.measured != row.planned:
+    if row.measured != row.planned:
         parts.insert(0, f"{row.measured} of {row.planned} planned attempts measured")
     return ", ".join(parts)
 

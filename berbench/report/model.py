@@ -1,10 +1,10 @@
 """A report. Every view shows one of these, and report.json is this, field for field.
 
 These are dataclasses, not records, since a run that has nothing to do still builds one a cell.
-For the same reason a cell and its steps are not frozen. Only `quality` is set afterwards.
+For the same reason a cell and its steps are not frozen. Only their quality is set afterwards.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -98,6 +98,8 @@ class CellResult:
     """While other work held the processors."""
     quality: Quality | None = field(default=None, hash=False)
     """Would it be merged? Null until a run has worked that out."""
+    quality_notes: Annotated[tuple[str, ...], _NOT_IN_JSON] = ()
+    """Why some of `quality` is unknown."""
     record: Annotated[Take | None, _NO_SCHEMA, _NOT_IN_JSON] = field(
         default=None, repr=False, compare=False
     )
@@ -417,6 +419,10 @@ class Report:
     hidden_tests: Annotated[Mapping[str, bytes], _NOT_IN_JSON] = field(default_factory=dict)
     prompts: Annotated[Mapping[str, str], _NOT_IN_JSON] = field(default_factory=dict)
     definitions: Annotated[tuple[tuple[ConfigLabel, Solver | None], ...], _NOT_IN_JSON] = ()
+    ranked_cells: Annotated[
+        Mapping[str, Sequence[Sequence[CellResult]]], _NO_SCHEMA, _NOT_IN_JSON
+    ] = field(default_factory=dict, repr=False, compare=False)
+    """By config, its attempts at each challenge that its row counts."""
     findings: Annotated[tuple[Section, ...], _NOT_IN_JSON] = ()
     """Further sections for every view."""
     plan: Annotated[Plan | None, _NO_SCHEMA, _NOT_IN_JSON] = field(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from berbench.report import contexts, measured, sections, strengths
+from berbench.report import contexts, measured, sections
 from berbench.report.blocks import Section
 from berbench.report.model import Report
 
@@ -10,7 +10,7 @@ from berbench.report.model import Report
 _OWN_NOTES = (
     *("not_isolated", "not_sealed", "max_cost", "weak_grading", "restored", "estimated_cost"),
     *("dropped", "other_tolerance", "predates", "unranked", "uneven", "unsolved", "mixed_images"),
-    *("repositories", "left_out", "late_exclusion", "differs"),
+    *("repositories", "left_out", "late_exclusion", "differs", "worse"),
 )
 _IN_OTHER_WORDS = {
     "extra_hosts": "Some agents were allowed to reach more than their model.",
@@ -26,12 +26,20 @@ def findings(report: Report) -> list[Section]:
             sections.race(report),
             *(each for each in report.findings if each.in_summary),
             contexts.section(report),
-            strengths.section(report),
-            Section(sections.EFFECTS, bullets=sections.effects(report)),
+            _strengths(report),
+            sections.effects(report),
             *sections.workflows(report),
             *(each for each in report.findings if not each.in_summary),
         ]
     )
+
+
+def _strengths(report: Report) -> Section:
+    if not report.groups:  # as at the end of a run, which then loads less
+        return Section("")
+    from berbench.report import strengths
+
+    return strengths.section(report)
 
 
 def small_print(report: Report) -> list[Section]:

@@ -101,7 +101,7 @@ class Page:
         return sum(max(map(width_of, column)) + 2 for column in columns) - 2 <= self.width
 
     def table(self, table: Table, styles: Sequence[str] = (), remarks: Sequence[str] = ()) -> None:
-        """A name is never cut. One that does not fit takes a line of its own."""
+        """Adds a table. A name that does not fit is never cut, and takes a line of its own."""
         headers = [table.header]
         if not self.fits(table) and any(" " in title for title in table.header):
             halves = (title.rpartition(" ")[::2] for title in table.header)

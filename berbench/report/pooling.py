@@ -8,18 +8,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from berbench import stats
+from berbench.config.pricing import load_rates
 from berbench.config.project import Project
 from berbench.errors import UserError
 from berbench.plan.exam import Exam
 from berbench.records.recipe import Solver
 from berbench.records.run import ConfigLabel, Skipped
-from berbench.report import details, ranking, strengths
+from berbench.report import audit, details, ranking, recall, strengths
 from berbench.report.blocks import Section, Table
 from berbench.report.build import report_of_cells
+from berbench.report.history import History
 from berbench.report.model import Note, Report, Repository, Spend, SpendKind
 from berbench.report.sample import Sample, by_config
 from berbench.report.sections import in_folder
 from berbench.report.wording import listing, per_solved, percent, percent_range
+from berbench.store import Store
 
 MOST_REPOSITORIES = 100
 
@@ -74,9 +78,18 @@ def pooled(sources: Sequence[tuple[Project, Report]]) -> Report:
         prompt_origins=_joined([each.prompt_origins for each in reports]),
         thin_prompts=_joined([each.thin_prompts for each in reports]),
         prompts=_joined([each.prompts for each in reports]),
-        notes=(*_notes(parts, left_out), *report.notes),
+        notes=(*_regressions(parts), *_notes(parts, left_out), *report.notes),
     )
-    report = details.with_analyses(report)
+    failures: list[audit.CommonFailure] = []
+    signs: list[recall.Recall] = []
+    for name, part in parts.items():  # anew, since a copy of a challenge must not count here either
+        project = projects[name]
+        store = Store(project.results)
+        failures += audit.common_failures(part, store, part.hidden_tests)
+        signs += recall.signs(part, project, store, load_rates(project))
+    report = details.with_analyses(
+        report, common_failures=tuple(failures), recall=recall.across_repositories(signs)
+    )
     return replace(report, findings=(_section(report), *report.findings))
 
 
@@ -125,6 +138,7 @@ def _renamed(report: Report, name: str, project: Project) -> Report:
             Skipped(challenge=f"{name}#{each.challenge}", reason=each.reason)
             for each in report.skipped
         ),
+        broken=keys(report.broken),
         late_exclusions=keys(report.late_exclusions),
         titles=keys(report.titles),
         references=keys(report.references),
@@ -182,15 +196,32 @@ def _repository(name: str, project: Project, part: Report, whole: Report) -> Rep
     measured = by_config(part.cells)
     rivals = [row.config for row in whole.leaderboard if row.kind != "control"]
     samples = {config: Sample.of(measured[config], own) for config in rivals if own}
+    rows = ranking.leaderboard(
+        samples, whole.configs, cells=part.cells, missing=part.missing, looks=part.looks
+    )
     return Repository(
         name=name,
         path=str(project.root),
         results=str(project.results),
         challenges=_challenges(part),
-        leaderboard=ranking.leaderboard(
-            samples, whole.configs, cells=part.cells, missing=part.missing, looks=part.looks
-        ),
+        leaderboard=ranking.with_cost_ranges(rows, samples, part.looks),
     )
+
+
+def _regressions(parts: _Parts) -> Iterator[Note]:
+    """Names the configs that have got worse in a repository, allowing for the number of those."""
+    histories: dict[str, History] = {
+        name: part.analyses["history"] for name, part in parts.items() if "history" in part.analyses
+    }
+    for name, history in histories.items():
+        worse = []
+        for config in (each for each in history.configs if each.worse):
+            gap = config.generations[-1].versus_previous
+            if gap and gap.p_value * len(histories) <= stats.ALPHA:
+                worse.append(config.config)
+        if worse:
+            text = f"Worse in {name} than the time before, with 95% confidence: {listing(worse)}."
+            yield Note("worse", text)
 
 
 def _notes(parts: _Parts, left_out: Sequence[str]) -> Iterator[Note]:

@@ -3,6 +3,7 @@
 It stands beside the pass rate, and is never part of it.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from statistics import median
 from berbench.quality.stored import PARTIAL, assessment_id
 from berbench.records.base import NeedsUpgrade
 from berbench.records.quality import Assessment, Quality
+from berbench.report.evidence import record_at
 from berbench.report.wording import UNKNOWN, listing, times
 from berbench.store import Store
 from berbench.store.kinds import QUALITY
@@ -41,8 +43,17 @@ def assessment_reader(store: Store, terms: str) -> Callable[[str, str], Assessme
             found.setdefault(take, []).append(its_terms)
         return found
 
+    @cache
+    def folder_of(grader: str) -> str:
+        return f"{store.paths.root}/{QUALITY.parent(grader)}"
+
     def read(grader: str, take: str) -> Assessment | None:
         stored = terms_by_take(grader).get(take, [])
+        if terms in stored:  # the usual case, read without the store's care for damage
+            id = assessment_id(take, terms)
+            found = record_at(Assessment, f"{folder_of(grader)}/{id}/{QUALITY.record_file}")
+            if found and found.id == id and found.grader == grader:
+                return found
         for each in sorted(stored, key=lambda each: (each != terms, each == PARTIAL)):
             with suppress(NeedsUpgrade):
                 if found := store.record(QUALITY, grader, assessment_id(take, each)):
@@ -124,19 +135,22 @@ def row(of: ConfigQuality) -> tuple[str, ...]:
 
 def remarks(configs: Iterable[ConfigQuality]) -> list[str]:
     """What the table has no room for: a few words for each config that has any."""
-    found = []
+    by_finding = defaultdict(list)
     for of in configs:
         failing, _ = of.failing_tests
         vacuous, _ = of.vacuous_tests
-        facts = {
-            f"In {plural(failing, 'case')} its own tests fail.": failing,
-            f"In {plural(vacuous, 'case')} its own tests pass without the fix too.": vacuous,
-            f"Checks that it newly fails: {listing(of.failed_checks)}.": of.failed_checks,
-            f"New dependencies: {listing(of.new_dependencies)}.": of.new_dependencies,
-        }
-        if told := [fact for fact, holds in facts.items() if holds]:
-            found.append(f"{of.config}: {' '.join(told)}")
-    return found
+        facts = []
+        if failing:
+            facts.append(f"In {plural(failing, 'case')} its own tests fail.")
+        if vacuous:
+            facts.append(f"In {plural(vacuous, 'case')} its own tests pass without the fix too.")
+        if of.failed_checks:
+            facts.append(f"Checks that it newly fails: {listing(of.failed_checks)}.")
+        if of.new_dependencies:
+            facts.append(f"New dependencies: {listing(of.new_dependencies)}.")
+        if facts:
+            by_finding[" ".join(facts)].append(of.config)
+    return [f"{listing(names)}: {finding}" for finding, names in by_finding.items()]
 
 
 _OWN_TESTS = {
@@ -160,7 +174,7 @@ def of_cell(quality: Quality) -> list[str]:
     if quality.new_check_failures:
         found.append(f"Checks that it newly fails: {listing(quality.new_check_failures)}.")
     elif quality.new_check_failures is not None:
-        found.append("It fails no check anew.")
+        found.append("It adds no lint or type failure.")
     if skipped := quality.skipped_tests:
         found.append(f"It skips tests in {plural(skipped, 'place')}.")
     if silenced := quality.suppressions:

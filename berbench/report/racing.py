@@ -148,7 +148,7 @@ def _record(race: Race, pair: tuple[str, str], summary: Summary, rates: Prices) 
 
 
 def _cost(take: Take, rates: Prices) -> float | None:
-    """A request that did not say what it used is taken to cost what its step's others did."""
+    """Prices a take. A request of unknown usage is taken to cost what its step's others did."""
     usd = 0.0
     for step in take.steps:
         cost = cost_of(step.usage, rates)
@@ -170,7 +170,7 @@ def _result_in(cell: RunCell, store: Store) -> Summary | None:
 
 
 def _latest_run(matrix: Matrix, store: Store) -> Run | None:
-    """A run that only graded again is passed over: it neither began a race nor ended one."""
+    """Finds the last run, less those that only graded again: they neither begin nor end a race."""
     for run in store.runs():
         only_graded = not run.raced and all(cell.status == "regrade" for cell in run.cells)
         if run.experiment == matrix.name and not only_graded:

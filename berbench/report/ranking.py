@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from berbench import stats
 from berbench.report.model import CellResult, Kind, MissingCell, RaceFigures, Row, StepMeans
-from berbench.report.sample import Sample, compare
+from berbench.report.sample import Sample, cost_ratio_range, gap_between
 from berbench.stats.race import Race
 
 
@@ -32,7 +32,10 @@ def leaderboard(
     race: RaceFigures | None = None,
     looks: int | None = None,
 ) -> tuple[Row, ...]:
-    """Ranks the configs. Those that a race stopped come last, the latest to be stopped first."""
+    """Ranks the configs. Those that a race stopped come last, the latest to be stopped first.
+
+    The ranges of their costs are left to `with_cost_ranges`.
+    """
     stopped = race.stopped if race else {}
     looks = looks or looks_of(race)
     alpha = stats.ALPHA / looks
@@ -61,7 +64,7 @@ def leaderboard(
             pass_rate=rate,
             interval=stats.rate_interval(sample.scores, alpha),
             cost_usd=cost,
-            cost_interval=sample.cost_interval(alpha),
+            cost_interval=None,
             cost_at_least_usd=sample.cost_at_least_usd,
             ranking_cost_usd=sample.ranking_cost_usd,
             tokens=sample.mean(attrgetter("tokens")),
@@ -87,16 +90,34 @@ def leaderboard(
         row = replace(row, rank=rank, frontier=row.config in frontier)
         if row.kind == "control":
             return row
-        if row.config == (leader := rivals[0].config):
+        leader = rivals[0].config
+        if row.config == leader:
             return replace(row, standing="leader" if row.pass_rate else "tied")
         pair = samples[row.config], samples[leader].first(row.challenges)
-        gap = compare([pair], stats.pairs_among(len(rivals)), looks)
+        gap = gap_between([pair], stats.pairs_among(len(rivals)) * looks)
         if row.config in stopped:
             return replace(row, standing="stopped", versus_leader=gap)
         behind = gap.significant and gap.difference < 0
         return replace(row, standing="behind" if behind else "tied", versus_leader=gap)
 
     return tuple(placed(rank, row) for rank, row in enumerate(rows, 1))
+
+
+def with_cost_ranges(
+    rows: Sequence[Row], samples: Mapping[str, Sample], looks: int
+) -> tuple[Row, ...]:
+    """Adds the range of each cost, and of its ratio to the leader's. Each takes a bootstrap."""
+    leader = next((row.config for row in rows if row.kind != "control"), "")
+    ranged = []
+    for row in rows:
+        sample = samples[row.config]
+        gap = row.versus_leader
+        if gap:
+            pair = sample, samples[leader].first(row.challenges)
+            gap = replace(gap, cost_ratio_interval=cost_ratio_range([pair], looks))
+        interval = sample.cost_interval(stats.ALPHA / looks)
+        ranged.append(replace(row, cost_interval=interval, versus_leader=gap))
+    return tuple(ranged)
 
 
 def _order(row: Row) -> tuple[float, ...]:

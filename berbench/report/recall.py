@@ -10,10 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
-from pathlib import Path
 
 from berbench import stats
-from berbench.challenges.standing import standings
 from berbench.config.challenge import challenge_paths, load_challenges
 from berbench.config.project import Project
 from berbench.errors import UserError
@@ -42,6 +40,8 @@ _MOST_PHRASES = 200  # that are looked up in one challenge's base
 _PROSE = re.compile(
     r"""(?:(?:^|\s)(?:#|//+!?|/\*+)|^\s*\*)\s(.+)|("{3}|["'`])((?:\\.|(?!\2).)+)\2"""
 )
+# What a program fills in, as in an f-string, a template or a format: code, and no wording.
+_PLACEHOLDER = re.compile(r"[$#]?\{(?:[^{}]|\{[^{}]*\})*\}|%(?:\(\w+\))?[-+#\d.]*[a-z]\b")
 _CODE = re.compile(r"[=(){}\[\];<>]")
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w{9,60}")
 _ENGLISH = re.compile(r"\b(?:the|an?|this|to|of|be)\s\w")
@@ -87,30 +87,68 @@ def signs(report: Report, project: Project, store: Store, rates: Prices) -> tupl
     cells = [cell for cell in rivals if cell.challenge not in report.broken]
     repeated = _repeated(report, cells, project.git, store)
     days = cache(lambda: _days(project, {cell.challenge for cell in cells}))
-    cutoff_by_model = cache(lambda model: cutoff_of(model, rates))
     found = []
     for config, by_challenge in by_config(cells).items():
         own = [cell for attempts in by_challenge.values() for cell in attempts]
-        cutoffs = {cutoff_by_model(step.model) for cell in own for step in cell.steps if step.model}
-        cutoff = None if None in cutoffs else max(filter(None, cutoffs), default=None)
-        before = after = None
-        if cutoff and (dated := {name: days()[name] for name in by_challenge if name in days()}):
+        models = {step.model for cell in own for step in cell.steps if step.model}
+        cutoff = _last_cutoff(models, rates)
+        before = None
+        after = None
+        landed = days() if cutoff else {}
+        dated = {name: landed[name] for name in by_challenge if name in landed}
+        if cutoff and dated:
             before = _rate(by_challenge[name] for name in dated if dated[name] <= cutoff)
             after = _rate(by_challenge[name] for name in dated if dated[name] > cutoff)
-        held = [
-            (c.challenge, repeated[c.challenge, c.take])
-            for c in own
-            if (c.challenge, c.take) in repeated
-        ]
-        examples = {challenge: wording for challenge, wording in held if wording}
-        repeating = sum(bool(wording) for _, wording in held)
+        places = [(cell.challenge, cell.take) for cell in own]
+        held = [(place[0], repeated[place]) for place in places if place in repeated]
         if cutoff or held:
-            found.append(Recall(config, cutoff, before, after, len(held), repeating, examples))
+            recall = Recall(
+                config=config,
+                cutoff=cutoff,
+                before=before,
+                after=after,
+                passing=len(held),
+                repeating=sum(bool(wording) for _, wording in held),
+                examples={challenge: wording for challenge, wording in held if wording},
+            )
+            found.append(recall)
     return tuple(found)
 
 
+def across_repositories(recalls: Iterable[Recall]) -> tuple[Recall, ...]:
+    """Adds each config's repeated wording up.
+
+    The rates around a cut-off are left out: they would set one repository against another.
+    """
+    by_name = defaultdict(list)
+    for each in recalls:
+        if each.passing:
+            by_name[each.config].append(each)
+    return tuple(
+        Recall(
+            config=config,
+            cutoff=None,
+            before=None,
+            after=None,
+            passing=sum(part.passing for part in parts),
+            repeating=sum(part.repeating for part in parts),
+            examples={name: text for part in parts for name, text in part.examples.items()},
+        )
+        for config, parts in by_name.items()
+    )
+
+
+def _last_cutoff(models: Iterable[str], rates: Prices) -> date | None:
+    cutoffs = [cutoff_of(model, rates) for model in models]
+    if None in cutoffs:
+        return None
+    return max(filter(None, cutoffs), default=None)
+
+
 def _days(project: Project, names: Iterable[str]) -> dict[str, date]:
-    """When each fix landed, as far as this clone knows."""
+    """Says when each fix landed, as far as this clone knows."""
+    from berbench.challenges.standing import standings  # which loads all of grading
+
     with suppress(UserError):  # a run outlives its challenges' files
         known = sorted(set(names).intersection(challenge_paths(project)))
         found = standings(project, load_challenges(project, known)) if known else []
@@ -137,9 +175,8 @@ def _repeated(
     for challenge, own in passing.items():
         wording = wording_in(report.references[challenge])
         repeats: dict[str, list[Phrase]] = {cell.take: [] for cell in own}
-        for cell in own if wording else ():
-            patch = excerpt(Path(cell.path, layout.PATCH), _PATCH_BYTES).encode(errors="replace")
-            repeats[cell.take] = [each for each in wording_in(patch) if each in wording]
+        if wording:
+            repeats = {cell.take: _phrases_among(wording, cell) for cell in own}
         shared = {phrase for phrases in repeats.values() for phrase in phrases}
         recipe = store.recipe(own[0].key) if shared else None
         new = _new_among(shared, recipe.problem, git) if recipe else None
@@ -148,6 +185,11 @@ def _repeated(
                 first = next((phrase for phrase in phrases if new and phrase in new), None)
                 found[challenge, take] = one_line(wording[first], 80) if first else ""
     return found
+
+
+def _phrases_among(wording: Mapping[Phrase, str], cell: CellResult) -> list[Phrase]:
+    patch = excerpt(f"{cell.path}/{layout.PATCH}", _PATCH_BYTES).encode(errors="replace")
+    return [phrase for phrase in wording_in(patch) if phrase in wording]
 
 
 def wording_in(patch: bytes) -> dict[Phrase, str]:
@@ -170,7 +212,8 @@ def _phrases(line: str) -> Iterator[tuple[Phrase, str]]:
     texts = [match[1] or match[3] for match in _PROSE.finditer(line)]
     if not _CODE.search(line) and _ENGLISH.search(line):  # as in the middle of a docstring
         texts = [line.strip(" \t#/*\"'")]
-    for text in (text for text in texts if len(text.split()) >= _PHRASE_WORDS):
+    pieces = (piece.strip() for text in texts for piece in _PLACEHOLDER.split(text))
+    for text in (piece for piece in pieces if len(piece.split()) >= _PHRASE_WORDS):
         words = re.findall(r"[^\W_]+", text.lower())
         for start in range(len(words) - _PHRASE_WORDS + 1):
             yield tuple(words[start : start + _PHRASE_WORDS]), text
@@ -205,12 +248,18 @@ def _new_among(phrases: set[Phrase], problem: Problem, git: Git) -> set[Phrase] 
     except GitError as error:
         return set(wanted) if error.message.endswith("exit 1") else None  # 1 is for no match
     words = " ".join(["", *re.findall(r"[^\W_]+", lines), ""])
-    return {p for p in wanted if (f" {' '.join(p)} " not in words if p[1:] else p[0] not in lines)}
+
+    def is_in_base(phrase: Phrase) -> bool:
+        if len(phrase) == 1:  # a name
+            return phrase[0] in lines
+        return f" {' '.join(phrase)} " in words
+
+    return {phrase for phrase in wanted if not is_in_base(phrase)}
 
 
 def sentences(recalls: Iterable[Recall]) -> list[str]:
     """A few words for each config that has something to show. `CAVEAT` belongs beside them."""
-    found = []
+    by_finding = defaultdict(list)  # configs of one model often have the same
     for each in recalls:
         facts = []
         if each.before and each.after:
@@ -223,8 +272,8 @@ def sentences(recalls: Iterable[Recall]) -> list[str]:
                 f"reference has, such as “{example}” (on {listing(each.examples)})."
             )
         if facts:
-            found.append(f"{each.config}: {' '.join(facts)}")
-    return found
+            by_finding[" ".join(facts)].append(each.config)
+    return [f"{listing(configs, 3)}: {finding}" for finding, configs in by_finding.items()]
 
 
 def _around_cutoff(before: Rate, after: Rate, cutoff: str) -> str:

@@ -1,7 +1,6 @@
 """Stored takes as a report shows them, priced at today's rates."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from berbench.config.pricing import Rates
 from berbench.models.ledger import Account
@@ -86,34 +85,27 @@ def spend_by_kind(
     """
     by_id = {take.id: take for _, take in takes}
     spend = {}
-    seen_takes: set[str] = set()
-    seen_steps: defaultdict[int, set[str]] = defaultdict(set)  # who paid, by the step's index
+    seen: set[str] = set()  # the takes' ids
+    paid: set[tuple[str, int]] = set()  # each step by its payer and its index
     for kind in _SPEND_KINDS:
-        seen_before = len(seen_takes)
-        costs = []
-        for take_id, usages in _work_of(kind, takes, unfinished):
-            seen_takes.add(take_id)
-            for index, usage in usages.items():
-                payer = _payer(take_id, index, by_id)
-                if payer not in seen_steps[index]:
-                    seen_steps[index].add(payer)
-                    costs.append(cost_of(usage, rates))
-        new_takes = len(seen_takes) - seen_before
+        seen_before = len(seen)
+        usages: dict[tuple[str, int], Usage] = {}
+        for take in [take for its_kind, take in takes if its_kind == kind]:
+            seen.add(take.id)
+            for index, step in enumerate(take.steps):
+                payer = _payer(take.id, index, by_id) if step.paid_by else take.id
+                usages.setdefault((payer, index), step.usage)
+        if kind == "errored":
+            for account in unfinished:
+                seen.add(account.id)
+                for index in account.steps:
+                    usages.setdefault((account.id, index), account.usage(index))
+        costs = [cost_of(usage, rates) for place, usage in usages.items() if place not in paid]
+        paid.update(usages)
+        new_takes = len(seen) - seen_before
         if new_takes or kind == "counted":
             spend[kind] = _added_up(new_takes, costs)
     return spend
-
-
-def _work_of(
-    kind: SpendKind, takes: Iterable[tuple[SpendKind, Take]], unfinished: Iterable[Account]
-) -> Iterator[tuple[str, dict[int, Usage]]]:
-    """Yields the id of each take or account of this kind, and what each of its steps used."""
-    for its_kind, take in takes:
-        if its_kind == kind:
-            yield take.id, {index: step.usage for index, step in enumerate(take.steps)}
-    if kind == "errored":
-        for account in unfinished:
-            yield account.id, {step: account.usage(step) for step in account.steps}
 
 
 def _payer(take_id: str, index: int, takes: Mapping[str, Take]) -> str:

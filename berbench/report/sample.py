@@ -19,7 +19,7 @@ REQUESTS_PER_UNKNOWN = 10  # a cost still ranks while at most one request in so 
 
 
 def by_config(cells: Iterable[CellResult]) -> dict[str, ByChallenge]:
-    """Each challenge's cells are in the order of their attempts."""
+    """Groups cells by config and challenge, in the order of their attempts."""
     grouped: dict[str, dict[str, list[CellResult]]] = {}
     for cell in sorted(cells, key=attrgetter("attempt")):
         grouped.setdefault(cell.config, {}).setdefault(cell.challenge, []).append(cell)
@@ -115,11 +115,14 @@ class Sample:
         """Per cell, with the same weight for each challenge however many attempts it has."""
         means = []
         for cells in self.attempts:
-            known = [each for cell in cells if (each := value(cell)) is not None]
+            known = [each for each in map(value, cells) if each is not None]
             if len(known) < len(cells):
                 return None
             means.append(sum(known) / len(known))
         return round(stats.mean(means), 9)  # so that float noise breaks no tie
+
+
+Pairs = Sequence[tuple[Sample, Sample]]
 
 
 def differences(first: Sequence[Sequence[bool]], second: Sequence[Sequence[bool]]) -> list[float]:
@@ -153,22 +156,33 @@ def gap_of(paired: Sequence[float], comparisons: int) -> Gap:
     )
 
 
-def compare(pairs: Sequence[tuple[Sample, Sample]], comparisons: int, looks: int = 1) -> Gap:
+def compare(pairs: Pairs, comparisons: int, looks: int = 1) -> Gap:
     """Compares the firsts with the seconds. However many pairs there are, a challenge counts once.
 
     `looks` is the number of a race's rungs, at any of which the comparison might have ended.
     """
+    gap = gap_between(pairs, comparisons * looks)
+    return replace(gap, cost_ratio_interval=cost_ratio_range(pairs, looks))
+
+
+def gap_between(pairs: Pairs, comparisons: int) -> Gap:
+    """Gives what `compare` does, less the range of the cost ratio, which takes most of its time."""
     each = [differences(first.outcomes, second.outcomes) for first, second in pairs]
-    gap = gap_of([stats.mean(column) for column in zip(*each, strict=True)], comparisons * looks)
+    gap = gap_of([stats.mean(column) for column in zip(*each, strict=True)], comparisons)
     ours = _summed_costs([first for first, _ in pairs])
     theirs = _summed_costs([second for _, second in pairs])
     if ours is None or theirs is None or not any(theirs):
         return gap
-    return replace(
-        gap,
-        cost_ratio=round(sum(ours) / sum(theirs), 12),
-        cost_ratio_interval=ratio_interval(ours, theirs, stats.ALPHA / looks),
-    )
+    return replace(gap, cost_ratio=round(sum(ours) / sum(theirs), 12))
+
+
+def cost_ratio_range(pairs: Pairs, looks: int) -> tuple[float, float] | None:
+    """Gives the range of the firsts' cost over the seconds'. None unless all costs are exact."""
+    ours = _summed_costs([first for first, _ in pairs])
+    theirs = _summed_costs([second for _, second in pairs])
+    if ours is None or theirs is None:
+        return None
+    return ratio_interval(ours, theirs, stats.ALPHA / looks)
 
 
 def _summed_costs(samples: Sequence[Sample]) -> list[float] | None:
@@ -180,7 +194,7 @@ def _summed_costs(samples: Sequence[Sample]) -> list[float] | None:
 
 
 def total(values: Iterable[float | None]) -> float | None:
-    """Unknown if any part is."""
+    """Adds the values up. The sum is unknown if any part is."""
     result = 0.0
     for value in values:
         if value is None:

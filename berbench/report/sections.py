@@ -2,16 +2,16 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Sequence
 
 from berbench.report import leaderboard
-from berbench.report.blocks import Section
-from berbench.report.blocks import Table as Table
+from berbench.report.blocks import Section, Table
 from berbench.report.broken import remedies_for
 from berbench.report.model import MissingCell, RaceFigures, Report, Row, StepFigures, StepMeans
 from berbench.report.wording import (
+    UNKNOWN,
     cost,
     dollars,
+    gap_range,
     gap_text,
     labelled,
     listing,
@@ -20,15 +20,22 @@ from berbench.report.wording import (
     points,
     quantity,
     race_spend,
+    ratio_range,
     signed,
+    times,
 )
 from berbench.text import plural
 from berbench.units import format_duration
 
 MAX_LISTED = 8
 _USED = ("cost", "time", "tokens", "lines")
+STEP_HEADER = ("step", "ending", *_USED)
 
-EFFECTS = "What each change is worth, with its 95% range"
+_EFFECTS_LEGEND = (
+    "Each line compares the configs that differ in nothing else. Points are the change in pass "
+    "rate, and cost is a multiple of the other's, each with its 95% range. A range of points that "
+    "includes 0 could be chance."
+)
 _STOPPED_LEGEND = (
     "Each was too far behind, or cost more than the best bet and did too little better. It could "
     "still be the best. Its figures, and its gap to the leader in points, are over the challenges "
@@ -89,9 +96,20 @@ def race(report: Report) -> Section:
     return Section("Stopped by the race", sentences, table, _STOPPED_LEGEND, in_summary=True)
 
 
-def effects(report: Report) -> list[str]:
-    others = (effect for effect in report.effects if effect.axis != "context")  # it has a section
-    return [f"{e.axis} {e.value} over {e.baseline}: {gap_text(e.gap)}" for e in others]
+def effects(report: Report) -> Section:
+    """Says what each value of an axis is worth. Contexts have a section of their own."""
+    rows = []
+    for effect in report.effects:
+        gap = effect.gap
+        if effect.axis != "context":
+            change = f"{effect.axis} {effect.value} over {effect.baseline}"
+            ratio = UNKNOWN if gap.cost_ratio is None else times(gap.cost_ratio)
+            gain = signed(round(100 * gap.difference))
+            rows.append([change, gain, gap_range(gap), ratio, ratio_range(gap) or "–"])
+    if not rows:
+        return Section("")
+    table = Table(["change", "points", "range", "cost", "range"], rows, 0)
+    return Section("What each change is worth", table=table, legend=_EFFECTS_LEGEND)
 
 
 def workflows(report: Report) -> list[Section]:
@@ -116,18 +134,13 @@ def workflows(report: Report) -> list[Section]:
     return found
 
 
-def step_table(steps: Sequence[StepFigures]) -> Table:
-    """Of one cell."""
-    rows = [
-        [f"{step.name}: {step.tool} {step.model}".strip(), step.ending, *_used(step)]
-        for step in steps
-    ]
-    return Table(["step", "ending", *_USED], rows, 0)
+def step_row(step: StepFigures) -> list[str]:
+    """Gives the line of one of a cell's steps, under `STEP_HEADER`."""
+    return [f"{step.name}: {step.tool} {step.model}".strip(), step.ending, *_used(step)]
 
 
 def _used(by: Row | StepMeans | StepFigures) -> list[str]:
-    counts = map(quantity, (by.tokens, by.lines_changed))
-    return [cost(by), format_duration(by.seconds), *counts]
+    return [cost(by), format_duration(by.seconds), quantity(by.tokens), quantity(by.lines_changed)]
 
 
 def rerun_command(report: Report) -> str:
@@ -190,15 +203,13 @@ def gaps_to_fill(report: Report) -> list[tuple[str, str]]:
     lots: dict[str, list[MissingCell]] = defaultdict(list)
     for cell in report.missing:
         lots[cell.challenge].append(cell)
-    lines = [
-        (
-            f"Challenge {challenge}: {plural(len(cells), 'cell')} of "
-            + listing(dict.fromkeys(cell.config for cell in cells))
-            + (", to be graded for free" if all(cell.regrade for cell in cells) else ""),
-            cells[0].command,
-        )
-        for challenge, cells in lots.items()
-    ]
+    lines = []
+    for challenge, cells in lots.items():
+        configs = listing(dict.fromkeys(cell.config for cell in cells))
+        purpose = f"Challenge {challenge}: {plural(len(cells), 'cell')} of {configs}"
+        if all(cell.regrade for cell in cells):
+            purpose += ", to be graded for free"
+        lines.append((purpose, cells[0].command))
     if len(lines) > MAX_LISTED:
         rest = f"{len(lines) - MAX_LISTED + 1} more challenges. To fill in everything"
         lines[MAX_LISTED - 1 :] = [(rest, rerun_command(report))]

@@ -31,6 +31,8 @@ def groups_of(report: Report) -> tuple[Group, ...]:
     rivals = [
         row.config for row in report.leaderboard if row.standing not in ("control", "stopped")
     ]
+    if not rivals:
+        return ()
     measured = by_config(report.cells)
     ranked = [c for c in report.ranked_challenges if all(c in measured[name] for name in rivals)]
     homes = {name: each.name for each in report.repositories for name in each.challenges}
@@ -44,7 +46,7 @@ def groups_of(report: Report) -> tuple[Group, ...]:
     # Two claims can be made of each group. A sort with one group is the leaderboard again.
     tests = 2 * report.looks * sum(len(each) for each in sorts.values() if len(each) > 1)
     groups = []
-    for by, sort in sorts.items() if rivals else ():
+    for by, sort in sorts.items():
         for name, challenges in sort.items():
             samples = {config: Sample.of(measured[config], challenges) for config in rivals}
             rates = {config: round(stats.mean(s.scores), 12) for config, s in samples.items()}
@@ -101,9 +103,9 @@ def best_of(group: Group, report: Report) -> str:
     if len(group.best) == 1:
         return labelled(group.best[0], report.configs[group.best[0]])
     if len(group.best) == len(group.passed):
-        return "all are level"
+        return "all alike"
     numbers = (f"#{n}" for n, config in enumerate(group.passed, 1) if config in group.best)
-    return f"level: {listing(numbers, 3)}"
+    return f"{listing(numbers, 3)} alike"
 
 
 def count_of(group: Group, config: str) -> str:

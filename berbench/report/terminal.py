@@ -2,9 +2,7 @@
 
 from berbench.report import glossary, leaderboard, measured, outline, sections
 from berbench.report.model import Report
-from berbench.report.page import BOLD, CYAN, DIM, GREEN, RED, YELLOW, Page
-
-__all__ = ["BOLD", "CYAN", "DIM", "GREEN", "RED", "YELLOW", "Page", "add_broken", "render"]
+from berbench.report.page import BOLD, DIM, GREEN, RED, Page
 
 # They join the leaderboard in this order, as long as there is room.
 _OPTIONAL = ("solved", "time", "$/attempt", "pass@k", "pass^k", "tokens", "lines", "cost range")

@@ -1,6 +1,7 @@
 """Figures and names in words, the same in every view."""
 
 import math
+import re
 from collections.abc import Iterable
 
 from berbench.report.model import Gap, Kind, RaceFigures, Row, Spend, StepFigures, StepMeans
@@ -14,8 +15,15 @@ def one_line(text: str, limit: int = 300) -> str:
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
+def without_colour(text: str) -> str:
+    """Takes out a terminal's colour codes, also where a log has spelled them out."""
+    if "\x1b" not in text and "\\x1b" not in text:
+        return text
+    return re.sub(r"(?:\x1b|\\x1b)\[[\d;]*m", "", text)
+
+
 def labelled(config: str, kind: Kind) -> str:
-    """A script or a control must never be taken for a real model."""
+    """Names a config so that a script or a control is never taken for a real model."""
     return config if kind in ("agent", "workflow") else f"{config} ({kind})"
 
 
@@ -27,7 +35,7 @@ def listing(names: Iterable[str], most: int = 6) -> str:
 
 
 def percent(rate: float) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """Rounds a rate, so that only all is 100%, and only none is 0%."""
     points = int(100 * rate + 0.5 + 1e-9)
     if 0 < rate < 1:
         points = min(max(points, 1), 99)
@@ -35,7 +43,7 @@ def percent(rate: float) -> str:
 
 
 def outwards(interval: tuple[float, float]) -> tuple[int, int]:
-    """In points. Rounding never narrows an interval."""
+    """Rounds an interval to points, which never narrows it."""
     return math.floor(100 * interval[0] + 1e-6), math.ceil(100 * interval[1] - 1e-6)
 
 
@@ -56,7 +64,9 @@ def dollars(amount: float | None) -> str:
         return UNKNOWN
     if 0 < amount < 0.00005:
         return "<$0.0001"
-    return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
+    if 0 < amount < 0.01:
+        return f"${amount:.4f}"
+    return f"${amount:,.2f}"
 
 
 def at_least(amount: float | None, known: float, unknown: str = UNKNOWN) -> str:
@@ -102,7 +112,9 @@ def quantity(amount: float | None) -> str:
         return UNKNOWN
     if amount >= 999_500:
         return f"{amount / 1e6:.1f}M"
-    return f"{amount / 1e3:.0f}k" if amount >= 100_000 else f"{amount:,.0f}"
+    if amount >= 100_000:
+        return f"{amount / 1e3:.0f}k"
+    return f"{amount:,.0f}"
 
 
 def times(ratio: float) -> str:
@@ -113,13 +125,17 @@ def gap_range(gap: Gap) -> str:
     return " to ".join(map(signed, outwards(gap.interval)))
 
 
+def ratio_range(gap: Gap) -> str:
+    """As in `1.8× to 2.5×`. Empty if it is unknown, or its ends read the same."""
+    ends = dict.fromkeys(map(times, gap.cost_ratio_interval or ()))
+    return " to ".join(ends) if len(ends) > 1 else ""
+
+
 def ratio_text(gap: Gap) -> str:
     """As in `2.1× the cost, 1.8× to 2.5×`. Empty if a cost is unknown."""
     if gap.cost_ratio is None:
         return ""
-    ends = dict.fromkeys(map(times, gap.cost_ratio_interval or ()))
-    spread = f", {' to '.join(ends)}" if len(ends) > 1 else ""
-    return f"{times(gap.cost_ratio)} the cost{spread}"
+    return ", ".join(filter(None, [f"{times(gap.cost_ratio)} the cost", ratio_range(gap)]))
 
 
 def gap_text(gap: Gap) -> str:

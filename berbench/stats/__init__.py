@@ -20,7 +20,7 @@ def mean(values: Sequence[float]) -> float:
 
 
 def pairs_among(configs: int) -> int:
-    """The leader is chosen by the data, so any two configs might have been the ones compared."""
+    """Counts the comparisons to allow for. The data chooses the leader, so any pair might be it."""
     return max(1, math.comb(configs, 2))
 
 
@@ -91,7 +91,7 @@ def gap_interval(differences: Sequence[float], alpha: float = ALPHA) -> tuple[fl
 
 
 def fewest_challenges(comparisons: int) -> int:
-    """With fewer, even winning every challenge would not pass the test."""
+    """Gives the fewest challenges on which winning every one would pass the test."""
     return math.ceil(math.log2(2 * comparisons / ALPHA))
 
 

@@ -9,7 +9,7 @@ def _log_beta(a: float, b: float) -> float:
 
 
 def cdf(x: float, a: float, b: float) -> float:
-    """By the continued fraction, evaluated forwards (Lentz's method)."""
+    """Gives the chance of at most `x`, by the continued fraction (Lentz's method)."""
     if not 0 < x < 1:
         return float(x >= 1)
     if x > (a + 1) / (a + b + 2):  # it converges slowly on this side
@@ -31,7 +31,7 @@ def cdf(x: float, a: float, b: float) -> float:
 
 @lru_cache(maxsize=4096)
 def quantile(p: float, a: float, b: float) -> float:
-    """Newton's method on log(cdf) against log(x), where the lower tail is nearly a line."""
+    """Inverts `cdf`, by Newton's method on logarithms, in which the lower tail is nearly a line."""
     low = 0.0
     high = 1.0
     x = a / (a + b)

@@ -1,11 +1,11 @@
-"""A seeded bootstrap-t interval for a ratio of costs, quick enough for a run with nothing to do."""
+"""A seeded bootstrap-t interval for a ratio of costs, which takes a few milliseconds."""
 
 import math
 import random
 import sys
 from array import array
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from berbench.stats import ALPHA
 
@@ -55,7 +55,7 @@ def _pivots(tops: Sequence[int], bottoms: Sequence[int]) -> list[float]:
     """Gives each resample's log ratio, in its own standard errors."""
     products = [top * bottom for top, bottom in zip(tops, bottoms, strict=True)]
     squares = [[share * share for share in side] for side in (tops, bottoms)]
-    sums = map(_resampled_sums, (tops, bottoms, products, *squares))
+    sums = [_resampled_sums(tuple(each)) for each in (tops, bottoms, products, *squares)]
     pivots = []
     for top, bottom, product, top_square, bottom_square in zip(*sums, strict=True):
         if not top or not bottom:
@@ -67,7 +67,8 @@ def _pivots(tops: Sequence[int], bottoms: Sequence[int]) -> list[float]:
     return pivots
 
 
-def _resampled_sums(values: Sequence[int]) -> Sequence[int]:
+@lru_cache(maxsize=32)  # a config's costs are in several ratios, and the leader's in all
+def _resampled_sums(values: tuple[int, ...]) -> Sequence[int]:
     """Adds the values up in every resample at once: each has 64 bits of one long integer."""
     draws = _draws(len(values))
     packed = sum(value * counts for value, counts in zip(values, draws, strict=True))

@@ -90,7 +90,7 @@ def detectable_gap(
 
 
 def _normal_quantile(p: float) -> float:
-    """For `p` over a half, by Newton's method: `statistics` is slow to import."""
+    """Inverts the normal distribution for `p` over a half. `statistics` is slow to import."""
     z = 0.0
     for _ in range(50):
         density = math.exp(-z * z / 2) / math.sqrt(2 * math.pi)

@@ -142,10 +142,10 @@ class Bench:
         self.touched = []
         return run.id
 
-    def assess(self, take, **facts):
+    def assess(self, take, notes=(), **facts):
         grader = self.cells[take.config, take.challenge, 1].exam.grader.key
         id = assessment_id(take.id, self.terms)
-        record = Assessment(id=id, grader=grader, quality=Quality(**facts))
+        record = Assessment(id=id, grader=grader, quality=Quality(**facts), notes=notes)
         folder = self.store.paths.root / QUALITY.name(grader, id)
         _write(folder / QUALITY.record_file, record.model_dump_json())
 

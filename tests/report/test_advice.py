@@ -1,5 +1,7 @@
 """What a report and `compare` claim, and what they refuse to."""
 
+import re
+
 import pytest
 
 import berbench
@@ -169,8 +171,9 @@ def test_an_axis_is_paired_across_the_other_axes(repo):
     assert (effects["effort"]["pairs"], effects["effort"]["gap"]["challenges"]) == (2, 20)
     assert effects["effort"]["gap"]["p_value"] == pytest.approx(2 * 2 / 2**11)
     text = bench.text()
-    assert "effort high over medium: +50 points, +" in text and "2.1× the cost" in text
-    assert "model sonnet-5 over opus-5: −5 points, −" in text and "(could be chance)" in text
+    assert re.search(r"effort high over medium \+50 \+\d+ to \+\d+ 2.1×", text)
+    assert re.search(r"model sonnet-5 over opus-5 −5 −\d+ to \+\d+", text)
+    assert "includes 0 could be chance" in text
 
 
 def test_a_workflow_is_shown_by_step_beside_its_control(repo):

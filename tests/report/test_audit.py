@@ -4,7 +4,7 @@ import pytest
 
 import berbench
 from berbench.config.pricing import load_rates
-from berbench.report import audit, recall
+from berbench.report import assertion, audit, recall
 from berbench.store import layout
 from tests.report.bench import Bench
 
@@ -69,8 +69,8 @@ LOGS = {
 
 @pytest.mark.parametrize("test", LOGS)
 def test_the_assertion_is_that_tests_own(test):
-    assertion = audit.assertion_in(LOGS[test], test)
-    assert "'no'" in assertion and " 3" not in assertion
+    quoted = assertion.failing_assertion(LOGS[test], [test])
+    assert "'no'" in quoted and " 3" not in quoted
 
 
 def test_junits_expected_text_is_a_demand():
@@ -83,13 +83,32 @@ def test_junits_expected_text_is_a_demand():
 def test_a_name_that_the_reference_makes_up_is_a_demand():
     reference = adding("def total(cart, round_up=False):").encode()
     tests = adding("assert total(cart, round_up=True) == 125").encode()
-    assertion = "assert sum(cart, round_up=True) == 125"
-    assert audit.demands_of(assertion, tests, reference) == ["125", "round_up"]
+    failure = "assert sum(cart, round_up=True) == 125"
+    assert audit.demands_of(failure, tests, reference) == ["125", "round_up"]
 
 
 COMMENT = "# Rounding each line first loses cents on long invoices."
 MOVED = "# Prices are kept in whole cents throughout."
 TOLD = 'raise ValueError("the cart must not be empty")'
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'name = f"{user.first_name} {user.last_name} <{user.email}> of {team} at {row:{width}}"',
+        "const name = `${user.first} ${user.last} (${count} of ${total})`;",
+        'log.info("%(user)s %s %s %5.2f %d", a, b, c, d)',
+    ],
+)
+def test_what_a_program_fills_in_is_no_wording(line):
+    assert not recall.wording_in(adding(line).encode())
+
+
+def test_the_words_of_an_f_string_are_wording():
+    line = 'fail(f"{cart.id}: nobody may order from two shops, not {user.name}")'
+    phrases = recall.wording_in(adding(line).encode())
+    assert ("nobody", "may", "order", "from", "two") in phrases
+    assert not {"cart", "user"} & {word for phrase in phrases for word in phrase}
 
 
 def signs(bench):

@@ -190,13 +190,14 @@ def mixed(repo):
     bench = Bench(repo, "careful", "hasty", challenges=3, attempts=2)
     bench.add_challenge(2, title=HOSTILE)
     log = {"tests.log": ">   assert total([]) == 0\nE   assert None == 0\n"}
-    bench.fill("careful", "PP PP FF", files={"agent.patch": "+careful\n"})
+    for take in bench.fill("careful", "PP PP FF", files={"agent.patch": "+careful\n"}):
+        bench.assess(take, skipped_tests=2, notes=["A check did not end."])
     bench.fill("hasty", "PP PF FF", files={"agent.patch": "+hasty\n", **log})
     return bench
 
 
 def test_a_link_opens_two_configs_side_by_side_with_the_hidden_tests(mixed, visit):
-    path = mixed.write("html")
+    path = html_of(mixed.repo)
     page = visit(path)
     page.click("td.some")
     assert "assert None == 0" in opened(page)
@@ -210,6 +211,7 @@ def test_a_link_opens_two_configs_side_by_side_with_the_hidden_tests(mixed, visi
     left, right = (page.get_by_text(f"+{of}").bounding_box() for of in ("hasty", "careful"))
     assert left["x"] + left["width"] <= right["x"]
     assert page.inner_text("[aria-pressed=true] >> nth=0") == "Attempt 2: failed"
+    assert "It skips tests in 2 places.\nA check did not end." in opened(page)
     page.click("text=Hidden tests")
     assert "+total = tested" in opened(page) and page.locator("img").count() == 0
 

@@ -79,6 +79,15 @@ def test_a_square_that_is_not_there_is_named(bench, challenge, choice, complaint
         shown(bench, challenge, **choice)
 
 
+def test_a_cell_says_why_some_of_its_quality_is_unknown(repo):
+    bench = Bench(repo, "a", challenges=1)
+    (take,) = bench.fill("a", "P")
+    bench.assess(take, notes=["The check did not end."], skipped_tests=2)
+    by_key = api.reports.render_cell(berbench.open(repo.path), take.key)
+    for text in (shown(bench, "1"), by_key):
+        assert "- It skips tests in 2 places.\n- The check did not end." in text
+
+
 def test_forty_configs_and_any_title_fit_80_columns(repo):
     names = [f"agent-{number}" for number in range(40)]
     bench = Bench(repo, *names, challenges=2)
@@ -96,13 +105,15 @@ def test_forty_configs_and_any_title_fit_80_columns(repo):
     ("log", "start", "end"),
     [
         ("FAIL: test_a (t.T)\nTraceback (most recent call last):\n  File \"t.py\", line 3\n"
-         "    self.assertEqual(1, 2)\nAssertionError: 1 != 2\n\nRan 1", "  File", "1 != 2"),
+         "    self.assertEqual(1, 2)\nAssertionError: 1 != 2\n\nRan 1", "    self.", "1 != 2"),
         ("thread 'a' panicked at src/lib.rs:9:5:\nassertion failed\n  left: 1\n right: 2\n"
-         "note: run with", "thread 'a'", "right: 2"),
+         "note: run with", "assertion failed", "right: 2"),
         ("--- FAIL: TestA (0.00s)\n    a_test.go:9: got 1, want 2\nFAIL\n", "    a_test", "want 2"),
-        ("  ● cart adds\n\n    Expected: 2\n    Received: 1\n\n      at x.js:1", "  ●", "ved: 1"),
+        ("  ● cart adds\n\n    Expected: 2\n    Received: 1\n\n      at x.js:1", "    Exp", ": 1"),
         ("org.opentest4j.AssertionFailedError: expected: <2>\n\tat A.java", "org.", "<2>"),
-        ("\x1b[31merror[E0425]\x1b[0m: no `x`\n --> a.rs:1:1\n\nmore", "error[E0425]", "a.rs:1:1"),
+        ("\x1b[31merror[E0425]\x1b[0m: no `x`\n --> a.rs:1:1\n\nmore", "error[E0425]", "no `x`"),
+        ("a.ts(3,1): error TS2304: no 'x'\nFound 1 error.", "a.ts(3,1)", "no 'x'"),
+        ("  Failure/Error: expect(a).to eq 2\n expected: 2\n got: 1\n # a.rb", "  Fail", "got: 1"),
     ],
 )  # fmt: skip
 def test_the_failing_assertion_of_other_runners(log, start, end):

@@ -78,6 +78,23 @@ def test_a_config_that_differs_between_repositories_is_called_out(tmp_path):
     assert f"(cd {core.repo.path} && berbench run exp)" in api.reports.render(report)
 
 
+def test_shared_failures_and_regressions_are_named_by_repository(tmp_path):
+    web = repository(tmp_path, "web", count=6, a=6, b=5)
+    core = repository(tmp_path, "core", count=2, a=1, b=1)
+    failed = {"grade": {"not_passed": ["test_total"]}, "generation": 1}
+    web.fill("a", "F " * 6, **failed)
+    report = pooled(web, core)
+    assert report.notes[0].text == "Worse in web than the time before, with 95% confidence: a."
+
+    # A second repository with a history is a second chance of a false alarm.
+    core.fill("a", "P F", **failed)
+    core.fill("b", "P F", **failed)
+    report = pooled(web, core)
+    assert "worse" not in {note.kind for note in report.notes}
+    assert [each.challenge for each in report.analyses["common_failures"]] == ["core#2"]
+    assert {each.config: each.passing for each in report.analyses["recall"]} == {"a": 1, "b": 6}
+
+
 def test_a_repository_without_the_experiment_is_named(tmp_path):
     web = repository(tmp_path, "web", count=1, a=1)
     other = Repo(tmp_path / "other")

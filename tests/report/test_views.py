@@ -2,8 +2,12 @@
 
 import csv
 import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 from markdown_it import MarkdownIt
@@ -12,7 +16,9 @@ from berbench.plan.plan import make_plan
 from berbench.records.take import Fault
 from berbench.report import evidence, terminal
 from berbench.report.build import report_of_plan
+from berbench.report.html import forked
 from tests.report.bench import HOSTILE, Bench
+from tests.support.shop import wait_for
 
 
 @pytest.fixture
@@ -45,6 +51,18 @@ def test_a_terminal_gets_no_escape_code_but_our_own_colours(hostile):
     plain, coloured = (terminal.render(report, colour=colour) for colour in (False, True))
     assert r"\x1b]0;title\x07" in plain and not re.search("[\x00-\x09\x0b-\x1f\u202e]", plain)
     assert coloured != plain == re.sub(r"\x1b\[[\d;]+m", "", coloured)
+
+
+def test_the_leaderboard_that_ends_a_run_loads_no_other_view(hostile, repo):
+    script = """
+        import sys, berbench
+        from berbench import api
+        print(api.reports.render(api.reports.build(berbench.open(), "exp", brief=True)))
+        print(*sys.modules)"""
+    out = subprocess.check_output([sys.executable, "-c", dedent(script)], cwd=repo.path, text=True)
+    others = ("head_to_head", "strengths", "details", "text_grid", "html")
+    assert "Too few challenges" in out and "berbench.report.terminal" in out.split()
+    assert not {f"berbench.report.{name}" for name in others} & set(out.split())
 
 
 def test_long_names_fit_80_columns_uncut(repo):
@@ -106,6 +124,24 @@ def test_a_long_transcript_keeps_its_ends_and_says_what_it_lost(tmp_path, count)
     assert (texts[0], texts[-1]) == ("line 0", f"line {count - 1}")
     assert sum("left out" in text for text in texts) == (count > 3)
     assert sum(map(len, texts)) < 2000
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_what_a_forked_reader_leaves_undone_is_done_in_order(monkeypatch, tmp_path):
+    monkeypatch.setattr(forked, "_spare_processors", lambda: 2)
+    parent = os.getpid()
+
+    def work(item):
+        is_child = os.getpid() != parent
+        if is_child:
+            (tmp_path / item).touch()
+        if is_child and item == "a":
+            raise MemoryError
+        return f"{item} {is_child} ".encode() * 10_000  # more than a pipe holds
+
+    with forked.mapping(work, "abcd", in_parallel=True) as finish:
+        wait_for((tmp_path / "d").exists)
+        assert [line[:6] for line in finish()] == [b"a Fals", b"b True", b"c True", b"d True"]
 
 
 def test_a_link_in_the_store_is_not_followed(tmp_path):

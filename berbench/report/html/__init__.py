@@ -2,25 +2,46 @@
 
 import base64
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.resources import files
 
 import jinja2
 
-from berbench.report import glossary, leaderboard, measured, outline, sections, strengths, wording
+from berbench.config.project import Project
+from berbench.report import (
+    details,
+    glossary,
+    leaderboard,
+    measured,
+    outline,
+    sections,
+    strengths,
+    wording,
+)
 from berbench.report.findings import HISTORY
-from berbench.report.html import summary
-from berbench.report.html.chart import chart_of, rung_marks
-from berbench.report.html.trend import trends_of
+from berbench.report.html import grid, summary, trend
+from berbench.report.html.chart import cost_chart, rung_marks
 from berbench.report.model import Report
 from berbench.report.squares import columns, shade
 from berbench.store import Store
 from berbench.text import printable
 
 
-def render(report: Report, store: Store) -> str:
-    from berbench.report.html.grid import grid_rows
+def render(report: Report, store: Store, project: Project | None = None) -> str:
+    """Gives the whole page.
 
+    With its `project`, a report is completed here, while other processors read the evidence.
+    """
+    add_quality = None
+    if project and not report.is_complete:
+        add_quality = details.quality_adder(project, store)
+    with grid.packing(report, store, add_quality) as finish_packing:
+        if project:
+            report = details.complete(report, project, store)
+        return _whole_page(report, finish_packing)
+
+
+def _whole_page(report: Report, finish_packing: Callable[[], list[bytes]]) -> str:
     findings = outline.findings(report)
     small_print = outline.small_print(report)
     texts = (text for section in (*findings, *small_print) for text in section.texts())
@@ -31,11 +52,12 @@ def render(report: Report, store: Store) -> str:
         findings=findings,
         small_print=small_print,
         words=glossary.words_in(["config challenge reference", *texts, *_names(report)]),
-        chart=chart_of(report),
-        trends=trends_of(report),
+        chart=cost_chart(report),
+        trends=trend.figures(report),
         history_title=HISTORY,
         grid_columns=columns(report),
-        grid_rows=grid_rows(report, store),
+        grid_rows=grid.rows(report),
+        finish_packing=finish_packing,
     )
 
 
@@ -51,7 +73,7 @@ def render_summary(report: Report) -> str:
         findings=findings,
         summary=summary,
         words=glossary.words_in([*opening, *texts, *_names(report)]),
-        chart=chart_of(report, summary.CHART_HEIGHT, summary.numbers_shown(report)),
+        chart=cost_chart(report, summary.CHART_HEIGHT, summary.numbers_shown(report)),
     )
 
 
@@ -65,6 +87,7 @@ def _page(template: str, sources: Mapping[str, str], report: Report, **values: o
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset),
         autoescape=True,
+        optimized=False,  # a template is used once, so that would cost more than it saves
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

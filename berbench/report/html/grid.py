@@ -7,8 +7,9 @@ So a report of thousands of cells loads as fast as its grid does.
 import base64
 import gzip
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter
@@ -18,9 +19,10 @@ from berbench.records.recipe import Solver
 from berbench.records.take import Take
 from berbench.report import evidence, quality, squares, strengths
 from berbench.report.assertion import LOG_BYTES, failing_assertion
-from berbench.report.html.forked import map_forked
+from berbench.report.html import forked
+from berbench.report.html.markup import element, text
 from berbench.report.model import CellResult, MissingCell, Report
-from berbench.report.sections import step_table
+from berbench.report.sections import STEP_HEADER, step_row
 from berbench.report.squares import Attempt, Square
 from berbench.store import Store, layout
 
@@ -32,36 +34,65 @@ _WORTH_FORKING = 1_000  # cells
 
 _Shown = dict[str, object]  # as page.js reads it, which sets every text as text, never as markup
 
+_KIND = attrgetter("kind")
 _quality_in_words = lru_cache(maxsize=1024)(quality.of_cell)
 
 
-@dataclass(frozen=True)
-class GridRow:
-    challenge: str
-    caption: str
-    remark: str
-    tags: Sequence[str]  # what the page's filters look for
-    squares: str  # markup, which holds no text of the user's
-    packed: str
+def rows(report: Report) -> list[str]:
+    """Gives the markup of each challenge's row. Its classes are what the filters look for."""
+    configs = squares.columns(report)
+    attempts = squares.attempts_by_square(report)
+    groups = [set(group.challenges) for group in strengths.telling(report)]
+    remarks = dict.fromkeys(report.unranked_challenges, "unranked")
+    remarks |= dict.fromkeys(report.broken, "broken")
+    found = []
+    for challenge in (*report.ranked_challenges, *report.unranked_challenges):
+        caption = squares.caption(report, challenge)
+        words = [element("b", text(challenge)), text(caption)]
+        if challenge in remarks:
+            words.insert(1, element("small", f"({remarks[challenge]})"))
+        head = element("th", " ".join(words), scope="row", title=caption)
+        drawn = {config: squares.square_of(attempts[challenge, config]) for config in configs}
+        cells = [_square(square) for square in drawn.values()]
+        tags = _outcomes(report, drawn)
+        tags += [f"group-{number}" for number, group in enumerate(groups) if challenge in group]
+        found.append(element("tr", head, *cells, class_=" ".join(tags), data_name=challenge))
+    return found
 
 
-def grid_rows(report: Report, store: Store) -> list[GridRow]:
+@lru_cache(maxsize=1024)
+def _square(square: Square) -> str:
+    shade, mark, meaning = square
+    return element("td", text(mark), class_=shade, aria_label=meaning)
+
+
+def packing(
+    report: Report, store: Store, add_quality: Callable[[Iterable[CellResult]], None] | None
+) -> AbstractContextManager[Callable[[], list[bytes]]]:
+    """Begins to pack the evidence of each of the `rows`. The function that it gives ends that.
+
+    `add_quality` is for a report that is not complete yet.
+    """
     configs = squares.columns(report)
     attempts = squares.attempts_by_square(report)
     count = len(report.cells) + len(report.missing)
     room = max(_LEAST_ROOM, min(_PAGE_ROOM // max(1, count), _MOST_ROOM))
     solvers = {label.name: solver for label, solver in report.definitions}
     stores: dict[str, Store] = {}
+    flags: dict[str, str] = {}
     for repository in report.repositories:
+        flags |= dict.fromkeys(repository.challenges, f" --repo {shlex.quote(repository.path)}")
         stores |= dict.fromkeys(repository.challenges, Store(Path(repository.results)))
-    groups = [set(group.challenges) for group in strengths.telling(report)]
-    remarks = dict.fromkeys(report.unranked_challenges, "unranked")
-    remarks |= dict.fromkeys(report.broken, "broken")
 
-    def pack(challenge: str) -> str:
+    def pack(challenge: str) -> bytes:
         own_store = stores.get(challenge, store)
         cells = [attempts[challenge, config] for config in configs]
-        content = _task(report, challenge, cells, store=own_store, room=4 * room)
+        if add_quality:
+            measured = (cell for each in cells for cell in each if isinstance(cell, CellResult))
+            add_quality(cell for cell in measured if cell.verdict == "passed")
+        content = _texts(report, challenge, cells, store=own_store, room=4 * room)
+        content["stepHeader"] = STEP_HEADER
+        content["flags"] = flags.get(challenge, "")  # of the command that shows a cell
         content["squares"] = [
             [_attempt(cell, solvers.get(cell.config), own_store, room=room) for cell in each]
             for each in cells
@@ -69,24 +100,7 @@ def grid_rows(report: Report, store: Store) -> list[GridRow]:
         return _packed(content)
 
     challenges = (*report.ranked_challenges, *report.unranked_challenges)
-    packs = map_forked(pack, challenges) if count >= _WORTH_FORKING else map(pack, challenges)
-    rows = []
-    for challenge, packed in zip(challenges, packs, strict=True):
-        drawn = {config: squares.square_of(attempts[challenge, config]) for config in configs}
-        member_of = (f"group-{n}" for n, group in enumerate(groups) if challenge in group)
-        row = GridRow(
-            challenge=challenge,
-            caption=squares.caption(report, challenge),
-            remark=remarks.get(challenge, ""),
-            tags=[*_outcomes(report, drawn), *member_of],
-            squares="".join(
-                f'<td class="{shade}" aria-label="{meaning}">{text}</td>'
-                for shade, text, meaning in drawn.values()
-            ),
-            packed=packed,
-        )
-        rows.append(row)
-    return rows
+    return forked.mapping(pack, challenges, in_parallel=count >= _WORTH_FORKING)
 
 
 def _outcomes(report: Report, drawn: Mapping[str, Square]) -> list[str]:
@@ -102,12 +116,12 @@ def _outcomes(report: Report, drawn: Mapping[str, Square]) -> list[str]:
     return [tag for tag in holds if holds[tag]]
 
 
-def _packed(content: _Shown) -> str:
+def _packed(content: _Shown) -> bytes:
     data = json.dumps(content, separators=(",", ":"), check_circular=False).encode()
-    return base64.b64encode(gzip.compress(data, compresslevel=2, mtime=0)).decode()
+    return base64.b64encode(gzip.compress(data, compresslevel=1, mtime=0))
 
 
-def _task(
+def _texts(
     report: Report, challenge: str, cells: Sequence[Sequence[Attempt]], *, store: Store, room: int
 ) -> _Shown:
     prompt = report.prompts.get(challenge)
@@ -120,54 +134,69 @@ def _task(
         "tests": report.hidden_tests.get(challenge),
     }
     return {
-        name: None if text is None else evidence.shortened(text, room)
-        for name, text in texts.items()
+        name: None if data is None else evidence.shortened(data, room)
+        for name, data in texts.items()
     }
 
 
 def _attempt(cell: Attempt, solver: Solver | None, store: Store, *, room: int) -> _Shown:
-    shown: _Shown = {"number": cell.attempt, "key": cell.key}
-    take = cell.record if isinstance(cell, CellResult) else None
-    if not take and cell.take:
-        take = store.take(cell.key, cell.take)
-    grade = None
     if isinstance(cell, MissingCell):
-        shown |= {"verdict": cell.error or "not measured", "command": cell.command}
-        shown["remarks"] = [evidence.shortened(cell.message.encode(), room)] if cell.message else []
-    else:
-        steps = step_table(cell.steps)
-        shown |= {"verdict": cell.verdict, "steps": [steps.header, *steps.rows]}
-        if cell.quality and cell.verdict == "passed":
-            shown["quality"] = _quality_in_words(cell.quality)
-        grade, log = evidence.grade_of(cell, store)
-        text = evidence.excerpt(log, room // 4)
-        shown["log"] = text
-        if grade and grade.verdict == "failed":
-            failing = evidence.failing_tests(grade)
-            if evidence.GAP in text:
-                text = evidence.excerpt(log, LOG_BYTES)
-            shown["assertion"] = failing_assertion(text, failing)[: room // 4]
-            shown["failing"] = [n[:300] for n in evidence.capped(failing, max(5, room // 2000))]
-    if take:
-        folder = f"{store.paths.takes(take.key)}/{take.id}"
+        return _missing(cell, solver, store, room=room)
+    grade, log_path = evidence.grade_of(cell, store)
+    log = evidence.excerpt(log_path, room // 4)
+    shown: _Shown = {
+        "number": cell.attempt,
+        "key": cell.key,
+        "verdict": cell.verdict,
+        "steps": list(map(step_row, cell.steps)),
+        "log": log,
+    }
+    if cell.quality and cell.verdict == "passed":
+        shown["quality"] = [*_quality_in_words(cell.quality), *cell.quality_notes]
+    if grade and grade.verdict == "failed":
+        failing = evidence.failing_tests(grade)
+        names = evidence.capped(failing, max(5, room // 2000))
+        shown["failing"] = [name[:300] for name in names]
+        if evidence.GAP in log:
+            log = evidence.excerpt(log_path, LOG_BYTES)
+        if log:
+            shown["assertion"] = failing_assertion(log, failing)[: room // 4]
+    if take := cell.record or store.take(cell.key, cell.take):
         shown["remarks"] = evidence.remarks(take, grade)
-        shown["patch"] = evidence.excerpt(f"{folder}/{layout.PATCH}", room // 4)
-        shown["egress"] = evidence.connections(folder)
-        shown["transcripts"] = _transcripts(take, solver, folder, room=room // 2)
+        shown |= _work(take, solver, cell.path, room=room)
     return shown
 
 
-def _transcripts(take: Take, solver: Solver | None, take_folder: str, *, room: int) -> list[_Shown]:
-    found: list[_Shown] = []
-    share = room // max(1, len(take.steps))
+def _missing(cell: MissingCell, solver: Solver | None, store: Store, *, room: int) -> _Shown:
+    shown: _Shown = {
+        "number": cell.attempt,
+        "key": cell.key,
+        "verdict": cell.error or "not measured",
+        "command": cell.command,
+    }
+    if cell.take and (take := store.take(cell.key, cell.take)):
+        shown["remarks"] = evidence.remarks(take, None)
+        shown |= _work(take, solver, str(store.paths.take(take.key, take.id)), room=room)
+    elif cell.message:
+        shown["remarks"] = [evidence.shortened(cell.message.encode(), room)]
+    return shown
+
+
+def _work(take: Take, solver: Solver | None, take_folder: str, *, room: int) -> _Shown:
+    """Reads what the agent left in its take's folder."""
+    share = room // 2 // max(1, len(take.steps))
+    transcripts = []
     for step, folder, kind in evidence.steps_in(take, solver, take_folder):
         events = evidence.transcript(folder, step.tool, kind, share)
+        blocks = []
         # Plain output comes a line at a time, and reads better as one block.
-        blocks = [
-            (what, "\n".join(event.text for event in run))
-            for what, run in groupby(events, attrgetter("kind"))
-        ]
-        if errors := evidence.excerpt(f"{folder}/{layout.STDERR}", share // 8).strip():
+        for what, run in groupby(events, _KIND):
+            blocks.append((what, "\n".join([event.text for event in run])))
+        if errors := evidence.errors_of(folder, share // 8):
             blocks.append(("stderr", errors))
-        found.append({"step": step.name, "events": blocks})
-    return found
+        transcripts.append({"step": step.name, "events": blocks})
+    return {
+        "patch": evidence.excerpt(f"{take_folder}/{layout.PATCH}", room // 4),
+        "egress": evidence.connections(take_folder),
+        "transcripts": transcripts,
+    }

@@ -40,7 +40,7 @@ function diff(text) {
   return node;
 }
 
-function table([header, ...rows]) {
+function table(header, rows) {
   const line = (tag, texts) =>
     element("tr", {}, texts.map((text, i) => element(tag, { className: i < 2 ? "words" : "" }, text)));
   const node = element("table", {}, line("th", header), rows.map((row) => line("td", row)));
@@ -74,10 +74,10 @@ function evidence(attempt, challenge, isAlone) {
     attempt.quality && section("Would it be merged?", list(attempt.quality)),
     attempt.log && section("Test log", block(attempt.log)),
     ...(attempt.transcripts ?? []).map(transcript),
-    attempt.steps && section("Cost and time", table(attempt.steps)),
+    attempt.steps && section("Cost and time", table(challenge.stepHeader, attempt.steps)),
     stored && section("Network", list(attempt.egress) ?? quiet("No connection was tried.")),
     stored && element("p", { className: "quiet" }, "Long texts are shortened here. For the files, run ",
-      element("code", {}, `berbench report cell ${attempt.key.slice(0, 12)}`)),
+      element("code", {}, `berbench report cell ${attempt.key.slice(0, 12)}${challenge.flags}`)),
   ];
 }
 

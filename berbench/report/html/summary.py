@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from berbench.report import leaderboard, measured, outline, strengths
 from berbench.report.blocks import Section
+from berbench.report.findings import MORE_IN_JSON
 from berbench.report.model import Report
 from berbench.report.wording import labelled, listing, one_line
 
@@ -52,9 +53,10 @@ def _abridged(section: Section, kept: set[str | None]) -> Section:
     most = _MOST_GROUPS if is_grouped else _MOST_ROWS
     if table and len(table.rows) > most:
         rows = list(table.rows[:most])
-        if not any(row[table.name_column] in kept for row in rows):
-            rows[-1] = next((row for row in table.rows if row[table.name_column] in kept), rows[-1])
-        legend = f"{legend} The full report has more rows."
+        wanted = [row for row in table.rows if row[table.name_column] in kept]
+        if wanted and wanted[0] not in rows:
+            rows[-1] = wanted[0]
+        legend = f"{legend.removesuffix(MORE_IN_JSON)} The full report has more rows."
         table = replace(table, rows=rows)
     return replace(
         section,
