@@ -15,12 +15,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from berbench.agents.native import Builtin, Route
-from berbench.agents.protocol import ApiAccess, Credentials
+from berbench.agents.protocol import Credentials
 from berbench.agents.redirects import refuse_redirects
 from berbench.agents.step import Step
 from berbench.config.settings import Settings
 from berbench.errors import UserError
 from berbench.loose_json import Json
+from berbench.models.gateway.upstream import Upstream
 from berbench.paths import user_config_dir
 from berbench.sandbox.protocol import File
 
@@ -99,7 +100,7 @@ def _behind_gateway(step: Step, found: Credentials, url: str, key: str) -> Crede
     holding = [name for name, value in found.env.items() if key and value == key]
     variables = dict.fromkeys([*holding, *(name for name in usual if name not in found.env)])
     env = {name: value for name, value in found.env.items() if name not in holding}
-    return replace(found, env=env, hosts=(), api=ApiAccess(url, key, tuple(variables)))
+    return replace(found, env=env, hosts=(), api=Upstream(url, key), placeholders=tuple(variables))
 
 
 def _with_variables(step: Step, login: Credentials, also: str | None = None) -> Credentials:

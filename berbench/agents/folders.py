@@ -3,25 +3,18 @@
 import os
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from berbench.paths import cache_dir
 
 
-@dataclass(frozen=True)
-class Installed:
-    name: str  # one name always means the same content
-    folder: Path
-
-
-def find(build: str, checksum: str = "") -> Installed | None:
+def find(build: str, checksum: str = "") -> Path | None:
     """Returns the build's folder of this checksum, or of any without one."""
     folders = sorted(_slot(build).glob(_short(checksum) or "[0-9a-f]*"))
-    return Installed(f"{build}-{folders[0].name}", folders[0]) if folders else None
+    return folders[0] if folders else None
 
 
-def find_or_make(build: str, checksum: str, make: Callable[[Path], str]) -> Installed:
+def find_or_make(build: str, checksum: str, make: Callable[[Path], str]) -> Path:
     """Returns what `find` does, after making it if need be, once among all processes.
 
     `make` is given a scratch folder. It fills the `tree` in there, and returns the checksum.
@@ -45,7 +38,12 @@ def find_or_make(build: str, checksum: str, make: Callable[[Path], str]) -> Inst
             (staging / "tree").rename(slot / name)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
-    return Installed(f"{build}-{name}", slot / name)
+    return slot / name
+
+
+def name_of(folder: Path) -> str:
+    """Names an agent's folder, as for a volume. One name always means the same content."""
+    return f"{folder.parent.name}-{folder.name}"
 
 
 def _slot(build: str) -> Path:

@@ -15,7 +15,6 @@ from typing import IO
 from berbench.agents import download, folders, package_install
 from berbench.agents.adapters import adapter_for
 from berbench.agents.definition import Architecture, builtin
-from berbench.agents.folders import Installed as Installed
 from berbench.agents.lock import pin_of
 from berbench.agents.step import Step
 from berbench.agents.tool import Tool
@@ -32,7 +31,7 @@ def host_architecture() -> Architecture:
 
 def install(
     step: Step, project: Project, architecture: Architecture, libc: str, say: Callable[[str], None]
-) -> Installed | None:
+) -> Path | None:
     """Installs the step's CLI, for an image of this architecture and C library.
 
     None for a tool whose program is in the image or among its `files`.
@@ -57,7 +56,7 @@ def install_version(
     project: Project,
     architecture: Architecture,
     say: Callable[[str], None],
-) -> Installed:
+) -> Path:
     if tool.has_interpreter:
         return package_install.install_package(
             tool, version, project, architecture=architecture, say=say

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from berbench.agents import folders, packages
 from berbench.agents.definition import Architecture, is_version, shipped_lock
-from berbench.agents.folders import Installed
 from berbench.agents.interpreters import fetch_interpreter
 from berbench.agents.lock import Pin, read_pins, write_lock, write_pins
 from berbench.agents.registry import Tool
@@ -33,7 +32,7 @@ def build_name(tool: Tool, version: str, architecture: Architecture) -> str:
 
 def install_package(
     tool: Tool, version: str, project: Project, architecture: Architecture, say: Say
-) -> Installed:
+) -> Path:
     package = tool.file.install
     if not package:  # the agent is in the image, and only the ACP client needs Python
         return interpreter("python", DEFAULT_PYTHON, architecture, say)
@@ -47,7 +46,7 @@ def install_package(
         text = locked or packages.resolve(package, version, architecture, staging)
         tree = staging / "tree"
         for name, wanted in _interpreters(tool, package).items():
-            source = interpreter(name, wanted, architecture, say).folder / name
+            source = interpreter(name, wanted, architecture, say) / name
             shutil.copytree(source, tree / name, symlinks=True, copy_function=_link_or_copy)
         if package.npm:
             packages.add_node_modules(
@@ -66,7 +65,7 @@ def install_package(
         with suppress(OSError):  # the checkout may be read-only
             written = [project.lock_path] if _pin(tool, version, project) else []
             if not path.exists():
-                write_atomically(path, (installed.folder / _LOCK_COPY).read_text(encoding="utf-8"))
+                write_atomically(path, (installed / _LOCK_COPY).read_text(encoding="utf-8"))
                 written.append(path)
             if written:
                 say(f"Pinned {tool.name} {version}. Commit {' and '.join(map(shown, written))}.")
@@ -94,7 +93,7 @@ def _interpreters(tool: Tool, package: Install) -> dict[str, str]:
     return {"node": package.node}
 
 
-def interpreter(name: str, version: str, architecture: Architecture, say: Say) -> Installed:
+def interpreter(name: str, version: str, architecture: Architecture, say: Say) -> Path:
     def make(staging: Path) -> str:
         say(f"Downloading {name} {version} for {architecture}")
         contents = fetch_interpreter(name, version, architecture, staging)

@@ -3,24 +3,18 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from berbench.agents.step import Step
 from berbench.records.take import Ending, Fault
 from berbench.records.usage import Usage
 from berbench.sandbox.protocol import Exit, File
 
+if TYPE_CHECKING:
+    from berbench.models.gateway.upstream import Upstream
+
 EventKind = Literal["message", "thinking", "tool", "result", "error"]
 USAGE_FILE = ".berbench-usage.json"  # below the home: where a script reports what it used
-
-
-@dataclass(frozen=True)
-class ApiAccess:
-    """A model API that the step reaches through the gateway, which alone holds the key."""
-
-    url: str
-    key: str = field(repr=False)
-    variables: tuple[str, ...]  # get a placeholder
 
 
 @dataclass(frozen=True)
@@ -32,7 +26,8 @@ class Credentials:
     secrets: frozenset[str] = field(default=frozenset(), repr=False)  # the values to redact
     hosts: tuple[str, ...] = ()  # what a built-in must reach by this route
     description: str = ""  # the route, for people: "ANTHROPIC_API_KEY"
-    api: ApiAccess | None = None
+    api: "Upstream | None" = None  # reached through the gateway, which alone holds its key
+    placeholders: tuple[str, ...] = ()  # the variables that get one in place of that key
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,12 @@
 """One tool with its model, effort and options chosen, and the part of that which is keyed."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from berbench.agents.models import choose_model, effort_in_effect, with_gateway_for
 from berbench.agents.tool import Tool
-from berbench.config.tool import Effects, ModelSpec, OptionSpec
+from berbench.config.tool import Effects, ModelSpec, OptionSpec, StepSpec
 from berbench.errors import UserError, suggest
 from berbench.records.base import digest
 from berbench.records.recipe import StepRecipe
@@ -17,19 +17,6 @@ if TYPE_CHECKING:
 
 Where = Callable[..., str]
 """Gives `file:line` for a setting: where("model"), where("options", "max_turns")."""
-
-
-@dataclass(frozen=True)
-class Choice:
-    """What an experiment or a workflow asks of a tool. Empty means not said."""
-
-    tool_version: str = ""
-    model: str = ""
-    effort: str = ""
-    options: Mapping[str, str] = field(default_factory=dict)
-    prompt: str = "{prompt}"
-    timeout_seconds: float | None = None
-    on_timeout: Literal["fail", "continue"] = "fail"
 
 
 @dataclass(frozen=True)
@@ -49,7 +36,7 @@ class Step:
         return [server.launched(tooldir) for server in self.context.servers] if self.context else []
 
 
-def resolve_step(name: str, tool: Tool, choice: Choice, where: Where) -> Step:
+def resolve_step(tool: Tool, choice: StepSpec, where: Where) -> Step:
     model_name, model = choose_model(tool, choice.model, choice.effort, where)
     tool = with_gateway_for(tool, model)
     options = _options(tool, choice, where)
@@ -74,7 +61,7 @@ def resolve_step(name: str, tool: Tool, choice: Choice, where: Where) -> Step:
         effort=effort_in_effect(tool, model.id, choice.effort),
         options=_keyed_options(tool, model_name, options),
         prompt=choice.prompt,
-        timeout_seconds=choice.timeout_seconds,
+        timeout_seconds=choice.timeout,
         on_timeout=choice.on_timeout,
         run=tool.file.run.strip(),
         files={file.path: digest(file.content) for file in tool.files},
@@ -86,7 +73,7 @@ def resolve_step(name: str, tool: Tool, choice: Choice, where: Where) -> Step:
     require_env = {key: hint for each in effects for key, hint in each.require_env.items()}
     hosts = tuple(host for each in effects for host in each.network or ())
     return Step(
-        name,
+        choice.name,
         tool,
         model_name,
         model=model,
@@ -127,7 +114,7 @@ def _filled(effects: Effects, value: str) -> Effects:
     return effects.model_copy(update=changes)
 
 
-def _options(tool: Tool, choice: Choice, where: Where) -> dict[str, str]:
+def _options(tool: Tool, choice: StepSpec, where: Where) -> dict[str, str]:
     """Returns each option's value, sorted by name so that the order in a file changes no key."""
     for name in choice.options.keys() - tool.options.keys():
         raise UserError(

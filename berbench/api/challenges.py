@@ -11,7 +11,8 @@ from berbench.api.bench import Bench, as_names
 from berbench.challenges.causes import LEFT_OUT
 from berbench.challenges.create import folder_of, from_commits, from_pull_request
 from berbench.challenges.harvester import Harvester
-from berbench.challenges.scan import Candidate, scan
+from berbench.challenges.judging import Candidate
+from berbench.challenges.scan import scan
 from berbench.config.challenge import Challenge, challenge_id, challenge_paths, load_challenges
 from berbench.config.challenge_file import ChallengeFile
 from berbench.errors import BerbenchError, UserError

@@ -78,8 +78,8 @@ def _matrix_in_words(plan: RunPlan) -> str:
         text = f"cost unknown for {plural(unknown, 'cell')}, with no priced take to go by"
         if any(known):
             text += f"; {_amount(known)} for the rest"
-    if plan.estimate.seconds is not None and not plan.race:
-        text += f", and agents work for about {format_duration(plan.estimate.seconds)}"
+    if plan.expected_seconds is not None and not plan.race:
+        text += f", and agents work for about {format_duration(plan.expected_seconds)}"
     if not (guessed or unknown):
         text += ", going by stored takes of the same configs"
     return text
@@ -116,7 +116,7 @@ def _total(plan: RunPlan, cells: Sequence[Cell]) -> Price | None:
 def _unmeasured(plan: RunPlan) -> tuple[int, int]:
     """Of the matrix's cells to run, how many have a guessed price, and how many have none."""
     estimator = plan.estimator
-    cells = [cell for cell in plan.plan.having("run") if estimator.expected(cell).cost_usd is None]
+    cells = [cell for cell in plan.plan.having("run") if estimator.cost_usd(cell) is None]
     unknown = sum(not estimator.price(cell) for cell in cells)
     return len(cells) - unknown, unknown
 

@@ -12,7 +12,7 @@ from berbench.challenges.export import atif as atif_format
 from berbench.challenges.export import harbor as harbor_format
 from berbench.challenges.export import swebench as swebench_format
 from berbench.challenges.export.folder import replacing
-from berbench.challenges.export.tasks import Omissions, Task, tasks_of
+from berbench.challenges.export.tasks import Task, leaving_out, tasks_of
 from berbench.config.challenge import load_challenges
 from berbench.config.exclusion import is_excluded
 from berbench.config.files import read_text
@@ -62,16 +62,16 @@ def harbor(
     project = bench.project
     hosts = configured_hosts(project)
     store = Store(project.results)
-    omissions = Omissions()
+    left_out: list[BerbenchError] = []
     written = []
     with replacing(folder) as staged:
-        for task in _tasks(project, store, ids, dockerfile=dockerfile, omissions=omissions):
-            with omissions.of(f"challenge {task.exam.id}"):
+        for task in _tasks(project, store, ids, dockerfile=dockerfile, left_out=left_out):
+            with leaving_out(f"challenge {task.exam.id}", left_out):
                 harbor_format.write_task(task, staged, hosts)
                 written.append(task)
-        _require_some(written, omissions)
+        _require_some(written, left_out)
     check = shlex.join(["harbor", "run", "--path", str(folder), "--agent", "oracle"])
-    return _export(folder, written, omissions, limits=harbor_format.LIMITS, check=check)
+    return _export(folder, written, left_out, limits=harbor_format.LIMITS, check=check)
 
 
 def swebench(
@@ -90,17 +90,17 @@ def swebench(
     ids = as_names(ids)
     project = bench.project
     store = Store(project.results)
-    omissions = Omissions()
+    left_out: list[BerbenchError] = []
     matrix = load_matrix(project, experiment, ids) if experiment else None
     with replacing(folder) as staged:
-        tasks = _tasks(project, store, ids, dockerfile=dockerfile, omissions=omissions)
-        written = swebench_format.write_instances(tasks, staged, omissions)
-        _require_some(written, omissions)
+        tasks = _tasks(project, store, ids, dockerfile=dockerfile, left_out=left_out)
+        written = swebench_format.write_instances(tasks, staged, left_out)
+        _require_some(written, left_out)
         if matrix:
             open_cache(project, store).load().pull(matrix.subjects)
         cells = matrix.cells if matrix else ()
         files, unmeasured = swebench_format.write_predictions(
-            cells, written, store, folder=staged, omissions=omissions
+            cells, written, store, folder=staged, left_out=left_out
         )
 
     instances = folder / swebench_format.INSTANCES
@@ -109,7 +109,7 @@ def swebench(
     evaluate += ["--dataset_name", str(instances), "--predictions_path", "gold"]
     check = f"{shlex.join(build)} && {shlex.join(evaluate)}"
     return replace(
-        _export(instances, written, omissions, limits=swebench_format.LIMITS, check=check),
+        _export(instances, written, left_out, limits=swebench_format.LIMITS, check=check),
         predictions={folder / name: count for name, count in files.items()},
         unmeasured=[str(cell) for cell in unmeasured],
     )
@@ -151,7 +151,7 @@ def _tasks(
     store: Store,
     ids: Iterable[str],
     dockerfile: str | os.PathLike[str] | None,
-    omissions: Omissions,
+    left_out: list[BerbenchError],
 ) -> list[Task]:
     ids = as_names(ids)
     challenges = load_challenges(project, ids)
@@ -172,13 +172,12 @@ def _tasks(
         log.warning(f"Not validated, and so left out: {', '.join(others)}.")
         challenges = [each for each in challenges if each.file.opted_in]
     text = read_text(Path(dockerfile)) if dockerfile else None
-    return tasks_of(project, store, challenges, dockerfile=text, omissions=omissions)
+    return tasks_of(project, store, challenges, dockerfile=text, left_out=left_out)
 
 
-def _require_some(written: Sequence[Task], omissions: Omissions) -> None:
+def _require_some(written: Sequence[Task], left_out: list[BerbenchError]) -> None:
     if written:
         return
-    left_out = omissions.found
     for error in left_out:
         log.error(str(error))
     hint = "" if left_out else "Validate some with: berbench challenge validate"
@@ -186,12 +185,12 @@ def _require_some(written: Sequence[Task], omissions: Omissions) -> None:
 
 
 def _export(
-    path: Path, written: Sequence[Task], omissions: Omissions, limits: str, check: str
+    path: Path, written: Sequence[Task], left_out: list[BerbenchError], limits: str, check: str
 ) -> Export:
     return Export(
         path=path,
         challenges=[task.exam.id for task in written],
-        left_out=omissions.found,
+        left_out=left_out,
         weak=[task.exam.id for task in written if task.proof.weak],
         unproved=[t.exam.id for t in written if t.dockerfile != t.exam.environment.dockerfile],
         limits=limits,

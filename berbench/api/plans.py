@@ -4,7 +4,7 @@ import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from berbench.api import estimates
@@ -18,7 +18,7 @@ from berbench.plan.matrix import price_warnings
 from berbench.plan.plan import Plan, make_plan, regrade_plan, with_cache
 from berbench.records.run import Run
 from berbench.report import racing
-from berbench.report.estimate import Estimate, Estimator, Price
+from berbench.report.estimate import Estimator, Price
 from berbench.report.ranking import looks_of
 from berbench.report.sample import disagreement_in_plan
 from berbench.stats.planning import detectable_gap
@@ -219,19 +219,21 @@ class RunPlan:
         return Estimator(self.history, self.rates)
 
     @cached_property
-    def _expected(self) -> list[Estimate]:
-        return [self.estimator.expected(cell) for cell in self.wanted.having("run")]
+    def expected_cost_usd(self) -> float | None:
+        """What the cells to run cost, going by stored takes alone. None if any has none."""
+        costs = [self.estimator.cost_usd(cell) for cell in self.wanted.having("run")]
+        if None in costs:
+            return None
+        return round(sum(usd for usd in costs if usd is not None), 6)
 
     @cached_property
-    def estimate(self) -> Estimate:
-        """The cost and time of the cells to run. Either is unknown if any cell's is."""
-        costs = [each.cost_usd for each in self._expected if each.cost_usd is not None]
-        times = [each.seconds for each in self._expected if each.seconds is not None]
-        seconds = max([sum(times) / (self.concurrency or 1), *times])
-        return Estimate(
-            round(sum(costs), 6) if len(costs) == len(self._expected) else None,
-            round(seconds, 1) if len(times) == len(self._expected) else None,
-        )
+    def expected_seconds(self) -> float | None:
+        """The same for how long their agents work, at this concurrency."""
+        times = [self.estimator.seconds(cell) for cell in self.wanted.having("run")]
+        if None in times:
+            return None
+        known = [seconds for seconds in times if seconds is not None]
+        return round(max([sum(known) / (self.concurrency or 1), *known]), 1)
 
     @cached_property
     def price(self) -> Price | None:
@@ -370,7 +372,7 @@ class RunPlan:
             "skipped": [each.model_dump() for each in (run or self.matrix).skipped],
             "prompts": self.prompts,
             "allow_hosts": self.hosts,
-            "estimate": asdict(self.estimate),
+            "estimate": {"cost_usd": self.expected_cost_usd, "seconds": self.expected_seconds},
             "price": estimates.as_json(self),
             "race": race_as_json(self.race),
             **({} if run else {"detectable_gap": self.detectable_gap}),

@@ -96,10 +96,9 @@ def install(bench: Bench | None, spec: str, *, architecture: Architecture | None
     project = _project(bench)
     [(tool, version)] = _parse(project, [spec])
     version = tool.version_for(version, spec)
-    installed = installer.install_version(
+    return installer.install_version(
         tool, version, project, architecture=architecture, say=log.info
     )
-    return installed.folder
 
 
 def update(bench: Bench, specs: Iterable[str] = ()) -> dict[str, tuple[str, str]]:

@@ -6,14 +6,14 @@ File names settle nearly all of them. Where names may mislead, it asks what `cre
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from berbench.challenges import usage
 from berbench.challenges.blobs import changed_lines, sizes_of
 from berbench.challenges.causes import LEFT_OUT
 from berbench.challenges.doubts import doubt_by_diff, doubt_by_names
 from berbench.challenges.harvester import Harvester
-from berbench.challenges.history import CommitRange
+from berbench.challenges.history import CommitRange, day_of
 from berbench.challenges.runners import LANGUAGES, runnable
 from berbench.challenges.split import Split, items_add_up, make_patches
 from berbench.challenges.suitability import checked_commands, checked_split, no_tests
@@ -36,19 +36,48 @@ Batch = list[tuple[CommitRange, list[FileChange]]]  # pull requests, with the fi
 
 
 @dataclass(slots=True)
-class Judgement:
-    """What a scan has found out about a pull request so far."""
+class Candidate:
+    """A merged pull request, and what a scan has found out about it."""
 
     landed: CommitRange
-    split: Split
+    split: Split = field(repr=False)
     tests: Sequence[str] = ()  # the files that a runner collects
-    cause: str | None = None  # of being left out
-    reason: str | None = None
-    doubt: str | None = None
+    left_out: str | None = None  # why it would not make a challenge
+    cause: str | None = None  # the same as a stable code, from `LEFT_OUT`
+    doubt: str | None = None  # the code of why it is unlikely to be valid, and so comes last
+
+    @property
+    def id(self) -> str:
+        return str(self.landed.number)
+
+    @property
+    def title(self) -> str:
+        return self.landed.title
+
+    @property
+    def date(self) -> str:
+        """The day on which it landed, in UTC: 2026-01-31."""
+        return day_of(self.landed.time)
+
+    @property
+    def base_commit(self) -> str:
+        return self.landed.base
+
+    @property
+    def fix_commit(self) -> str:
+        return self.landed.fix
+
+    @property
+    def test_files(self) -> list[str]:
+        return [change.path for change in self.split.with_tests]
+
+    @property
+    def gold_files(self) -> list[str]:
+        return [change.path for change in self.split.reference]
 
     def leave_out(self, cause: str, reason: str = "") -> None:
         self.cause = cause
-        self.reason = reason or LEFT_OUT[cause].what
+        self.left_out = reason or LEFT_OUT[cause].what
         self.doubt = None
 
 
@@ -57,11 +86,11 @@ def judge(
     batch: Batch,
     max_gold_files: int,
     most_diffs: int,
-) -> list[Judgement]:
+) -> list[Candidate]:
     """Judges each pull request, and reads the diffs of the first `most_diffs` that are usable."""
     git = harvester.git
     split = harvester.splitter.split
-    judged = [Judgement(landed, split(changes, quickly=True)) for landed, changes in batch]
+    judged = [Candidate(landed, split(changes, quickly=True)) for landed, changes in batch]
     for each in judged:
         _by_names(harvester, each, max_gold_files)
     if not harvester.is_partial_clone:  # where each file that is read would be a download
@@ -80,7 +109,7 @@ def judge(
     return judged
 
 
-def _by_names(harvester: Harvester, each: Judgement, max_gold_files: int) -> None:
+def _by_names(harvester: Harvester, each: Candidate, max_gold_files: int) -> None:
     split = each.split
     if each.landed.cause:
         each.leave_out(each.landed.cause, each.landed.unsuitable)
@@ -100,7 +129,7 @@ def _by_names(harvester: Harvester, each: Judgement, max_gold_files: int) -> Non
             _without_a_test_to_name(each)
 
 
-def _without_a_test_to_name(each: Judgement) -> None:
+def _without_a_test_to_name(each: Candidate) -> None:
     kept = [change.path for change in each.split.with_tests if not change.deleted]
     programs = [path for path in kept if usage.is_program(path) and not _DATA_FOLDER.search(path)]
     if not kept:
@@ -113,7 +142,7 @@ def _without_a_test_to_name(each: Judgement) -> None:
         each.doubt = each.doubt or "only_test_data"
 
 
-def _leave_out_without_runner(harvester: Harvester, doubted: Sequence[Judgement]) -> None:
+def _leave_out_without_runner(harvester: Harvester, doubted: Sequence[Candidate]) -> None:
     """With no test file to name, only a manifest at the root says which runner to use."""
     if harvester.test_command:
         return
@@ -128,7 +157,7 @@ def _leave_out_without_runner(harvester: Harvester, doubted: Sequence[Judgement]
 # Where names may mislead
 
 
-def _as_create_would(harvester: Harvester, each: Judgement, max_gold_files: int) -> None:
+def _as_create_would(harvester: Harvester, each: Candidate, max_gold_files: int) -> None:
     landed = each.landed
     id = str(landed.number)
     try:
@@ -140,11 +169,11 @@ def _as_create_would(harvester: Harvester, each: Judgement, max_gold_files: int)
     else:
         each.split = split
         each.cause = None
-        each.reason = None
+        each.left_out = None
         _by_names(harvester, each, max_gold_files)
 
 
-def _may_have_test_data(each: Judgement, max_gold_files: int) -> bool:
+def _may_have_test_data(each: Candidate, max_gold_files: int) -> bool:
     """Whether it is left out only because fixtures of the tests were taken for source."""
     if each.cause not in ("no_tests", "too_many_files"):
         return False
@@ -156,8 +185,8 @@ def _may_have_test_data(each: Judgement, max_gold_files: int) -> bool:
 
 
 def _may_be_refused(
-    git: Git, usable: Sequence[Judgement], sizes: Mapping[str, int]
-) -> Iterator[Judgement]:
+    git: Git, usable: Sequence[Candidate], sizes: Mapping[str, int]
+) -> Iterator[Candidate]:
     testless = _without_a_sure_test(git, usable)
     for each in usable:
         split = each.split
@@ -179,7 +208,7 @@ def _size(split: Split, sizes: Mapping[str, int]) -> int:
     return sum(sizes.get(id, 0) for change in split.changes for id in change.blobs)
 
 
-def _is_readable(each: Judgement, sizes: Mapping[str, int]) -> bool:
+def _is_readable(each: Candidate, sizes: Mapping[str, int]) -> bool:
     """Whether it is still usable, and git has all of its files, and they are not too large."""
     ids = [id for change in each.split.changes for id in change.blobs if id.strip("0")]
     if each.cause or not all(id in sizes for id in ids):
@@ -196,7 +225,7 @@ def _sizes_in_lfs(git: Git, data: Sequence[FileChange], sizes: Mapping[str, int]
 
 
 def _try_lfs(
-    harvester: Harvester, usable: Sequence[Judgement], pointers: Set[str], max_gold_files: int
+    harvester: Harvester, usable: Sequence[Candidate], pointers: Set[str], max_gold_files: int
 ) -> None:
     """Tries those with files in LFS until one shows that they can be had: each is a download."""
     for each in usable:
@@ -207,7 +236,7 @@ def _try_lfs(
             harvester.lfs_works = not each.cause and shutil.which("git-lfs") is not None
 
 
-def _without_a_sure_test(git: Git, usable: Sequence[Judgement]) -> set[str]:
+def _without_a_sure_test(git: Git, usable: Sequence[Candidate]) -> set[str]:
     """The fix commits of those whose every test file may turn out to be source."""
     unsure = [
         each
@@ -238,7 +267,7 @@ def _swaps_file_and_folder(split: Split) -> bool:
     return not paths.isdisjoint(folders)
 
 
-def _doubt_by_diffs(git: Git, readable: Sequence[Judgement]) -> None:
+def _doubt_by_diffs(git: Git, readable: Sequence[Candidate]) -> None:
     found = changed_lines(git, [(each.landed.base, each.landed.fix) for each in readable])
     for each in readable:
         diffs = {change: found.get("..".join(change.blobs), []) for change in each.split.changes}

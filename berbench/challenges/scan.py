@@ -3,8 +3,6 @@
 import sys
 from collections.abc import Iterator
 from itertools import islice, tee
-from operator import attrgetter
-from typing import NamedTuple
 
 from berbench.challenges.causes import LEFT_OUT
 from berbench.challenges.forge.protocol import Forge, Issue, PullRequest
@@ -13,35 +11,18 @@ from berbench.challenges.history import (
     DEEPEN,
     CommitRange,
     GitHistory,
-    day_of,
     is_shallow,
 )
-from berbench.challenges.judging import Batch, Judgement, judge
+from berbench.challenges.judging import Batch, Candidate, judge
 from berbench.challenges.locate import locate
 from berbench.challenges.prompt import closed_issues
 from berbench.challenges.tree import changes_in_batches
 from berbench.errors import UserError
 
-_PATH = attrgetter("path")
 _BATCH = 2000
 _BATCHES_AHEAD = 3
 _STEP = 50  # of a scan that may stop early
 _MOST_DIFFS = 1000  # that a scan of everything reads: older candidates are ranked by their names
-
-
-class Candidate(NamedTuple):
-    """A merged pull request, as a scan judged it."""
-
-    id: str
-    title: str
-    base_commit: str
-    fix_commit: str
-    test_files: list[str]
-    gold_files: list[str]
-    left_out: str | None  # why it would not make a challenge
-    cause: str | None = None  # the same as a stable code, from `LEFT_OUT`
-    doubt: str | None = None  # the code of why it is unlikely to be valid, and so comes last
-    date: str = ""  # the day on which it landed, in UTC: 2026-01-31
 
 
 def scan(
@@ -81,7 +62,7 @@ def scan(
         if each.doubt:
             doubted.append(each)
             continue
-        yield _candidate(each)
+        yield each
         found += not each.cause
         if found == most:
             break
@@ -91,29 +72,12 @@ def scan(
             each.leave_out(each.doubt)
         else:
             found += 1
-        yield _candidate(each)
-
-
-def _candidate(judged: Judgement) -> Candidate:
-    landed = judged.landed
-    split = judged.split
-    return Candidate(
-        str(landed.number),
-        landed.title,
-        landed.base,
-        landed.fix,
-        test_files=list(map(_PATH, split.with_tests)),
-        gold_files=list(map(_PATH, split.reference)),
-        left_out=judged.reason,
-        cause=judged.cause,
-        doubt=judged.doubt,
-        date=day_of(landed.time),
-    )
+        yield each
 
 
 def _judged(
     harvester: Harvester, batches: Iterator[Batch], max_gold_files: int, is_stepwise: bool
-) -> Iterator[Judgement]:
+) -> Iterator[Candidate]:
     diffs_left = _MOST_DIFFS
     for batch in batches:
         judged = judge(harvester, batch, max_gold_files, most_diffs=diffs_left)

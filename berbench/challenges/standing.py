@@ -72,25 +72,18 @@ def _refusal(project: Project, store: Store | None, challenge: Challenge) -> Ref
             refusal = recall(store, exam_of(project, challenge).grader.key)
             if refusal and not _validated_after(challenge, refusal.at):
                 return refusal
-    if file.opted_in:
+    if file.opted_in or not file.stamp:
         return None
-    if file.validation:
-        reference_passed = file.validation.reference_passed
-    elif file.validated:
-        reference_passed = file.validated.gold_pass
-    else:
-        return None
-    cause = "base_passes" if reference_passed else "reference_fails"
+    cause = "base_passes" if file.stamp.fix_passed else "reference_fails"
     message = f"Its last validation failed, as {challenge.path.name} records."
     return Refusal(at=now(), cause=cause, message=message, hint=CAUSES[cause])
 
 
 def _validated_after(challenge: Challenge, moment: datetime) -> bool:
     """Whether it has been proved since, as on a teammate's machine."""
-    file = challenge.file
-    stamp = file.validation or file.validated
+    stamp = challenge.file.stamp
     try:
-        return bool(file.opted_in and stamp and datetime.fromisoformat(stamp.at) > moment)
+        return bool(stamp and stamp.is_valid and datetime.fromisoformat(stamp.at) > moment)
     except (ValueError, TypeError):
         return False
 

@@ -106,17 +106,23 @@ class HarvestNotes(Model):
     refs: Many[Text] = ()
 
 
-class ValidatedStamp(Model):
+class Stamp(Model):
+    """How the last validation ended, in the words of `validated` or of `validation`."""
+
     at: Text = ""
     base_fail: bool = True
     gold_pass: bool = True
-
-
-class ValidationStamp(Model):
-    at: Text = ""
     fingerprint: Text = ""
     base_failed: bool = True
     reference_passed: bool = True
+
+    @property
+    def fix_passed(self) -> bool:
+        return self.gold_pass and self.reference_passed
+
+    @property
+    def is_valid(self) -> bool:
+        return self.base_fail and self.base_failed and self.fix_passed
 
 
 class ChallengeFile(FileModel):
@@ -133,9 +139,9 @@ class ChallengeFile(FileModel):
     reference: Annotated[str | None, under("patch", Text)] = None
     reference_patch: Text = ""
     harvest: HarvestNotes = Field(default_factory=HarvestNotes.blank)
-    validated: ValidatedStamp | None = None
+    validated: Stamp | None = None
     """The opt-in to runs, written by `berbench challenge validate`."""
-    validation: ValidationStamp | None = None
+    validation: Stamp | None = None
 
     @model_validator(mode="after")
     def _one_spelling_each(self) -> Self:
@@ -152,7 +158,9 @@ class ChallengeFile(FileModel):
         return self.source.issues + self.source.issue
 
     @property
+    def stamp(self) -> Stamp | None:
+        return self.validation or self.validated
+
+    @property
     def opted_in(self) -> bool:
-        if self.validation:
-            return self.validation.base_failed and self.validation.reference_passed
-        return bool(self.validated and self.validated.base_fail and self.validated.gold_pass)
+        return bool(self.stamp and self.stamp.is_valid)

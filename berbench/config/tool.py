@@ -136,7 +136,9 @@ class Install(Model):
         return f"{name}=={version}" if self.pypi else f"{name}@{version}"
 
 
-class WorkflowStep(Model):
+class StepSpec(Model):
+    """What a workflow or an experiment asks of a tool. Empty means not said."""
+
     name: Annotated[str, Field(pattern=r"^[\w][\w.-]*$", max_length=60)]
     tool: Text
     tool_version: Text = ""
@@ -148,6 +150,11 @@ class WorkflowStep(Model):
     on_timeout: Literal["fail", "continue"] = "fail"
     prompt: Annotated[str, Field(min_length=1)] = "{prompt}"
     """`{prompt}`, `{workdir}` and `{handover}` are replaced."""
+
+    @classmethod
+    def alone(cls, name: str = "agent", **settings: Any) -> "StepSpec":
+        """Makes the step of a tool that runs outside any workflow. It checks nothing."""
+        return cls.model_construct(name=name, tool="", **settings)
 
 
 _COMMON = {"apiVersion", "kind", "tool", "type"}
@@ -182,7 +189,7 @@ class ToolFile(FileModel, Effects):
     """Reach this provider through the gateway, which keeps the key and meters."""
     providers: Many[Literal["anthropic", "openai", "gemini", "mistral"]] = ()
     """In place of `gateway`: it runs any model of these makers, each through the gateway."""
-    steps: Many[WorkflowStep] = ()
+    steps: Many[StepSpec] = ()
 
     @model_validator(mode="before")
     @classmethod

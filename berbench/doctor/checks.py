@@ -12,12 +12,13 @@ from berbench.agents.adapters import adapter_for
 from berbench.agents.credentials import find_credentials
 from berbench.agents.install import host_architecture, is_installed
 from berbench.agents.registry import Registry, Tool, Workflow
-from berbench.agents.step import Choice, Step, resolve_step
+from berbench.agents.step import Step, resolve_step
 from berbench.config.challenge import load_challenges
 from berbench.config.experiment import ExperimentFile, experiment_paths
 from berbench.config.files import shown
 from berbench.config.pricing import load_rates
 from berbench.config.project import Project
+from berbench.config.tool import StepSpec
 from berbench.errors import BerbenchError, UserError
 from berbench.jobs.sandboxes import provider_of
 from berbench.models.prices import has_price
@@ -191,11 +192,11 @@ def _installed(project: Project, tool: Tool, steps: list[Step]) -> Diagnosis:
 
 
 def _credentials(project: Project, tool: Tool, steps: list[Step]) -> Diagnosis:
-    choice = Choice(model=next(iter(tool.models), ""))
+    choice = StepSpec.alone(model=next(iter(tool.models), ""))
     try:
         found = {
             find_credentials(step, project.settings).description
-            for step in steps or [resolve_step("agent", tool, choice, lambda *_: tool.name)]
+            for step in steps or [resolve_step(tool, choice, lambda *_: tool.name)]
         }
     except UserError as error:
         if steps:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from berbench.agents import protocol as agents
+from berbench.agents.folders import name_of
 from berbench.config.project import Project
 from berbench.egress.hosts import Forges
 from berbench.engine import machine
@@ -296,7 +297,7 @@ class LocalExecutor:
         for ready in steps:
             if ready.installed and cell.exam.environment.sandbox == "docker":
                 purpose = volume_purpose(ready.step.recipe)
-                item = EngineItem(kind="volume", name=ready.installed.name, purpose=purpose)
+                item = EngineItem(kind="volume", name=name_of(ready.installed), purpose=purpose)
                 engine_items.note(self._store, item)
         on_output = partial(self._on_agent_output, cell) if self._follow else None
         return partial(solve, job, steps, self._sandboxes, self._store, on_output)

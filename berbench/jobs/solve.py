@@ -3,9 +3,10 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from berbench import __version__
+from berbench.agents.folders import name_of
 from berbench.errors import BerbenchError, Interrupted
 from berbench.grading.redact import Redactor
 from berbench.grading.trees import PatchError
@@ -23,7 +24,6 @@ from berbench.jobs.draft import MAX_LISTED, Draft
 from berbench.jobs.metering import MeteredStep
 from berbench.jobs.sandboxes import SandboxFactory
 from berbench.jobs.step import INTERRUPTED, OnOutput, ReadyStep, StepRunner
-from berbench.models.gateway.upstream import Upstream
 from berbench.models.ledger import Account
 from berbench.models.prices import cost_of
 from berbench.plan.cells import Cell
@@ -153,7 +153,7 @@ def _open(
     for index, ready in enumerate(steps):
         if api := ready.credentials.api:
             metered[index] = MeteredStep(
-                Upstream(api.url, api.key, ready.ca_bundle),
+                replace(api, ca_bundle=ready.ca_bundle),
                 draft.account,
                 index,
                 run_stop=sandboxes.stop,
@@ -167,7 +167,7 @@ def _open(
             draft.cell.exam.environment,
             hosts=sorted(hosts),
             on_egress=draft.on_connection,
-            mounts={each.installed.name: each.installed.folder for each in steps if each.installed},
+            mounts={name_of(each.installed): each.installed for each in steps if each.installed},
             services={each.port: each.gateway.serve for each in metered.values()},
         ) as workspace:
             draft.update(image=workspace.image.digest)

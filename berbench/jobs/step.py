@@ -8,12 +8,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal
 
 from berbench.agents import mcp
 from berbench.agents.adapters import adapter_for
 from berbench.agents.conventions import prompt_preface
-from berbench.agents.install import Installed
+from berbench.agents.folders import name_of
 from berbench.agents.protocol import (
     USAGE_FILE,
     Adapter,
@@ -60,7 +61,7 @@ class ReadyStep:
 
     step: Step
     credentials: Credentials
-    installed: Installed | None = None
+    installed: Path | None = None
     ca_bundle: bytes = b""
     rates: Mapping[str, Rates] = field(default_factory=dict)
 
@@ -114,7 +115,7 @@ class StepRunner:
             prompt_file=f"{own}/prompt.md",
             usage_file=f"{sandbox.home}/{USAGE_FILE}",
             tooldir=f"{own}/tool",
-            install=sandbox.mounted(installed.name) if installed else "",
+            install=sandbox.mounted(name_of(installed)) if installed else "",
             ca_bundle=f"{own}/{CA_BUNDLE}" if self._ready.ca_bundle else "",
             gateway=self._metered.url if self._metered else "",
         )
@@ -135,7 +136,7 @@ class StepRunner:
             **self.context.env,
         }
         if self._metered and credentials.api:
-            env |= dict.fromkeys(credentials.api.variables, self._metered.gateway.placeholder)
+            env |= dict.fromkeys(credentials.placeholders, self._metered.gateway.placeholder)
             if "127.0.0.1" not in env["NO_PROXY"]:
                 direct = f"127.0.0.1,{env['NO_PROXY']}".rstrip(",")
                 env |= dict.fromkeys(("NO_PROXY", "no_proxy"), direct)

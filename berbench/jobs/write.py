@@ -11,11 +11,11 @@ from berbench.agents.credentials import find_credentials
 from berbench.agents.models import model_of
 from berbench.agents.redirects import refuse_redirects
 from berbench.agents.registry import Registry, Tool
-from berbench.agents.step import Choice, Step, resolve_step
+from berbench.agents.step import Step, resolve_step
 from berbench.config.challenge import Challenge
 from berbench.config.files import MAX_PATCH_BYTES, read_bytes
 from berbench.config.project import Project
-from berbench.config.tool import ModelSpec
+from berbench.config.tool import ModelSpec, StepSpec
 from berbench.errors import UserError
 from berbench.models.catalogue import provider_of, require_model
 from berbench.models.client import CHAT, MESSAGES, RESPONSES, NoAnswer
@@ -140,7 +140,7 @@ def _of_tool(tool: object, model_name: str, name: str) -> Writer:
             f"--model: {name.partition('/')[0]} has no model of its own.",
             "Name a model of the catalogue, or of an agent's or a script's file.",
         )
-    step = resolve_step("write", tool, Choice(model=model_name), lambda *_: "--model")
+    step = resolve_step(tool, StepSpec.alone("write", model=model_name), lambda *_: "--model")
     model = step.model.model_copy(update={"id": step.recipe.model})
     for provider, agent in _AGENTS.items():
         if agent == tool.name:

@@ -4,16 +4,15 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from berbench.agents.models import model_of
 from berbench.agents.registry import Registry, Tool, Workflow
-from berbench.agents.step import Choice, Step, Where, resolve_step
+from berbench.agents.step import Step, Where, resolve_step
 from berbench.config.experiment import Block, ExperimentFile, StepSweep, Sweep
 from berbench.config.pricing import Rates
-from berbench.config.tool import WorkflowStep
+from berbench.config.tool import StepSpec
 from berbench.errors import UserError, suggest
 from berbench.models.prices import has_price, price_hint
 
@@ -34,7 +33,7 @@ def check_size(experiment: ExperimentFile) -> None:
 
 
 def variants_of(
-    registry: Registry, tool: Tool | Workflow, block: Block, *, choice: Choice, where: Where
+    registry: Registry, tool: Tool | Workflow, block: Block, *, choice: StepSpec, where: Where
 ) -> Iterable[Variant]:
     """Returns what one of a block's choices makes of a tool. A workflow's steps may multiply it."""
     if isinstance(tool, Workflow):
@@ -44,7 +43,7 @@ def variants_of(
             f"{where('steps')}: {tool.name} is not a workflow, so it has no steps.",
             "Set model, effort and options on the block itself.",
         )
-    step = resolve_step("agent", tool, choice, where)
+    step = resolve_step(tool, choice, where)
     return [((step,), ())]
 
 
@@ -66,15 +65,16 @@ def _size(sweep: Sweep) -> int:
     return math.prod(len(axis) or 1 for axis in axes) * math.prod(map(_size, steps))
 
 
-def choices_of(sweep: Sweep) -> Iterator[Choice]:
+def choices_of(sweep: Sweep) -> Iterator[StepSpec]:
     """Yields each combination of a version, a model, an effort and the options' values."""
     axes = [sweep.tool_version, sweep.model, sweep.effort, *sweep.options.values()]
     for version, model, effort, *values in itertools.product(*(axis or [""] for axis in axes)):
-        yield Choice(version, model, effort, dict(zip(sweep.options, values, strict=True)))
+        options = dict(zip(sweep.options, values, strict=True))
+        yield StepSpec.alone(tool_version=version, model=model, effort=effort, options=options)
 
 
 def _workflow(
-    registry: Registry, workflow: Workflow, block: Block, fallback: Choice, where: Where
+    registry: Registry, workflow: Workflow, block: Block, fallback: StepSpec, where: Where
 ) -> Iterator[Variant]:
     check_workflow(registry, workflow)
     names = [step.name for step in workflow.file.steps]
@@ -104,7 +104,7 @@ def _workflow(
 
 
 def _swept_step(
-    registry: Registry, written: WorkflowStep, sweep: StepSweep, fallback: Choice, block: Where
+    registry: Registry, written: StepSpec, sweep: StepSweep, fallback: StepSpec, block: Where
 ) -> Iterator[tuple[Step, str]]:
     """Yields each way to run one step of a workflow, with any warning about it.
 
@@ -140,22 +140,16 @@ def _swept_step(
         effort = swept.effort
         if not effort and has_efforts:
             effort = written.effort or fallback.effort
-        choice = replace(
-            _choice(written),
-            tool_version=version,
-            model=model,
-            effort=effort,
-            options=options,
-            timeout_seconds=timeout,
-        )
+        chosen = {"tool_version": version, "model": model, "effort": effort, "options": options}
+        choice = written.model_copy(update={**chosen, "timeout": timeout})
         warning = ""
         if tool is not own:
             dropped = (written.options.keys() | swept.options.keys()) - options.keys()
             warning = _moved_warning(written, tool, model=model, dropped=sorted(dropped))
-        yield resolve_step(written.name, tool, choice, where), warning
+        yield resolve_step(tool, choice, where), warning
 
 
-def _moved_warning(written: WorkflowStep, tool: Tool, *, model: str, dropped: list[str]) -> str:
+def _moved_warning(written: StepSpec, tool: Tool, *, model: str, dropped: list[str]) -> str:
     warning = f"Step '{written.name}' runs on {tool.name}, not on {written.tool} as written"
     if model:
         warning += f", for model {model}"
@@ -182,18 +176,6 @@ def _known(options: Mapping[str, str], tool: Tool) -> dict[str, str]:
     return {name: value for name, value in options.items() if name in tool.options}
 
 
-def _choice(step: WorkflowStep) -> Choice:
-    return Choice(
-        tool_version=step.tool_version,
-        model=step.model,
-        effort=step.effort,
-        options=step.options,
-        prompt=step.prompt,
-        timeout_seconds=step.timeout,
-        on_timeout=step.on_timeout,
-    )
-
-
 def _step_tool(registry: Registry, name: str, where: str) -> Tool:
     tool = registry.get(name, where)
     if isinstance(tool, Workflow):
@@ -217,10 +199,10 @@ def check_workflow(registry: Registry, workflow: Workflow) -> None:
             )
         _check_placeholders(step.prompt, where("prompt"))
         tool = _step_tool(registry, step.tool, where("tool"))
-        choice = _choice(step)
+        choice = step
         if not step.model and (tool.models or tool.providers):  # the experiment will give one
-            choice = replace(choice, model=next(iter(tool.models), ""), effort="")
-        resolve_step(step.name, tool, choice, where)
+            choice = step.model_copy(update={"model": next(iter(tool.models), ""), "effort": ""})
+        resolve_step(tool, choice, where)
 
 
 def _check_placeholders(prompt: str, where: str) -> None:

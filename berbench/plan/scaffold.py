@@ -10,12 +10,13 @@ import yaml
 from berbench.agents.definition import SHIPPED
 from berbench.agents.models import model_of
 from berbench.agents.registry import CONTROLS, Registry, Tool
-from berbench.agents.step import Choice, resolve_step
+from berbench.agents.step import resolve_step
 from berbench.config.experiment import experiment_paths
 from berbench.config.files import shown, write_atomically
 from berbench.config.model import API_VERSION
 from berbench.config.project import Project
 from berbench.config.schemas import editor_line
+from berbench.config.tool import StepSpec
 from berbench.errors import UserError
 
 _GUIDE = """\
@@ -39,7 +40,7 @@ def parse_spec(registry: Registry, spec: str) -> tuple[str, str, str]:
     effort = ""
     if "/" in rest and not model_of(tool, rest):
         model, _, effort = rest.rpartition("/")
-    resolve_step("agent", tool, Choice(model=model, effort=effort), lambda *_: spec)
+    resolve_step(tool, StepSpec.alone(model=model, effort=effort), lambda *_: spec)
     return name, model, effort
 
 

@@ -5,8 +5,7 @@ docs/evidence.md says how the typical figures were derived.
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 
 from berbench import stats
@@ -42,33 +41,27 @@ _RACE_SHARES = {
 }
 
 
-@dataclass(frozen=True)
-class Estimate:
-    cost_usd: float | None
-    seconds: float | None  # of the agent's steps, without building and grading
-
-
 class Estimator:
     """Goes by the stored measured takes of the same config, whichever experiment made them."""
 
     def __init__(self, store: Store, rates: Prices) -> None:
         self._store = store
         self._rates = rates
-        self._expected = cache(self._estimate)
+        self._costs = cache(self._mean_cost)
+        self._times = cache(self._mean_seconds)
         self._guessed = cache(self._guess)
 
-    def expected(self, cell: Cell) -> Estimate:
-        if not cell.config.paid:
-            return Estimate(0.0, 0.0)
-        own = self._expected(cell.solver.key, cell.exam.id)
-        if own.cost_usd is not None:
-            return own
-        overall = self._expected(cell.solver.key, None)
-        return Estimate(overall.cost_usd, overall.seconds if own.seconds is None else own.seconds)
+    def cost_usd(self, cell: Cell) -> float | None:
+        """The config's mean cost on this challenge, or else on all."""
+        return _expected(cell, self._costs)
+
+    def seconds(self, cell: Cell) -> float | None:
+        """The same for the time of the agent's steps, without building and grading."""
+        return _expected(cell, self._times)
 
     def price(self, cell: Cell) -> Price | None:
         """The cell's expected cost, twice, or else the low and high ends of a guess."""
-        usd = self.expected(cell).cost_usd
+        usd = self.cost_usd(cell)
         return self._guessed(cell.config) if usd is None else (usd, usd)
 
     def _guess(self, config: Config) -> Price | None:
@@ -110,13 +103,12 @@ class Estimator:
                     takes[recipe.solver.key, None].append(take)
         return dict(takes)
 
-    def _estimate(self, solver: str, challenge: str | None) -> Estimate:
+    def _mean_seconds(self, solver: str, challenge: str | None) -> float | None:
         takes = self._takes.get((solver, challenge))
-        if not takes:
-            return Estimate(None, None)
-        return Estimate(self._cost(takes), stats.mean([take.seconds for take in takes]))
+        return stats.mean([take.seconds for take in takes]) if takes else None
 
-    def _cost(self, takes: Sequence[Take]) -> float | None:
+    def _mean_cost(self, solver: str, challenge: str | None) -> float | None:
+        takes = self._takes.get((solver, challenge), ())
         spends = [spend_on(take, self._rates) for take in takes]
         known = [spend.cost_usd for spend in spends if spend.cost_usd is not None]
         if not known:
@@ -125,6 +117,13 @@ class Estimator:
         usual = stats.mean(known)
         partial = [max(usual, spend.at_least_usd) for spend in spends if spend.cost_usd is None]
         return stats.mean(known + partial)
+
+
+def _expected(cell: Cell, mean_of: Callable[[str, str | None], float | None]) -> float | None:
+    if not cell.config.paid:
+        return 0.0
+    own = mean_of(cell.solver.key, cell.exam.id)
+    return mean_of(cell.solver.key, None) if own is None else own
 
 
 def race_share(configs: int, challenges: int) -> float:

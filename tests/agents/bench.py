@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from berbench.agents.registry import Registry
-from berbench.agents.step import Choice, resolve_step
+from berbench.agents.step import resolve_step
 from berbench.config.project import Project
+from berbench.config.tool import StepSpec
 from tests.support.repo import Repo
 from tests.support.sandboxes import require_bubblewrap, require_docker
 from tests.support.services import BASE_IMAGE
@@ -17,7 +18,7 @@ CODEX = {"tool": "codex", "model": "gpt-5.6-terra", "effort": "medium"}
 
 def step_of(repo, tool, **choice):
     found = Registry(Project.load(repo.path)).get(tool)
-    return resolve_step(tool, found, Choice(**choice), lambda *location: "here")
+    return resolve_step(found, StepSpec.alone(tool, **choice), lambda *location: "here")
 
 
 @dataclass

@@ -5,12 +5,12 @@ import sys
 import pytest
 
 from berbench.agents.credentials import find_credentials, model_hosts
-from berbench.agents.protocol import ApiAccess
 from berbench.config.project import Project
 from berbench.config.settings import Settings
 from berbench.doctor.checks import examine
 from berbench.engine.accounts import account_namer
 from berbench.errors import UserError
+from berbench.models.gateway.upstream import Upstream
 from tests.agents.bench import CODEX, step_of
 
 MODELS = {"claude-code": "opus-5", "codex": "gpt-5.6-sol"}
@@ -48,9 +48,12 @@ def test_a_step_gets_one_route_and_never_shows_it(find):
     }
     found = find("claude-code", **env)
     assert (found.env, found.hosts, found.secrets) == ({}, (), {"key-1"})
-    assert found.api == ApiAccess("https://api.anthropic.com", "key-1", ("ANTHROPIC_API_KEY",))
+    assert found.api == Upstream("https://api.anthropic.com", "key-1")
+    assert found.placeholders == ("ANTHROPIC_API_KEY",)
     assert "key-1" not in repr(found)
-    assert find("codex", **env).api == ApiAccess("https://api.openai.com", "o", ("CODEX_API_KEY",))
+    found = find("codex", **env)
+    assert found.api == Upstream("https://api.openai.com", "o")
+    assert found.placeholders == ("CODEX_API_KEY",)
 
 
 def test_the_users_choice_wins_and_has_no_fallback(find, tmp_path):
@@ -118,7 +121,7 @@ def test_the_providers_key_goes_to_no_other_server(find, bench):
 def test_a_scripts_key_is_a_placeholder_under_every_name(find, bench):
     bench.add_script("mine", "true", gateway="openai", auth={"env": ["SAME", "OTHER"]})
     found = find("mine", OPENAI_API_KEY="key", SAME="key", OTHER="other")
-    assert found.env == {"OTHER": "other"} and {"SAME", "OPENAI_API_KEY"} <= {*found.api.variables}
+    assert found.env == {"OTHER": "other"} and {"SAME", "OPENAI_API_KEY"} <= {*found.placeholders}
 
 
 def test_an_overlay_cannot_lead_a_cli_past_the_gateway(find, bench):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from berbench.agents.folders import name_of
 from berbench.agents.install import host_architecture, install
 from berbench.config.project import Project
 from berbench.errors import UserError
@@ -148,10 +149,10 @@ def test_a_binary_of_the_users_own(bench, tmp_path):
     binary.with_name("codex-code-mode-host").write_text("one")
     binary.with_name("unrelated").touch()
     first = installed()
-    assert sorted(os.listdir(first.folder / "bin")) == ["codex", "codex-code-mode-host"]
+    assert sorted(os.listdir(first / "bin")) == ["codex", "codex-code-mode-host"]
     assert installed() == first
     binary.with_name("codex-code-mode-host").write_text("another")
-    assert installed().name != first.name
+    assert name_of(installed()) != name_of(first)
 
 
 def test_an_effort_that_claude_code_would_ignore_is_refused(bench):

@@ -76,17 +76,17 @@ def test_a_teammate_gets_the_same_dependencies(bench, fixer, pypi):
     first = installed(bench)
     lock = bench.bench / "locks/fixer-1.2.3.lock"
     assert lock.read_text() == "fixer==1.2.3\nwords==1.0\n"
-    shutil.rmtree(first.folder.parent)
+    shutil.rmtree(first.parent)
     pypi.publish_wheel("words", "2.0", {"words.py": "WORD = 'newer'"})
     lock.write_bytes(b"\xef\xbb\xbf" + lock.read_bytes().replace(b"\n", b"\r\n"))
 
     second = installed(bench)
-    assert second.name == first.name
-    assert "fixed" in next(second.folder.rglob("words.py")).read_text()
+    assert second == first
+    assert "fixed" in next(second.rglob("words.py")).read_text()
 
 
 def test_a_package_is_compiled_since_its_folder_will_be_read_only(bench, fixer):
-    assert list(installed(bench).folder.rglob("words.cpython-312.pyc"))
+    assert list(installed(bench).rglob("words.cpython-312.pyc"))
 
 
 def test_a_lock_cannot_name_another_index(bench, fixer, pypi):

@@ -1,5 +1,5 @@
 from berbench.records.usage import ModelUsage, Tokens, Usage
-from berbench.report.estimate import Estimate, Estimator
+from berbench.report.estimate import Estimator
 from tests.report.bench import Bench
 
 
@@ -17,11 +17,12 @@ def test_estimates_come_from_measured_takes_of_the_same_config(repo):
     estimator = Estimator(bench.store, {})
 
     def expected(config, challenge):
-        return estimator.expected(bench.cells[config, challenge, 2])
+        cell = bench.cells[config, challenge, 2]
+        return estimator.cost_usd(cell), estimator.seconds(cell)
 
-    assert expected("a", "1") == Estimate(1, 10)
-    assert expected("a", "3") == Estimate(2, 20)
-    assert expected("unpriced", "2") == Estimate(None, 60)
-    assert expected("cut-off", "3") == Estimate(4, 60)
-    assert expected("never", "1") == Estimate(None, None)
-    assert expected("gold", "1") == Estimate(0, 0)
+    assert expected("a", "1") == (1, 10)
+    assert expected("a", "3") == (2, 20)
+    assert expected("unpriced", "2") == (None, 60)
+    assert expected("cut-off", "3") == (4, 60)
+    assert expected("never", "1") == (None, None)
+    assert expected("gold", "1") == (0, 0)

@@ -10,8 +10,8 @@ from pathlib import Path
 from berbench.challenges.export.container import RUN, VERDICT, swebench_id
 from berbench.challenges.export.folder import write
 from berbench.challenges.export.image import write_context
-from berbench.challenges.export.tasks import Omissions, Task, slug
-from berbench.errors import UserError
+from berbench.challenges.export.tasks import Task, leaving_out, slug
+from berbench.errors import BerbenchError, UserError
 from berbench.git import Git
 from berbench.grading.trees import PatchError, Trees
 from berbench.plan.cells import Cell
@@ -41,13 +41,15 @@ cd "$(dirname "$0")/images"
 """
 
 
-def write_instances(tasks: Sequence[Task], folder: Path, omissions: Omissions) -> list[Task]:
+def write_instances(
+    tasks: Sequence[Task], folder: Path, left_out: list[BerbenchError]
+) -> list[Task]:
     """Writes the instances and their build contexts. Returns the tasks that the format holds."""
     written = []
     lines = []
     builds = []
     for task in tasks:
-        with omissions.of(f"challenge {task.exam.id}"):
+        with leaving_out(f"challenge {task.exam.id}", left_out):
             if services := task.exam.environment.services:
                 names = " and ".join(server.name for server in services)
                 raise UserError(
@@ -90,7 +92,11 @@ def _instance(task: Task, image: str) -> dict[str, str]:
 
 
 def write_predictions(
-    cells: Sequence[Cell], tasks: Sequence[Task], store: Store, folder: Path, omissions: Omissions
+    cells: Sequence[Cell],
+    tasks: Sequence[Task],
+    store: Store,
+    folder: Path,
+    left_out: list[BerbenchError],
 ) -> tuple[dict[str, int], list[Cell]]:
     """Writes the cells' patches. Returns how many each file has, and the unmeasured cells."""
     by_id = {task.exam.id: task for task in tasks}
@@ -104,7 +110,7 @@ def write_predictions(
             continue
         # The harness reuses results by this name, so no two files may share it.
         name = f"{slug(cell.config.name.replace('/', '__'))}.{cell.attempt}"
-        with omissions.of(f"the patch of {cell}"):
+        with leaving_out(f"the patch of {cell}", left_out):
             patch = _text(_whole_patch(task, store, take), "it")
             line = {"instance_id": task.name, "model_name_or_path": name, "model_patch": patch}
             files[f"{PREDICTIONS}/{name}.jsonl"].append(line)

@@ -7,7 +7,7 @@ import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
@@ -64,18 +64,13 @@ class Task:
         )
 
 
-@dataclass
-class Omissions:
-    """What was asked for and could not be written."""
-
-    found: list[BerbenchError] = field(default_factory=list)
-
-    @contextmanager
-    def of(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except UserError as error:
-            self.found.append(UserError(f"Left out {what}: {error.message}", error.hint))
+@contextmanager
+def leaving_out(what: str, left_out: list[BerbenchError]) -> Iterator[None]:
+    """Notes why `what` cannot be written, in place of raising, so that the export goes on."""
+    try:
+        yield
+    except UserError as error:
+        left_out.append(UserError(f"Left out {what}: {error.message}", error.hint))
 
 
 def tasks_of(
@@ -83,9 +78,9 @@ def tasks_of(
     store: Store,
     challenges: Sequence[Challenge],
     dockerfile: str | None,
-    omissions: Omissions,
+    left_out: list[BerbenchError],
 ) -> list[Task]:
-    """Makes a task of each challenge that can be exported, and adds the others to `omissions`.
+    """Makes a task of each challenge that can be exported, and adds the others to `left_out`.
 
     `dockerfile`, if given, takes the place of each challenge's own.
     """
@@ -103,7 +98,7 @@ def tasks_of(
             ", ".join(secrets),
         )
     for challenge in challenges:
-        with omissions.of(f"challenge {challenge.id}"):
+        with leaving_out(f"challenge {challenge.id}", left_out):
             hint = f"It is free: berbench challenge validate {challenge.id}"
             if not (exam := exams.get(challenge.id)):
                 raise UserError("it is not validated.", hint)
