@@ -7,10 +7,12 @@ import re
 import socket
 import ssl
 from contextlib import suppress
+from http import HTTPStatus
 from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
 from berbench.egress import socks
 from berbench.egress.hosts import as_address, authority
+from berbench.egress.wire import Refused
 
 CONNECT_SECONDS = 30
 _PROXY_PORTS = {"http": 80, "https": 443, "socks": 1080, "socks5": 1080, "socks5h": 1080}
@@ -20,18 +22,19 @@ _MAX_ANSWER_BYTES = 32 * 1024
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 8}
 
 
-class LocalAddress(OSError):
-    """The name leads to this machine, or to its link, where clouds keep their credentials."""
+def dial(host: str, port: int, *, by_wildcard: bool = False) -> socket.socket:
+    """Opens a byte stream to the normalised `host`. Raises OSError, which never quotes a password.
 
-
-def dial(host: str, port: int, *, allow_local: bool = True) -> socket.socket:
-    """A byte stream to the normalised `host`. Raises OSError, which never quotes a password."""
+    A host that is allowed only `by_wildcard` is Refused if it leads to this machine, or to its
+    link, where clouds keep their credentials.
+    """
     variable = next(filter(_setting, ("https_proxy", "all_proxy")), None)
     if variable and not _is_loopback(host) and not _bypasses(host, port):
         return _tunnel(variable, host, port)
     found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    if not allow_local and any(_is_local(str(address[0])) for *_, address in found):
-        raise LocalAddress(f"{host} leads to a loopback or link-local address")
+    if by_wildcard and any(_is_local(str(address[0])) for *_, address in found):
+        reason = f"{host} leads to a loopback or link-local address"
+        raise Refused(HTTPStatus.FORBIDDEN, f"{reason}, which a wildcard does not allow")
     failure = OSError(f"{host} has no address")
     for *_, address in found:  # the very addresses that were checked: a name may change its answer
         try:

@@ -12,7 +12,7 @@ from itertools import chain
 
 import h11
 
-from berbench.egress.dial import LocalAddress, dial
+from berbench.egress.dial import dial
 from berbench.egress.hosts import (
     Forges,
     HostRule,
@@ -67,32 +67,37 @@ class Proxy:
             self._record("", 0, False, refused.reason)
             raise
         with self._owning(self._connect(host, port)) as server:
-            tunnel = _Tunnel(client, server)
+            from_client, from_server = _both_directions(client, server)
             if request.method == b"CONNECT":
                 client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
                 early = filter(None, [parser.trailing_data[0]])
-                tunnel.run(self._screen(chain(early, tunnel.chunks(client)), host, port))
+                outgoing = self._screen(chain(early, from_client), host, port)
             else:
                 site = authority(host, port).removesuffix(":80")
-                tunnel.run(_one_request(request, site, path, parser, tunnel.chunks(client)))
+                outgoing = _one_request(request, site, path, parser=parser, chunks=from_client)
+            sender = threading.Thread(target=_pump, args=(outgoing, client, server), daemon=True)
+            sender.start()
+            _pump(from_server, server, client)
+            sender.join()
 
     def _connect(self, host: str, port: int) -> socket.socket:
+        """Opens a stream to an allowed host, or raises Refused. Either is logged."""
         rules = [rule for rule in self._rules if rule.matches(host, port)]
         wanted = HostRule(host, port)
-        reason = self._forges.refusal(wanted) or ("" if rules else f"{wanted} is not allowed")
-        if not reason:
-            try:
-                server = dial(host, port, allow_local=not all(rule.wildcard for rule in rules))
-            except LocalAddress as error:
-                reason = f"{error}, which a wildcard does not allow"
-            except OSError as error:
-                self._record(host, port, True, f"unreachable: {error}")
-                raise Refused(HTTPStatus.BAD_GATEWAY, f"{wanted} is unreachable: {error}") from None
-            else:
-                self._record(host, port, True)
-                return server
-        self._record(host, port, False, reason)
-        raise Refused(HTTPStatus.FORBIDDEN, reason)
+        try:
+            if reason := self._forges.refusal(wanted):
+                raise Refused(HTTPStatus.FORBIDDEN, reason)
+            if not rules:
+                raise Refused(HTTPStatus.FORBIDDEN, f"{wanted} is not allowed")
+            server = dial(host, port, by_wildcard=all(rule.wildcard for rule in rules))
+        except Refused as refused:
+            self._record(host, port, allowed=False, reason=refused.reason)
+            raise
+        except OSError as error:
+            self._record(host, port, allowed=True, reason=f"unreachable: {error}")
+            raise Refused(HTTPStatus.BAD_GATEWAY, f"{wanted} is unreachable: {error}") from None
+        self._record(host, port, allowed=True)
+        return server
 
     def _screen(self, chunks: Iterator[bytes], host: str, port: int) -> Iterator[bytes]:
         """One address of a CDN serves many sites, and TLS says which: that must be allowed too."""
@@ -131,42 +136,41 @@ class Proxy:
                     self._open.remove(connection)
 
 
-class _Tunnel:
-    def __init__(self, client: socket.socket, server: socket.socket) -> None:
-        self._client = client
-        self._server = server
-        self._active = time.monotonic()
-        client.settimeout(IDLE_SECONDS)
-        server.settimeout(IDLE_SECONDS)
+def _both_directions(
+    client: socket.socket, server: socket.socket
+) -> tuple[Iterator[bytes], Iterator[bytes]]:
+    """Returns what each end sends. Reading times out only once both have been idle."""
+    last_active = time.monotonic()
 
-    def chunks(self, source: socket.socket) -> Iterator[bytes]:
+    def chunks(source: socket.socket) -> Iterator[bytes]:
+        nonlocal last_active
         while True:
             try:
                 chunk = source.recv(CHUNK)
             except TimeoutError as error:
                 # With an errno it is the network's; without, this direction was merely quiet.
-                if error.errno or time.monotonic() - self._active >= IDLE_SECONDS:
+                if error.errno or time.monotonic() - last_active >= IDLE_SECONDS:
                     raise
                 continue
             if not chunk:
                 return
-            self._active = time.monotonic()
+            last_active = time.monotonic()
             yield chunk
 
-    def run(self, outgoing: Iterator[bytes]) -> None:
-        sender = threading.Thread(target=self._pump, args=(outgoing, self._server), daemon=True)
-        sender.start()
-        self._pump(self.chunks(self._server), self._client)
-        sender.join()
+    client.settimeout(IDLE_SECONDS)
+    server.settimeout(IDLE_SECONDS)
+    return chunks(client), chunks(server)
 
-    def _pump(self, chunks: Iterator[bytes], sink: socket.socket) -> None:
-        try:
-            for chunk in chunks:
-                sink.sendall(chunk)
-            hang_up(sink, socket.SHUT_WR)
-        except (OSError, h11.ProtocolError):
-            hang_up(self._client)
-            hang_up(self._server)
+
+def _pump(chunks: Iterator[bytes], source: socket.socket, sink: socket.socket) -> None:
+    """Sends the source's chunks to the sink. A failure ends both connections."""
+    try:
+        for chunk in chunks:
+            sink.sendall(chunk)
+        hang_up(sink, socket.SHUT_WR)
+    except (OSError, h11.ProtocolError):
+        hang_up(source)
+        hang_up(sink)
 
 
 def _target(request: h11.Request) -> tuple[str, int, str]:

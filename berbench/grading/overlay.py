@@ -115,7 +115,7 @@ def _mended(
 ) -> Edits:
     """Those of the mixed files whose runner's sections are not as validated, made so."""
     blobs = workspace.current.blobs
-    words = hidden.roles.used.words
+    words = hidden.roles.command_words
     base = {f.path: f for f in workspace.trees.files({p: blobs[p] for p in paths if p in blobs})}
     mended: dict[str, File | None] = {}
     for path in paths:

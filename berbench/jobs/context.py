@@ -3,17 +3,16 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from berbench.agents import mcp
 from berbench.agents.contexts import Context, is_context_path
-from berbench.agents.conventions import files_to_lay, skills_in
+from berbench.agents.conventions import files_to_lay
 from berbench.agents.protocol import Adapter, Event, Output, SandboxPaths
 from berbench.agents.step import Step
-from berbench.grading.workspace import SetupError, Workspace
+from berbench.grading.workspace import Workspace
 from berbench.jobs.change import AgentChanges
 from berbench.jobs.draft import Draft
-from berbench.jobs.mcp_probe import try_server
 from berbench.loose_json import Json
 from berbench.records.take import Fault
 from berbench.sandbox.protocol import Command, File
@@ -66,84 +65,50 @@ def tells_of_a_lost_server(event: Event) -> bool:
     return event.kind == "error" and event.text.startswith(mcp.FAILED)
 
 
-class StepContext:
-    """One step's skills and MCP servers."""
+def server_files(step: Step, paths: SandboxPaths) -> Iterator[File]:
+    """Yields what starts the step's MCP servers, by its path below the tool's folder."""
+    servers = step.mcp_servers(paths.tooldir)
+    if servers and step.context:
+        yield File(mcp.SETTINGS, mcp.settings(servers).encode())
+        for server in step.context.servers:
+            yield server.launcher(paths.workdir, paths.home)
 
-    def __init__(self, step: Step, paths: SandboxPaths, workspace: Workspace, draft: Draft) -> None:
-        self._step = step
-        self._paths = paths
-        self._workspace = workspace
-        self._draft = draft
-        self._servers = step.mcp_servers(paths.tooldir)
-        self._tools: dict[str, list[str]] = {}  # by server
-        self._skills: list[str] = []
-        self.find_skills(workspace.current.blobs)
 
-    @property
-    def has_servers(self) -> bool:
-        """Whether its context has any, or its arguments may name some."""
-        return bool(self._servers) or any("mcp" in arg for arg in self._step.recipe.args)
+def note_server_use(
+    draft: Draft, offered: Mapping[str, Sequence[str]], output: Output
+) -> Fault | None:
+    """Writes into the draft how often the last step called the tools that each server `offered`.
 
-    @property
-    def env(self) -> dict[str, str]:
-        if not self._servers:
-            return {}
-        return {"BERBENCH_MCP_CONFIG": f"{self._paths.tooldir}/{mcp.SETTINGS}"}
+    Returns the fault of a server that never answered.
+    """
+    calls: dict[str, int | None] = {}
+    fault = None
+    for server, tools in offered.items():
+        requests = mcp.requests_to(server, output.files)
+        for tool, count in _tool_calls(tools, requests).items():
+            calls[draft.storable(f"{server}/{tool}")] = count
+        if requests is None:
+            draft.update_step([f"It was not seen to start the MCP server {server}."])
+        elif tools and _was_left_waiting(requests) and not output.exit.timed_out:
+            fault = mcp.failure(server, "It did not answer the agent.")
+    draft.update_step(mcp_tools=calls)
+    return fault
 
-    def tool_files(self) -> Iterator[File]:
-        """Yields what starts the servers, by its path below the tool's folder."""
-        if self._servers and self._step.context:
-            yield File(mcp.SETTINGS, mcp.settings(self._servers).encode())
-            for server in self._step.context.servers:
-                yield server.launcher(self._paths.workdir, self._paths.home)
 
-    def find_skills(self, paths: Collection[str]) -> None:
-        """Notes which skills the step has among these paths, so that their uses are counted."""
-        if self._step.tool.kind != "control":
-            self._skills = skills_in(paths, self._step)
-
-    def try_servers(self, env: Mapping[str, str]) -> None:
-        """Starts each server once, and raises SetupError at the first that does not answer."""
-        if self._step.tool.kind == "control":
-            return
-        for server in self._servers:
-            found = try_server(server, self._workspace, env)
-            if isinstance(found, Fault):
-                self._draft.fail(found)
-                raise SetupError(found.message)
-            self._tools[server.name] = found
-
-    def note_use(self, adapter: Adapter, output: Output) -> Fault | None:
-        """Writes the counts into the draft. Returns the fault of a server that never answered."""
-        calls: dict[str, int | None] = {}
-        fault = None
-        for server, tools in self._tools.items():
-            requests = mcp.requests_to(server, output.files)
-            for tool, count in _tool_calls(tools, requests).items():
-                calls[self._draft.storable(f"{server}/{tool}")] = count
-            if requests is None:
-                self._draft.update_step([f"It was not seen to start the MCP server {server}."])
-            elif tools and _was_left_waiting(requests) and not output.exit.timed_out:
-                fault = mcp.failure(server, "It did not answer the agent.")
-        uses = self._skill_uses(adapter, output)
-        skills = {self._draft.storable(name): count for name, count in uses.items()}
-        self._draft.update_step(skills=skills, mcp_tools=calls)
-        return fault
-
-    def _skill_uses(self, adapter: Adapter, output: Output) -> dict[str, int | None]:
-        """Counts the tool calls that load each skill, or that read its SKILL.md."""
-        if not self._skills:
-            return {}
-        lines = output.stdout.decode(errors="replace").split("\n")
-        calls = [
-            each.text for line in lines for each in adapter.events(line) if each.kind == "tool"
-        ]
-        if not (calls or self._step.tool.builtin):  # it may show none of its calls
-            return dict.fromkeys(self._skills)
-        counts: Counter[str] = Counter()
-        for call in calls:
-            counts.update({loaded or read for loaded, read in _SKILL_USE.findall(call)})
-        return {name: counts[name] for name in self._skills}
+def skill_uses(
+    step: Step, skills: Sequence[str], adapter: Adapter, output: Output
+) -> dict[str, int | None]:
+    """Counts the tool calls that load each skill, or that read its SKILL.md."""
+    if not skills:
+        return {}
+    lines = output.stdout.decode(errors="replace").split("\n")
+    calls = [each.text for line in lines for each in adapter.events(line) if each.kind == "tool"]
+    if not (calls or step.tool.builtin):  # it may show none of its calls
+        return dict.fromkeys(skills)
+    counts: Counter[str] = Counter()
+    for call in calls:
+        counts.update({loaded or read for loaded, read in _SKILL_USE.findall(call)})
+    return {name: counts[name] for name in skills}
 
 
 def _tool_calls(tools: Sequence[str], requests: Sequence[Json] | None) -> dict[str, int | None]:

@@ -13,7 +13,7 @@ from berbench.errors import BerbenchError
 from berbench.grading.redact import Redactor
 from berbench.models.gateway.server import Gateway
 from berbench.models.gateway.upstream import Upstream
-from berbench.models.ledger import Account, MaxCostReached, UnpricedModel
+from berbench.models.ledger import Account
 from berbench.models.prices import cost_of, usage_of
 from berbench.records.take import EgressEvent, Fault, ModelRequest
 from berbench.records.usage import Usage
@@ -128,9 +128,9 @@ class MeteredStep:
 
         if result.fault and (result.fault.kind == "infrastructure" or result.fault.of_config):
             return result
-        if isinstance(self._refusal, MaxCostReached):
+        if self._refusal and self._refusal.cause == "max_cost":
             return replace(result, ending="max_cost", fault=None)
-        if isinstance(self._refusal, UnpricedModel):
+        if self._refusal and self._refusal.cause == "no_price":
             return faulted(Fault(kind="unknown_model", message=str(self._refusal)))
         if self._refusal:
             return faulted(

@@ -217,7 +217,7 @@ def _prepare(
     if config.context:
         laid = lay(config.context, config.steps, workspace, changes)
         for runner in runners:
-            runner.context.find_skills(laid)
+            runner.find_skills(laid)
     elif not has_pre:
         return
     try:

@@ -5,7 +5,7 @@ import logging
 import math
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Literal
 
 from berbench.agents import mcp
 from berbench.agents.adapters import adapter_for
-from berbench.agents.conventions import prompt_preface
+from berbench.agents.conventions import prompt_preface, skills_in
 from berbench.agents.folders import name_of
 from berbench.agents.protocol import (
     USAGE_FILE,
@@ -29,12 +29,13 @@ from berbench.agents.step import Step
 from berbench.config.pricing import Rates
 from berbench.errors import Interrupted
 from berbench.grading.log import Log
-from berbench.grading.workspace import Workspace
+from berbench.grading.workspace import SetupError, Workspace
 from berbench.jobs import conditions
 from berbench.jobs.change import AgentChanges, handover_folder
 from berbench.jobs.collect import collect, try_to_write
-from berbench.jobs.context import StepContext, tells_of_a_lost_server
+from berbench.jobs.context import note_server_use, server_files, skill_uses, tells_of_a_lost_server
 from berbench.jobs.draft import Draft
+from berbench.jobs.mcp_probe import try_server
 from berbench.jobs.metering import MeteredStep
 from berbench.records.take import Fault, StepResult
 from berbench.records.usage import Usage
@@ -99,8 +100,11 @@ class StepRunner:
         self._retried_seconds = 0.0  # those of them that an answer has followed
         self._last_heard = 0.0
         self._paths = self._sandbox_paths()
-        self.context = StepContext(self.step, self._paths, workspace, draft)
+        self._servers = self.step.mcp_servers(self._paths.tooldir)
+        self._server_tools: dict[str, list[str]] = {}  # by server, once it has been tried
+        self._skills: list[str] = []
         self._env = self._environment()
+        self.find_skills(workspace.current.blobs)
 
     # What the step is given
 
@@ -133,8 +137,9 @@ class StepRunner:
             "BERBENCH_PROMPT_FILE": self._paths.prompt_file,
             "BERBENCH_HANDOVER": self._paths.handover,
             "BERBENCH_USAGE": self._paths.usage_file,
-            **self.context.env,
         }
+        if self._servers:
+            env["BERBENCH_MCP_CONFIG"] = f"{self._paths.tooldir}/{mcp.SETTINGS}"
         if self._metered and credentials.api:
             env |= dict.fromkeys(credentials.placeholders, self._metered.gateway.placeholder)
             if "127.0.0.1" not in env["NO_PROXY"]:
@@ -153,10 +158,15 @@ class StepRunner:
     def fixed_files(self) -> Iterator[File]:
         """Yields what the step reads, by its path below the sandbox's fixed folder."""
         yield File(f"{self._index}/prompt.md", self._prompt().encode())
-        for file in (*self.step.tool.files, *self.context.tool_files()):
+        for file in (*self.step.tool.files, *server_files(self.step, self._paths)):
             yield File(f"{self._index}/tool/{file.path}", file.content, file.kind)
         if self._ready.ca_bundle:
             yield File(f"{self._index}/{CA_BUNDLE}", self._ready.ca_bundle)
+
+    def find_skills(self, paths: Collection[str]) -> None:
+        """Notes which skills the step has among these paths, so that their uses are counted."""
+        if self.step.tool.kind != "control":
+            self._skills = skills_in(paths, self.step)
 
     # Running it
 
@@ -170,7 +180,14 @@ class StepRunner:
 
     def try_servers(self) -> None:
         """Starts each MCP server once, and raises SetupError at the first that does not answer."""
-        self.context.try_servers(self._env)
+        if self.step.tool.kind == "control":
+            return
+        for server in self._servers:
+            found = try_server(server, self._workspace, self._env)
+            if isinstance(found, Fault):
+                self._draft.fail(found)
+                raise SetupError(found.message)
+            self._server_tools[server.name] = found
 
     def run(self, changes: AgentChanges) -> None:
         """Runs the tool. Whatever this raises, the draft holds the step and what it has spent."""
@@ -281,7 +298,8 @@ class StepRunner:
         counts_retries = name == layout.STDOUT and self.step.tool.builtin and not self._metered
 
         # Claude Code would go on without a server, and all that it then spends is lost.
-        metered = self._metered if name == layout.STDOUT and self.context.has_servers else None
+        may_have_servers = self._servers or any("mcp" in arg for arg in self.step.recipe.args)
+        metered = self._metered if name == layout.STDOUT and may_have_servers else None
 
         def on_line(line: str) -> None:
             try:
@@ -363,7 +381,10 @@ class StepRunner:
     def _conclude(self, adapter: Adapter, output: Output, machine_fault: Fault | None) -> None:
         """Settles how the step ended, and what it used."""
         result = adapter.read(self.step, output)
-        if (server_fault := self.context.note_use(adapter, output)) and not result.fault:
+        uses = skill_uses(self.step, self._skills, adapter, output=output)
+        self._draft.update_step(skills={self._draft.storable(name): uses[name] for name in uses})
+        server_fault = note_server_use(self._draft, self._server_tools, output)
+        if server_fault and not result.fault:
             result = replace(result, ending="fault", fault=server_fault)
         if output.exit.stopped and self._workspace.stop.is_set():
             result = AgentResult("fault", result.usage, INTERRUPTED, notes=result.notes)

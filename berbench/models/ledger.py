@@ -60,18 +60,6 @@ class Total:
         return f"${self.usd:,.2f}" if self.exact else f"at least ${self.usd:,.2f}"
 
 
-class MaxCostReached(BerbenchError):
-    """The work has spent what its config allows. That is part of the measurement."""
-
-
-class BudgetSpent(BerbenchError):
-    """The run has spent its budget, so whatever this cuts off has measured nothing."""
-
-
-class UnpricedModel(BerbenchError):
-    """A cap cannot be kept, since a request asks for a model that has no price."""
-
-
 class Account:
     """What one piece of paid work spends. Its methods may be called from any thread."""
 
@@ -98,17 +86,22 @@ class Account:
     # What paid work tells it
 
     def send(self, model: str, step: int = 0) -> None:
-        """Notes a request before it is sent, or raises one of the three errors above."""
+        """Notes a request before it is sent, or raises a BerbenchError with one of these causes:
+
+        - `max_cost`: the work has spent what its config allows, which is part of the measurement;
+        - `budget`: the run has spent its budget, so whatever this cuts off has measured nothing;
+        - `no_price`: a cap cannot be kept, since the model has no price.
+        """
         if self.max_cost_usd is not None and self.known.usd >= self.max_cost_usd - ROUNDING_USD:
-            raise MaxCostReached("max_cost is reached")
+            raise BerbenchError("max_cost is reached", cause="max_cost")
         if self._ledger.is_spent():
-            raise BudgetSpent("the run's budget is reached")
+            raise BerbenchError("the run's budget is reached", cause="budget")
         if self.max_cost_usd is not None or self._ledger.budget_usd is not None:
             cap = "--budget" if self.max_cost_usd is None else "max_cost"
             try:
                 require_price(model, self._ledger.rates, cap)
             except UserError as error:
-                raise UnpricedModel(error.message, error.hint) from None
+                raise BerbenchError(error.message, error.hint, cause="no_price") from None
         self.add(Entry(event="sent", step=step))
 
     def ended(self, request: ModelRequest, step: int = 0) -> None:

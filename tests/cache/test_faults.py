@@ -26,6 +26,7 @@ input()
 """
 KILLED_WHILE_STARTING = """
 import os, random, time
+from pathlib import Path
 from berbench.records.recipe import Resources
 from berbench.sandbox.local import bubblewrap
 from berbench.sandbox.local.view import HostView
@@ -37,10 +38,10 @@ draw = random.Random(0)
 for _ in range(40):
     if not (child := os.fork()):
         while True:
-            bubblewrap.run(command, view, {}, {}, limits)
+            bubblewrap.run(command, view, root=Path("."), services={}, resources=limits)
     time.sleep(draw.uniform(0.02, 0.06))
     os.kill(child, 9)
-    os.wait()
+    assert os.wait()[1] == 9, "it ended before it was killed"
 """
 
 

@@ -10,7 +10,8 @@ import pytest
 from berbench.config.pricing import Rates
 from berbench.engine.budget import Declined, Quote
 from berbench.engine.ensure import Results, Wanted
-from berbench.models.ledger import BudgetSpent, Ledger, Total, UnpricedModel
+from berbench.errors import BerbenchError
+from berbench.models.ledger import Ledger, Total
 from berbench.records.base import Record, digest
 from berbench.records.take import ModelRequest
 from berbench.records.usage import Tokens, Usage
@@ -188,7 +189,7 @@ def test_the_cap_refuses_the_next_request(tmp_path):
             buy(account, 0.4)
 
     machine = Machine(tmp_path, budget=1)
-    with pytest.raises(BudgetSpent):
+    with pytest.raises(BerbenchError, match="budget is reached"):
         machine.haiku("frog", work)
     assert machine.ledger.total == Total(1.2)
 
@@ -200,11 +201,11 @@ def test_a_request_that_broke_off_counts_against_the_cap_as_the_dearest(tmp_path
             buy(account, 0, complete=False)
 
     machine = Machine(tmp_path, budget=1)
-    with pytest.raises(BudgetSpent):
+    with pytest.raises(BerbenchError, match="budget is reached"):
         machine.haiku("frog", work)
     assert machine.ledger.total == Total(0.4, unknown_requests=2)
 
 
 def test_under_a_cap_a_model_without_a_price_is_refused(tmp_path):
-    with pytest.raises(UnpricedModel, match="in-house-7"):
+    with pytest.raises(BerbenchError, match="in-house-7"):
         Machine(tmp_path, budget=1).haiku("frog", lambda a: buy(a, 1, model="in-house-7"))

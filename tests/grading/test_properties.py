@@ -16,7 +16,7 @@ from berbench.grading.snapshot import Guard, Snapshot, take_snapshot
 from berbench.grading.trees import Trees
 from berbench.jobs.grade import MAX_ID_LENGTH, stored_id
 from berbench.sandbox.local.folder import Folder
-from berbench.sandbox.local.sandbox import UnconfinedSandbox
+from berbench.sandbox.local.sandbox import unconfined
 from berbench.sandbox.protocol import File
 
 NAMES = ["a", "b", "A", "é t", "-x", "[a]*", 'q"\\', "t\tb", "n\nl", " ", "git~1", "a b ", ".gitx"]
@@ -51,7 +51,7 @@ def contents(sandbox):
 @pytest.mark.parametrize("seed", range(25))
 def test_the_baseline_and_the_patch_give_the_final_tree(tmp_path, seed):
     rng = random.Random(seed)
-    sandbox = UnconfinedSandbox(
+    sandbox = unconfined(
         tmp_path, Folder(tmp_path / "workspace"), programs=(), mounts={}, services={}
     )
     trees = Trees(Git.create(tmp_path / "git"))

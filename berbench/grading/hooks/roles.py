@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Literal
 
-from berbench.grading.hooks import names, sections
-from berbench.grading.hooks.scripts import Reader, used_by
+from berbench.grading.hooks import names, scripts, sections
 from berbench.grading.ignore import folders_of
 
 Role = Literal["source", "build", "mixed", "settings", "hook", "test"]
@@ -37,15 +36,25 @@ class Roles:
         base: Collection[str],
         hidden: Collection[str],
         fixed: Collection[str],
-        read: Reader,
+        read: scripts.Reader,
     ) -> None:
         self._base = base
         self._hidden = hidden
         self._paths = {*base, *hidden, *fixed}
         self._source = [p for p in fixed if not (names.TEST_FILE.search(p) or _is_settings(p))]
         self._source_folders = folders_of(self._source)
-        self.used = used_by(commands, self._paths, folders_of(self._paths), read=read)
-        self._programs = names.PROGRAMS.union(map(posixpath.basename, self.used.words))
+
+        paths = self._paths
+        folders = folders_of(paths)
+        self.command_words = scripts.words_reached(commands, paths, folders, read=read)
+        self._places = scripts.folders_named(self.command_words, folders)
+        started = scripts.scripts_started(self.command_words, self._places, paths, read=read)
+        settings = scripts.settings_files(self._places, paths)
+        text = "\n".join([*commands, *read([*started, *settings]).values()])
+        plugins = scripts.plugins_loaded(text, self.command_words, self._places, paths, read=read)
+        self._scripts = started | plugins
+        self._on_path = scripts.folders_on_path(text)
+        self._programs = names.PROGRAMS.union(map(posixpath.basename, self.command_words))
         self._modules = re.findall(r"python[\d.]* -m (\w+)", "\n".join(commands))
 
         texts = read([*hidden, *self._source])
@@ -70,9 +79,9 @@ class Roles:
 
     def _is_hook(self, path: str) -> bool:
         folder, _, name = path.rpartition("/")
-        if names.LOADED.search(path) or path in self.used.scripts or self._is_dependency(path):
+        if names.LOADED.search(path) or path in self._scripts or self._is_dependency(path):
             return True
-        if self.used.runs_make and names.MAKEFILE.search(path):
+        if names.MAKEFILE.search(path) and scripts.runs_make(self.command_words):
             return True
         if name == "build.rs":
             return posixpath.join(folder, "Cargo.toml") in self._paths
@@ -81,8 +90,8 @@ class Roles:
         if name.endswith(".pth"):  # elsewhere, it is a model's weights
             return folder in self._import_roots or folder.endswith("-packages")
         # A program ahead of the real one on PATH, or a file that `make test` takes for its target.
-        in_reach = folder in self.used.folders or posixpath.basename(folder) in ("bin", ".bin")
-        known = folder in self.used.on_path or (in_reach and name in self._programs)
+        in_reach = folder in self._places or posixpath.basename(folder) in ("bin", ".bin")
+        known = folder in self._on_path or (in_reach and name in self._programs)
         return (known and "." not in name) or self._shadows(path)
 
     def _is_dependency(self, path: str) -> bool:
@@ -112,7 +121,7 @@ class Roles:
     def _import_roots(self) -> set[str]:
         if not any(path.endswith(".py") for path in self._paths):
             return set()
-        roots = {*self.used.folders, *map(posixpath.dirname, self._hidden)}
+        roots = {*self._places, *map(posixpath.dirname, self._hidden)}
         # An editable install puts src/ on the path, unless it holds modules, as a package does.
         if not any(re.fullmatch(r"src/[^/]*\.py", path) for path in self._base):
             roots.add("src")

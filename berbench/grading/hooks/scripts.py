@@ -3,7 +3,6 @@
 import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
 
 from berbench.grading.hooks import names, sections
 
@@ -18,22 +17,14 @@ _LOADED = re.compile(
     r"[\"']?:\s*(?:\[[^\]]*|(?:-.*\s*)+|.*)"
 )
 _LOADABLE = re.compile(r"(?!(?:.*/)?(?:src|lib)/).*\.(?:[cm]?[jt]s|jsonc?|ya?ml)")
+_SETUP_FILE = re.compile(r"setup[^/]*\.[cm]?[jt]s$", re.IGNORECASE)
+_JSON_FIELD = re.compile(r'"([^"]+)"\s*:\s*"((?:[^"\\]|\\.)*)"')
+_THE_ROOT = {".", "PWD"}
 _JS_RUNNERS = {"jest", "vitest", "mocha", "ava", "tap", "--test"}
 _RUNS_MAKE = {"make", "gmake", "just", "task"}
 _RUNS_SCRIPTS = {"npm", "yarn", "pnpm", "bun"}
 
 Reader = Callable[[Iterable[str]], Mapping[str, str]]
-
-
-@dataclass(frozen=True)
-class UsedByCommands:
-    """What the verify commands name or start, directly or through scripts."""
-
-    words: Set[str]  # of the commands, and of the package scripts that they run
-    folders: Set[str]  # that they name, and so may work in or import from
-    on_path: Set[str]  # the folders that they put on PATH
-    scripts: Set[str]
-    runs_make: bool
 
 
 def words_in(text: str) -> set[str]:
@@ -42,53 +33,90 @@ def words_in(text: str) -> set[str]:
     return {*words, *(part for word in words for part in word.split(":"))} - {""}
 
 
-def used_by(
+def words_reached(
     commands: Sequence[str], paths: Collection[str], folders: Collection[str], read: Reader
-) -> UsedByCommands:
-    """Follows the commands through the validated tree, whose files' text `read` gives."""
-    text = "\n".join(commands)
-    words = words_in(text)
-    scripts: set[str] = set()
-    package_scripts: set[str] = set()
+) -> set[str]:
+    """Finds the commands' words, and those that they lead to through the tree's scripts."""
+    words = words_in("\n".join(commands))
     while True:
-        places = {"", *(word for word in map(_in_tree, words) if word in folders)}
-        nearby = [path for path in paths if posixpath.dirname(path) in places]
-        named = _files(words, places, paths)
-        bare = read(path for path in named if "." not in posixpath.basename(path))
-        found = {p for p in named if names.SCRIPT.search(p) or bare.get(p, "").startswith("#!")}
-        if runs_make := bool(words & _RUNS_MAKE):
-            found |= set(filter(names.MAKEFILE.search, nearby))
-        texts = read(found - scripts)
-        scripts |= found
+        places = folders_named(words, folders)
+        text = "\n".join(read(scripts_started(words, places, paths, read=read)).values())
         # Of a Makefile or a shell script, only what it starts: its other words name the source.
-        more = {w for each in texts.values() for w in words_in(each) if _may_start(w)}
-        more |= {
-            w for value in _FOLDERS.findall("\n".join(texts.values())) for w in words_in(value)
-        }
-        if words & _RUNS_SCRIPTS:
-            manifests = read(path for path in nearby if path.endswith("package.json")).values()
-            for each in manifests:
-                for name, script in re.findall(r'"([^"]+)"\s*:\s*"((?:[^"\\]|\\.)*)"', each):
-                    if {name, re.sub("^(?:pre|post)", "", name)} & words:
-                        more |= words_in(script)
-                        package_scripts.add(script)
-        text += "\n".join(texts.values())
+        more = set(filter(_may_start, words_in(text)))
+        more |= words_in("\n".join(_FOLDERS.findall(text)))
+        more |= words_in("\n".join(_package_scripts(words, places, paths, read=read)))
         if more <= words:
-            break
+            return words
         words |= more
 
-    settings = [p for p in nearby if names.SETTINGS.search(p) or sections.is_mixed(p)]
-    settings += [path for path in paths if path.endswith("/conftest.py")]
-    text = "\n".join([text, *read(settings).values()])
-    plugins = {word.replace(".", "/") for m in _PLUGINS.findall(text) for word in words_in(m)}
-    scripts |= _files({f"{name}.py" for name in plugins}, {*places, "src"}, paths)
-    setups = {word for word in words_in(text) if re.search(r"setup[^/]*\.[cm]?[jt]s$", word, re.I)}
-    scripts |= _files(setups, places, paths)
-    if words & _JS_RUNNERS:
-        scripts |= _loaded("\n".join([text, *package_scripts]), places, paths)
-    on_path = {_in_tree(word) for value in _PATH.findall(text) for word in words_in(value)}
-    on_path = {"" if folder in (".", "PWD") else folder for folder in on_path}
-    return UsedByCommands(words, places, on_path, scripts=scripts, runs_make=runs_make)
+
+def folders_named(words: Set[str], folders: Collection[str]) -> set[str]:
+    """Finds the folders that commands with these words may work in or import from."""
+    return {"", *(word for word in map(_in_tree, words) if word in folders)}
+
+
+def runs_make(words: Set[str]) -> bool:
+    return not words.isdisjoint(_RUNS_MAKE)
+
+
+def scripts_started(
+    words: Set[str], places: Set[str], paths: Collection[str], read: Reader
+) -> set[str]:
+    """Finds the scripts and Makefiles that the words start, from any of the folders `places`."""
+    named = _files(words, places, paths)
+    bare = read(path for path in named if "." not in posixpath.basename(path))
+    found = set(filter(names.SCRIPT.search, named))
+    found |= {path for path, text in bare.items() if text.startswith("#!")}
+    if runs_make(words):
+        found |= set(filter(names.MAKEFILE.search, _files_in(places, paths)))
+    return found
+
+
+def settings_files(places: Set[str], paths: Collection[str]) -> list[str]:
+    """Lists the files from which a runner that starts in one of `places` takes its settings."""
+    nearby = _files_in(places, paths)
+    found = [path for path in nearby if names.SETTINGS.search(path) or sections.is_mixed(path)]
+    return found + [path for path in paths if path.endswith("/conftest.py")]
+
+
+def plugins_loaded(
+    text: str, words: Set[str], places: Set[str], paths: Collection[str], read: Reader
+) -> set[str]:
+    """Finds the plugins and setup files that the `text` of commands, scripts and settings names."""
+    modules = words_in("\n".join(_PLUGINS.findall(text)))
+    found = _files({f"{name.replace('.', '/')}.py" for name in modules}, {*places, "src"}, paths)
+    found |= _files(filter(_SETUP_FILE.search, words_in(text)), places, paths)
+    if not words.isdisjoint(_JS_RUNNERS):
+        package_scripts = _package_scripts(words, places, paths, read=read)
+        found |= _loaded("\n".join([text, *package_scripts]), places, paths)
+    return found
+
+
+def folders_on_path(text: str) -> set[str]:
+    """Finds the tree's folders that the text puts on PATH."""
+    found = set(map(_in_tree, words_in("\n".join(_PATH.findall(text)))))
+    if found & _THE_ROOT:
+        return (found - _THE_ROOT) | {""}
+    return found
+
+
+def _package_scripts(
+    words: Set[str], places: Set[str], paths: Collection[str], read: Reader
+) -> list[str]:
+    """Lists the scripts of package.json files that the words run."""
+    if words.isdisjoint(_RUNS_SCRIPTS):
+        return []
+    manifests = read(path for path in _files_in(places, paths) if path.endswith("package.json"))
+    return [
+        script
+        for manifest in manifests.values()
+        for name, script in _JSON_FIELD.findall(manifest)
+        if name in words or re.sub("^(?:pre|post)", "", name) in words
+    ]
+
+
+def _files_in(places: Set[str], paths: Collection[str]) -> list[str]:
+    return [path for path in paths if path.rpartition("/")[0] in places]
 
 
 def _loaded(text: str, places: Collection[str], paths: Collection[str]) -> set[str]:

@@ -56,9 +56,12 @@ _BLAMELESS = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Call:
-    """A request that has passed the checks, as the provider will get it."""
+    """A request that has passed the checks, as the provider will get it, and the way to reply.
+
+    The reply goes quiet if the client goes, so that the provider is still read.
+    """
 
     route: str
     query: str
@@ -67,6 +70,37 @@ class _Call:
     model: str
     body: bytes
     billable: bool
+    client: socket.socket
+    parser: h11.Connection
+    reply_started: bool = False
+
+    def client_has_gone(self) -> bool:
+        poller = select.poll()
+        poller.register(self.client, select.POLLIN)
+        try:
+            return bool(poller.poll(0)) and not self.client.recv(1, socket.MSG_PEEK)
+        except ConnectionError:
+            return True
+
+    def start_reply(self, status: int, headers: list[tuple[str, str]]) -> None:
+        self.reply_started = True
+        encoded = [(name.encode(), value.encode()) for name, value in headers]
+        self._send(lambda: h11.Response(status_code=status, headers=encoded))
+
+    def send_chunk(self, chunk: bytes) -> None:
+        if chunk:
+            self._send(lambda: h11.Data(data=chunk))
+
+    def end_reply(self) -> None:
+        self._send(h11.EndOfMessage)
+
+    def _send(self, event: Callable[[], h11.Event]) -> None:
+        if self.parser.our_state is h11.ERROR:
+            return
+        try:
+            self.client.sendall(self.parser.send(event()) or b"")
+        except (OSError, h11.ProtocolError):
+            self.parser.send_failed()
 
 
 class Gateway:
@@ -105,7 +139,7 @@ class Gateway:
         self._waited_at_success = 0.0
         self._changed = threading.Condition()
         self._clients: set[socket.socket] = set()
-        self._in_flight: dict[UpstreamLink, tuple[_Call, _Reply]] = {}
+        self._in_flight: dict[UpstreamLink, _Call] = {}
         self._closed = False  # to new requests
         self._cut = False  # those in flight too
 
@@ -169,7 +203,7 @@ class Gateway:
             if not (request := read_head(client, parser, IDLE_SECONDS)):
                 return
             client.settimeout(IDLE_SECONDS)
-            self._forward(self._checked(request, client, parser), link, _Reply(client, parser))
+            self._forward(self._checked(request, client, parser), link)
             if parser.our_state is not h11.DONE:
                 return
             parser.start_next_cycle()
@@ -206,35 +240,35 @@ class Gateway:
             model=named.get("model") or model,
             body=data,
             billable=not named["free"],
+            client=client,
+            parser=parser,
         )
 
-    def _forward(self, call: _Call, link: UpstreamLink, reply: "_Reply") -> None:
+    def _forward(self, call: _Call, link: UpstreamLink) -> None:
         """Sends the request until there is an answer for the client."""
         with self._changed:
             if self._closed:
                 raise Refused(HTTPStatus.PAYMENT_REQUIRED, "the step has ended")
             self._note_retry(call)
-            self._in_flight[link] = (call, reply)
+            self._in_flight[link] = call
         waited_before = self.waited_seconds
         try:
             for tries in itertools.count():
                 started = time.monotonic()
                 waited = self.waited_seconds - min(waited_before, self._waited_at_success)
                 patience = self._longest_wait - waited
-                retry_after = self._try(call, link, reply, patience=patience)
+                retry_after = self._try(call, link, patience=patience)
                 if retry_after is None:
                     break
                 backoff = min(self._first_wait * 2**tries, patience)
-                self._wait(max(backoff, retry_after), reply, since=started)
+                self._wait(max(backoff, retry_after), call, since=started)
         finally:
             with self._changed:
                 del self._in_flight[link]
                 self._changed.notify_all()
-        reply.end()  # only now, so that the next request meets a cap that counts this one
+        call.end_reply()  # only now, so that the next request meets a cap that counts this one
 
-    def _try(
-        self, call: _Call, link: UpstreamLink, reply: "_Reply", patience: float
-    ) -> float | None:
+    def _try(self, call: _Call, link: UpstreamLink, patience: float) -> float | None:
         """Sends the request once, and relays the answer.
 
         If it is throttled, and `patience` seconds would do, returns the least wait instead.
@@ -265,9 +299,9 @@ class Gateway:
                     if retry_after < patience and self._may_wait():
                         link.close()
                         return retry_after
-                reply.start(status, self._headers_back(response))
+                call.start_reply(status, self._headers_back(response))
                 for chunk in itertools.chain([first], chunks):
-                    reply.send(chunk)
+                    call.send_chunk(chunk)
             if call.billable and not meter.error:
                 self._note_answer(call)
             return None
@@ -276,7 +310,7 @@ class Gateway:
             if not self._cut:
                 cause = str(error) or type(error).__name__
                 meter.broke(self._masked(f"{self._upstream.host}: {cause}"))
-            if not reply.started:
+            if not call.reply_started:
                 raise Refused(HTTPStatus.BAD_GATEWAY, meter.error) from None
             raise ConnectionAbortedError from None
         finally:
@@ -310,10 +344,10 @@ class Gateway:
                 break
         meter.end()
 
-    def _wait(self, seconds: float, reply: "_Reply", since: float) -> None:
+    def _wait(self, seconds: float, call: _Call, since: float) -> None:
         """Sleeps, and counts the time from `since` as waited. Raises once it is of no use."""
         deadline = time.monotonic() + seconds
-        while not self._closed and self._may_wait() and not reply.client_has_gone():
+        while not self._closed and self._may_wait() and not call.client_has_gone():
             moment = time.monotonic()
             self._count_as_waited([(since, moment)])
             if moment >= deadline:
@@ -333,9 +367,9 @@ class Gateway:
         failures = self._failures.setdefault(call.model, [])
         if failures and moment - failures[-1][1] <= MAX_RETRY_GAP_SECONDS:
             failures[-1] = (failures[-1][0], moment)
-        for link, (earlier, reply) in self._in_flight.items():
+        for link, earlier in self._in_flight.items():
             since = self._hangs_since(link)
-            if since and earlier.body == call.body and reply.client_has_gone():
+            if since and earlier.body == call.body and earlier.client_has_gone():
                 failures.append((since, moment))
                 link.silent_since = None  # it holds nobody up any more
 
@@ -438,40 +472,3 @@ def _decoded(data: bytearray) -> tuple[Json, Callable[[object], bytes]]:
         return Json(msgspec.json.decode(data)), msgspec.json.encode
     except (ValueError, msgspec.DecodeError, RecursionError):
         return Json.parse(bytes(data)), lambda value: json.dumps(value).encode()
-
-
-class _Reply:
-    """The answer to a client. It goes quiet if the client goes, so the provider is still read."""
-
-    def __init__(self, client: socket.socket, parser: h11.Connection) -> None:
-        self.started = False
-        self._client = client
-        self._parser = parser
-
-    def client_has_gone(self) -> bool:
-        poller = select.poll()
-        poller.register(self._client, select.POLLIN)
-        try:
-            return bool(poller.poll(0)) and not self._client.recv(1, socket.MSG_PEEK)
-        except ConnectionError:
-            return True
-
-    def start(self, status: int, headers: list[tuple[str, str]]) -> None:
-        self.started = True
-        encoded = [(name.encode(), value.encode()) for name, value in headers]
-        self._send(lambda: h11.Response(status_code=status, headers=encoded))
-
-    def send(self, chunk: bytes) -> None:
-        if chunk:
-            self._send(lambda: h11.Data(data=chunk))
-
-    def end(self) -> None:
-        self._send(h11.EndOfMessage)
-
-    def _send(self, event: Callable[[], h11.Event]) -> None:
-        if self._parser.our_state is h11.ERROR:
-            return
-        try:
-            self._client.sendall(self._parser.send(event()) or b"")
-        except (OSError, h11.ProtocolError):
-            self._parser.send_failed()

@@ -35,39 +35,40 @@ _ANSWER_SECONDS = 20
 _CONFLICT = 409
 
 
-class Stream:
-    """The input and outputs of a process in a container, as one connection to the engine."""
+@contextmanager
+def open_stream(attached: Any) -> Iterator[socket.socket]:
+    """Yields the one connection that carries a process's input and outputs, and then closes it.
 
-    def __init__(self, attached: Any) -> None:
-        """`attached` is what the SDK gives: a socket's file, a TLS socket or an SSH channel."""
-        self._attached = attached
-        self._socket = getattr(attached, "_sock", attached)
-        if isinstance(self._socket, socket.socket):
-            self._socket.settimeout(None)
-
-    def send(self, data: bytes) -> None:
-        self._socket.sendall(data)
-
-    def frames(self) -> Iterator[tuple[int, bytes]]:
-        """Yields (STDOUT or STDERR, bytes) until the end. Nothing is read ahead."""
-        while header := self._exactly(_HEADER.size):
-            number, size = _HEADER.unpack(header)
-            yield number, self._exactly(size)
-
-    def close(self) -> None:
+    `attached` is what the SDK gives: a socket's file, a TLS socket or an SSH channel.
+    """
+    stream = getattr(attached, "_sock", attached)
+    if isinstance(stream, socket.socket):
+        stream.settimeout(None)
+    try:
+        yield stream
+    finally:
         with suppress(OSError, AttributeError):
-            self._socket.shutdown(socket.SHUT_RDWR)  # wakes a thread that is reading
+            stream.shutdown(socket.SHUT_RDWR)  # wakes a thread that is reading
         with suppress(OSError, AttributeError, ValueError):
-            self._attached._response.close()
-        self._socket.close()
+            attached._response.close()
+        stream.close()
 
-    def _exactly(self, size: int) -> bytes:
-        data = b""
-        while len(data) < size:
-            if not (more := self._socket.recv(size - len(data))):
-                return b""
-            data += more
-        return data
+
+def frames(stream: socket.socket) -> Iterator[tuple[int, bytes]]:
+    """Yields (STDOUT or STDERR, bytes) until the stream's end. Nothing is read ahead."""
+    while header := _read_exactly(stream, _HEADER.size):
+        number, size = _HEADER.unpack(header)
+        yield number, _read_exactly(stream, size)
+
+
+def _read_exactly(stream: socket.socket, size: int) -> bytes:
+    """Reads `size` bytes, or returns none if the stream ends first."""
+    data = b""
+    while len(data) < size:
+        if not (more := stream.recv(size - len(data))):
+            return b""
+        data += more
+    return data
 
 
 class Engine:
@@ -130,7 +131,7 @@ class Engine:
     @contextmanager
     def container(
         self, image: str, argv: list[str], user: str = "0:0", **host: Any
-    ) -> Iterator[tuple[str, Stream]]:
+    ) -> Iterator[tuple[str, socket.socket]]:
         """Starts a container, and yields its id and its stream.
 
         `argv` must end with its input: then it also ends if berbench is killed.
@@ -159,15 +160,12 @@ class Engine:
             config["Hostname"] = "sandbox"
         # Not create_container, which adds the proxies of ~/.docker/config.json.
         made = self.api.create_container_from_config(config)["Id"]
-        stream = None
         try:
             wanted = dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1)
-            stream = Stream(self.api.attach_socket(made, wanted))
-            self.api.start(made)
-            yield made, stream
+            with open_stream(self.api.attach_socket(made, wanted)) as stream:
+                self.api.start(made)
+                yield made, stream
         finally:
-            if stream:
-                stream.close()
             self._remove(made)
 
     def find_image(self, name: str) -> Mapping[str, Any] | None:

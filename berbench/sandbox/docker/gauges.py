@@ -5,7 +5,6 @@ from collections import Counter
 from dataclasses import replace
 
 from berbench.sandbox.common import WORKDIR
-from berbench.sandbox.docker.engine import Engine
 from berbench.sandbox.docker.shell import Shell
 from berbench.sandbox.monitor import Space
 from berbench.sandbox.protocol import Exit
@@ -48,7 +47,7 @@ def disk(shell: Shell) -> tuple[Space, Space] | None:
     return (free_blocks * block, free_inodes), (blocks * block, inodes)
 
 
-def used(engine: Engine, shell: Shell) -> Space:
+def used(shell: Shell) -> Space:
     """Returns the space in files that are newer than the container, even if removed but open."""
     new = "find / -xdev -newerct @$(stat -c %Z /etc/hostname) -printf '%b\\n'"
     anywhere = f"find {WORKDIR} /berbench /home /tmp /var/tmp -xdev -exec stat -c %b {{}} +"
@@ -56,7 +55,8 @@ def used(engine: Engine, shell: Shell) -> Space:
     blocks = [int(word) for word in listing.split()]
     # Only their own user may look at processes' open files.
     argv = ["/bin/sh", "-c", "PATH=/usr/bin:/bin; stat -Lc '%h %i %b' /proc/[0-9]*/fd/*"]
-    opened = engine.api.exec_start(engine.api.exec_create(shell.container, argv, user="agent"))
+    api = shell.engine.api
+    opened = api.exec_start(api.exec_create(shell.container, argv, user="agent"))
     blocks += map(int, dict(re.findall(rb"^0 (\d+) (\d+)$", opened, re.MULTILINE)).values())
     return sum(blocks) * 512, len(blocks)
 

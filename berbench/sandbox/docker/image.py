@@ -164,15 +164,13 @@ class Build:
         downloads = self.environment.services or any(step.word == "RUN" for step in last_steps)
         host = {"NetworkMode": "default"} if downloads and engine.has_network else {}
         with _unfit_image(), open_shell(engine, image, **host) as shell:
-            env = steps.run(
-                engine, shell, config, last_steps, tree=tree, log=self._record, stop=self.stop
-            )
+            env = steps.run(shell, config, last_steps, tree=tree, log=self._record, stop=self.stop)
             if env is None:
                 raise self._failure()
             if self.environment.services:
                 self._install_servers(shell)
             build_secrets.refuse_copies(shell, self._secret_words, tree)
-            facts = _add_layer(engine, shell, tree)
+            facts = _add_layer(shell, tree)
             labels = {LABEL: "image", OWNER: "", _FACTS: json.dumps(facts)}
             changes = {"Labels": labels, "Entrypoint": [], "Cmd": ["/bin/sh"], "Env": env}
             engine.api.commit(shell.container, *tag.split(":"), conf=changes)
@@ -204,7 +202,7 @@ def _unfit_image() -> Iterator[None]:
         ) from error
 
 
-def _add_layer(engine: Engine, shell: Shell, tree: Path) -> dict[str, str]:
+def _add_layer(shell: Shell, tree: Path) -> dict[str, str]:
     """Runs layer.sh with those of the tree's files that the image lacks, and returns its facts."""
     paths = []
     for folder, folders, names in os.walk(tree):
@@ -213,7 +211,7 @@ def _add_layer(engine: Engine, shell: Shell, tree: Path) -> dict[str, str]:
     look = f"""[ ! -f "{WORKDIR}/$path" ] || printf '%s\\0' "$path" """
     present = set(os.fsdecode(shell.run(f"for path in {join(paths)}; do {look}; done")).split("\0"))
     with packed(folder=tree, name=f"{OURS[1:]}/tree", without=present) as archive:
-        engine.api.put_archive(shell.container, "/", archive)
+        shell.engine.api.put_archive(shell.container, "/", archive)
     script = files(__package__).joinpath("layer.sh").read_text()
     return dict(line.split("=", 1) for line in shell.run(script).decode().splitlines())
 

@@ -88,10 +88,10 @@ class DockerProvider:
                 host["Mounts"] = [volumes.mount(each) for each in mounts]
                 host["ExtraHosts"] = ["sandbox:127.0.0.1"]
                 shell = stack.enter_context(open_shell(engine, name, **host))
-                volumes.fill(engine, shell, name, mounts=mounts)
-                relay = None
+                volumes.fill(shell, name, mounts)
+                check_relay = None
                 if services:
-                    sidecar = open_relay(
+                    relay = open_relay(
                         engine,
                         shell.container,
                         name,
@@ -99,8 +99,8 @@ class DockerProvider:
                         services=services,
                         mirrors=self._settings.images,
                     )
-                    relay = stack.enter_context(sidecar)
-                sandbox = DockerSandbox(engine, shell, facts, relay=relay, resources=resources)
+                    check_relay = stack.enter_context(relay)
+                sandbox = DockerSandbox(shell, facts, resources, check_relay=check_relay)
                 if image.environment.services:
                     sandbox.start_servers(image.environment.services)
             yield sandbox

@@ -2,9 +2,10 @@
 
 import itertools
 import os
+import socket
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from functools import partial
 from shlex import join, quote
 
@@ -12,12 +13,11 @@ from berbench.errors import InfrastructureError
 from berbench.records.recipe import Resources, Server
 from berbench.sandbox import common, servers
 from berbench.sandbox.common import OURS, WORKDIR
+from berbench.sandbox.docker import files as container_files
 from berbench.sandbox.docker import gauges, volumes
-from berbench.sandbox.docker.engine import STDOUT, Engine, Stream
-from berbench.sandbox.docker.files import ContainerFiles
+from berbench.sandbox.docker.engine import STDOUT, frames, open_stream
 from berbench.sandbox.docker.image import ImageFacts
 from berbench.sandbox.docker.shell import Shell
-from berbench.sandbox.docker.sidecar import Relay
 from berbench.sandbox.monitor import Monitor
 from berbench.sandbox.protocol import Command, Exit, File, Stat
 from berbench.text import last_lines
@@ -63,28 +63,22 @@ class DockerSandbox:
 
     def __init__(
         self,
-        engine: Engine,
         shell: Shell,
         facts: ImageFacts,
-        *,
-        relay: Relay | None,
         resources: Resources,
+        check_relay: Callable[[], None] | None,
     ) -> None:
-        self._engine = engine
+        self.home = facts.home
+        self._engine = shell.engine
         self._shell = shell
         self._facts = facts
-        self.home = facts.home
-        self._relay = relay
         self._resources = resources
-        bases = (self.workdir, self.scratch, self.fixed, self.home, "/tmp", _RUN)
-        self._files = ContainerFiles(
-            engine, shell, bases, gnu_find=bool(facts.find), tar=bool(facts.tar)
-        )
+        self._check_relay = check_relay
         self._turn = threading.Lock()
         self._mark = _FIRST_MARK_KIB
         self._has_kept = False
         self._env: dict[str, str] = {}
-        shell.run_in_place(_KILLERS + gauges.FUNCTIONS)
+        shell.run_in_place(_KILLERS + container_files.FUNCTIONS + gauges.FUNCTIONS)
 
     def start_servers(self, wanted: Sequence[Server]) -> None:
         """Starts them from the root shell. So they carry no command's mark, and outlive all."""
@@ -100,17 +94,28 @@ class DockerSandbox:
 
     def scan(self, folder: str) -> dict[str, Stat]:
         with self._engine.errors(f"list {folder}"):
-            return self._files.scan(folder)
+            return container_files.scan(
+                self._shell, folder, base=self._base_of(folder), gnu_find=bool(self._facts.find)
+            )
 
     def read(self, folder: str, paths: Sequence[str]) -> Iterator[File]:
         with self._engine.errors(f"read from {folder}"):
-            yield from self._files.read(folder, paths)
+            yield from container_files.read(
+                self._shell, folder, paths, base=self._base_of(folder), tar=bool(self._facts.tar)
+            )
 
     def write(self, folder: str, files: Iterable[File], remove: Sequence[str] = ()) -> None:
-        is_fixed = f"{folder}/".startswith(f"{self.fixed}/")
-        owner = _ROOT if is_fixed else self._facts.owner
+        base = self._base_of(folder)
+        owner = _ROOT if base == self.fixed else self._facts.owner
         with self._engine.errors(f"write to {folder}"):
-            self._files.write(folder, list(files), remove, owner=owner)
+            container_files.write(
+                self._shell, folder, list(files), remove=remove, base=base, owner=owner
+            )
+
+    def _base_of(self, folder: str) -> str:
+        """Finds which of the folders that the agent cannot replace holds this one."""
+        base, _ = common.locate(folder, (self.workdir, self.scratch, self.fixed, self.home, "/tmp"))
+        return base
 
     def run(self, command: Command) -> Exit:
         if refused := common.refuse_unstartable(command):
@@ -125,8 +130,8 @@ class DockerSandbox:
                 self._shell.run(f"rm -f {_RUN}/*")
             if command.as_root:
                 self._hand_over()
-        if self._relay:
-            self._relay.check()
+        if self._check_relay:
+            self._check_relay()
         return ending
 
     def _execute(self, command: Command) -> Exit:
@@ -136,19 +141,19 @@ class DockerSandbox:
         counters = gauges.counters(self._shell)
         argv = ["/bin/sh", "-c", _LAUNCH, "sh"]
         made = api.exec_create(self._shell.container, argv, stdin=True, user=self._user(command))
-        with closing(Stream(api.exec_start(made, socket=True))) as stream:
+        with open_stream(api.exec_start(made, socket=True)) as stream:
             keep = False
             try:
-                stream.send(line)
-                output = _Output(stream, command)
-                self._wait(monitor, output)
+                stream.sendall(line)
+                pid, forwarded = _forward_output(stream, command)
+                self._wait(monitor, pid, forwarded)
                 keep = command.keep_children and not monitor.cut_short
             finally:
                 self._has_kept |= keep
                 if not keep:
                     kill = f"kill_marked {self._mark * 1024}" if self._has_kept else "kill_all"
                     self._shell.run_in_place(f"{kill} || ! echo 'processes would not end' >&2")
-            output.ended(None)
+            forwarded.result()
         return gauges.with_limits(
             monitor.exit(self._engine.exit_code(made)),
             before=counters,
@@ -163,7 +168,7 @@ class DockerSandbox:
             paused=self._paused,
             threads=partial(gauges.threads, self._shell),
             disk=partial(gauges.disk, self._shell),
-            used=partial(gauges.used, self._engine, self._shell),
+            used=partial(gauges.used, self._shell),
         )
 
     def _paused(self) -> bool:
@@ -172,18 +177,19 @@ class DockerSandbox:
             return False
         return bool(self._engine.api.inspect_container(self._shell.container)["State"]["Paused"])
 
-    def _wait(self, monitor: Monitor, output: "_Output") -> None:
+    def _wait(self, monitor: Monitor, pid: int, forwarded: Future[None]) -> None:
         polls = itertools.count(1)
 
         def ended(seconds: float) -> bool:
-            if output.ended(seconds):
+            if wait([forwarded], seconds).done:
+                forwarded.result()  # raises what a sink did
                 return True
             # What the main process left behind may be holding its output open.
-            gone = f"[ -d /proc/{output.pid} ] || echo gone"
+            gone = f"[ -d /proc/{pid} ] || echo gone"
             return next(polls) % 5 == 0 and bool(self._shell.run_in_place(gone))
 
         def interrupt() -> None:
-            self._shell.run_in_place(f"kill -INT -{output.pid} 2>/dev/null || :")
+            self._shell.run_in_place(f"kill -INT -{pid} 2>/dev/null || :")
 
         monitor.wait(ended, interrupt)
 
@@ -202,7 +208,7 @@ class DockerSandbox:
             files += [File("stdout", b""), File("stderr", b"")]
             redirections += f" >>{_RUN}/stdout 2>>{_RUN}/stderr"
         if files:
-            self._files.write(_RUN, files, remove=(), owner=self._facts.owner)
+            container_files.write(self._shell, _RUN, files, base=_RUN, owner=self._facts.owner)
         user = "root" if command.as_root else "agent"
         home = "/root" if command.as_root else self.home
         env = {**self._env, "HOME": home, "USER": user, "LOGNAME": user, **command.env}
@@ -218,7 +224,8 @@ class DockerSandbox:
 
     def _hand_over(self) -> None:
         """Gives the agent what root has left in its folders."""
-        owner, folders = self._facts.owner, f"{WORKDIR} {self.scratch} {quote(self._facts.home)}"
+        owner = self._facts.owner
+        folders = f"{WORKDIR} {self.scratch} {quote(self._facts.home)}"
         script = f"chown -hR {owner} {folders}"
         if self._facts.find:  # leaves the other files, and so their Stats, as they are
             others = f"-ignore_readdir_race ! -uid {owner.partition(':')[0]}"
@@ -226,43 +233,36 @@ class DockerSandbox:
         self._shell.run(f"{script} || {script}")  # a kept process may remove a file meanwhile
 
 
-class _Output:
-    """Passes a command's output on, after its first line, which is the process id."""
+def _forward_output(stream: socket.socket, command: Command) -> tuple[int, Future[None]]:
+    """Reads the command's process id, which is its first line, and passes the rest on.
 
-    def __init__(self, stream: Stream, command: Command) -> None:
-        self._frames = stream.frames()
-        self._command = command
-        self._failure: Exception | None = None
-        self._done = threading.Event()
-        self._early = []
-        first = b""
-        for number, data in self._frames:
-            if number != STDOUT:
-                self._early.append((number, data))
-            elif b"\n" in (first := first + data):
-                break
-        pid, _, rest = first.partition(b"\n")
-        if not pid.isdigit():
-            cause = last_lines(first + b"".join(data for _, data in self._early), 5)
-            raise InfrastructureError(f"The container could not start a command: {cause}")
-        self.pid = int(pid)
-        self._early.append((STDOUT, rest))
-        threading.Thread(target=self._forward, daemon=True).start()
+    Returns the id, and a future that is done when the output has ended.
+    """
+    incoming = frames(stream)
+    early = []
+    first = b""
+    for number, data in incoming:
+        if number != STDOUT:
+            early.append((number, data))
+        elif b"\n" in (first := first + data):
+            break
+    pid, _, rest = first.partition(b"\n")
+    if not pid.isdigit():
+        cause = last_lines(first + b"".join(data for _, data in early), 5)
+        raise InfrastructureError(f"The container could not start a command: {cause}")
+    forwarded: Future[None] = Future()
 
-    def ended(self, seconds: float | None) -> bool:
-        done = self._done.wait(seconds)
-        if self._failure:
-            raise self._failure
-        return done
-
-    def _forward(self) -> None:
+    def forward() -> None:
         try:
-            for frames in (self._early, self._frames):
-                for number, data in frames:
-                    if data and number == STDOUT:
-                        self._command.stdout(data)
-                    elif data:
-                        self._command.stderr(data)
+            for number, data in itertools.chain(early, [(STDOUT, rest)], incoming):
+                if data and number == STDOUT:
+                    command.stdout(data)
+                elif data:
+                    command.stderr(data)
         except Exception as error:
-            self._failure = error
-        self._done.set()
+            forwarded.set_exception(error)
+        else:
+            forwarded.set_result(None)
+
+    threading.Thread(target=forward, daemon=True).start()
+    return int(pid), forwarded

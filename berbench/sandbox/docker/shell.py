@@ -6,13 +6,14 @@ when the container has no process ids left.
 
 import os
 import secrets
+import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from berbench.errors import InfrastructureError
-from berbench.sandbox.docker.engine import STDERR, STDOUT, Engine, Stream
+from berbench.sandbox.docker.engine import STDERR, STDOUT, Engine, frames
 from berbench.sandbox.protocol import Sink
 from berbench.text import last_lines
 
@@ -29,11 +30,12 @@ umask 022
 
 
 class Shell:
-    def __init__(self, container: str, stream: Stream) -> None:
+    def __init__(self, engine: Engine, container: str, stream: socket.socket) -> None:
+        self.engine = engine
         self.container = container
         self._stream = stream
         self._lock = threading.Lock()
-        self._stream.send(_PRELUDE.encode())
+        self._stream.sendall(_PRELUDE.encode())
 
     @property
     def busy(self) -> bool:
@@ -55,8 +57,8 @@ class Shell:
         held = {STDOUT: b"", STDERR: b""}
         sinks = {STDOUT: sink or output.extend, STDERR: errors.extend}
         with self._lock:
-            self._stream.send(os.fsencode(request))
-            for number, data in self._stream.frames():
+            self._stream.sendall(os.fsencode(request))
+            for number, data in frames(self._stream):
                 data = held[number] + data
                 held[number] = data[-size:]
                 if len(data) > size:
@@ -74,4 +76,4 @@ class Shell:
 @contextmanager
 def open_shell(engine: Engine, image: str, **host: Any) -> Iterator[Shell]:
     with engine.container(image, _ARGV, **host) as (container, stream):
-        yield Shell(container, stream)
+        yield Shell(engine, container, stream)

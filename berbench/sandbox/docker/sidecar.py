@@ -3,7 +3,7 @@
 import os
 import socket
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.resources import files
 
@@ -12,53 +12,12 @@ from docker.errors import APIError
 from berbench.errors import InfrastructureError
 from berbench.sandbox.common import MAX_CONNECTIONS, serve_aside
 from berbench.sandbox.docker import relay
-from berbench.sandbox.docker.engine import STDOUT, Engine, Stream
+from berbench.sandbox.docker.engine import STDOUT, Engine, frames
 from berbench.sandbox.dockerfile import Mirrors, mirrored
 from berbench.sandbox.protocol import Service
-from berbench.text import last_lines
+from berbench.text import keep_tail, last_lines
 
 DEFAULT_RELAY_IMAGE = "python:3.13-slim"
-
-
-class Relay:
-    def __init__(self, stream: Stream, services: Mapping[int, Service]) -> None:
-        self._stream = stream
-        self._services = services
-        self._link = relay.Link(stream.send)
-        self._slots = threading.Semaphore(MAX_CONNECTIONS)
-        self._answered = threading.Event()
-        self._errors = b""
-        self._ended = False
-        threading.Thread(target=self._listen, daemon=True).start()
-        self._answered.wait()
-        self.check()
-
-    def check(self) -> None:
-        """Raises if the relay has ended, since an agent then fails through no fault of its own."""
-        if self._ended:
-            cause = last_lines(self._errors, 5)
-            raise InfrastructureError(f"The sandbox's network relay has ended. {cause}".strip())
-
-    def _listen(self) -> None:
-        try:
-            with suppress(OSError, ValueError):
-                for number, data in self._stream.frames():
-                    if number == STDOUT:
-                        self._link.receive(data, self._greet)
-                    else:
-                        self._errors = self._errors[-4096:] + data
-        finally:
-            self._ended = True
-            self._answered.set()
-            self._link.close()
-
-    def _greet(self, kind: int, number: int, payload: bytes) -> None:
-        if kind == relay.READY:
-            self._answered.set()
-        elif kind == relay.OPEN:
-            ours, theirs = socket.socketpair()
-            self._link.carry(number, ours)
-            serve_aside(self._services[int(payload)], theirs, self._slots)
 
 
 @contextmanager
@@ -66,11 +25,15 @@ def open_relay(
     engine: Engine,
     sandbox: str,
     image: str,
+    *,
     python: str,
     services: Mapping[int, Service],
     mirrors: Mirrors,
-) -> Iterator[Relay]:
-    """Starts the relay. `python` is the interpreter in `image`, or empty if it has none."""
+) -> Iterator[Callable[[], None]]:
+    """Starts the relay, and yields a function that raises if it has ended.
+
+    `python` is the interpreter in `image`, or empty if it has none.
+    """
     if not python:
         image = _relay_image(engine, mirrors)
         python = "python3"
@@ -78,7 +41,47 @@ def open_relay(
     argv = [python, "-I", "-S", "-B", "-c", program, *map(str, services)]
     network = f"container:{sandbox}"
     with engine.container(image, argv, NetworkMode=network, CapDrop=["ALL"]) as (_, stream):
-        yield Relay(stream, services)
+        yield _serve(stream, services)
+
+
+def _serve(stream: socket.socket, services: Mapping[int, Service]) -> Callable[[], None]:
+    """Serves the relay's connections on a thread. Returns its check, once the relay is ready."""
+    link = relay.Link(stream.sendall)
+    slots = threading.Semaphore(MAX_CONNECTIONS)
+    answered = threading.Event()
+    ended = threading.Event()
+    errors = bytearray()
+
+    def greet(kind: int, number: int, payload: bytes) -> None:
+        if kind == relay.READY:
+            answered.set()
+        elif kind == relay.OPEN:
+            ours, theirs = socket.socketpair()
+            link.carry(number, ours)
+            serve_aside(services[int(payload)], theirs, slots)
+
+    def listen() -> None:
+        try:
+            with suppress(OSError, ValueError):
+                for number, data in frames(stream):
+                    if number == STDOUT:
+                        link.receive(data, greet)
+                    else:
+                        keep_tail(errors, data)
+        finally:
+            ended.set()
+            answered.set()
+            link.close()
+
+    def check() -> None:
+        if ended.is_set():  # an agent then fails through no fault of its own
+            cause = last_lines(bytes(errors), 5)
+            raise InfrastructureError(f"The sandbox's network relay has ended. {cause}".strip())
+
+    threading.Thread(target=listen, daemon=True).start()
+    answered.wait()
+    check()
+    return check
 
 
 def _relay_image(engine: Engine, mirrors: Mirrors) -> str:

@@ -15,7 +15,6 @@ from typing import Any
 
 from berbench.sandbox.docker.archive import packed
 from berbench.sandbox.docker.builders import until
-from berbench.sandbox.docker.engine import Engine
 from berbench.sandbox.docker.shell import Shell
 from berbench.sandbox.dockerfile import Instruction, final_stages, parse, sets_escape, text_of
 from berbench.sandbox.protocol import File, Sink
@@ -88,7 +87,6 @@ def _file(tree: Path, path: Path) -> File:
 
 
 def run(
-    engine: Engine,
     shell: Shell,
     config: Mapping[str, Any],
     steps: Sequence[Instruction],
@@ -98,6 +96,7 @@ def run(
     stop: threading.Event,
 ) -> list[str] | None:
     """Runs the steps on an image with `config`. Returns its variables, or None if a step failed."""
+    engine = shell.engine
     env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
     folder = config.get("WorkingDir") or "/"
     for step in steps:

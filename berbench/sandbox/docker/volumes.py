@@ -35,13 +35,13 @@ def mount(name: str, *, writable: bool = False) -> dict[str, Any]:
     }
 
 
-def fill(engine: Engine, sandbox: Shell, image: str, mounts: Mapping[str, Path]) -> None:
+def fill(sandbox: Shell, image: str, mounts: Mapping[str, Path]) -> None:
     """Uploads each folder whose volume is still empty."""
     for name, folder in mounts.items():
         if not _is_filled(sandbox, name):
             with exclusively(volume_name(name)):
                 if not _is_filled(sandbox, name):
-                    _upload(engine, image, name, folder=folder)
+                    _upload(sandbox.engine, image, name, folder=folder)
 
 
 def _is_filled(shell: Shell, name: str) -> bool:

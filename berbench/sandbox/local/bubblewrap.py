@@ -71,13 +71,15 @@ def fault(*arguments: str, script: str = ":") -> str | None:
 def run(
     command: Command,
     arguments: Sequence[str],
-    env: Mapping[str, str],
     *,
     root: Path,
     services: Mapping[int, Service],
     resources: Resources,
 ) -> Exit:
-    """Runs a command in a sandbox whose files are in the host's folder `root`."""
+    """Runs a command in a sandbox whose files are in the host's folder `root`.
+
+    The command's `env` is all of its variables.
+    """
     with ExitStack() as stack:
         # Settings travel by socket: a command line would show the variables to the whole host.
         pairs = [socket.socketpair() for _ in range(3)]
@@ -96,7 +98,7 @@ def run(
         stack.callback(process.kill)
         for end in theirs:
             end.close()
-        variables = [word for pair in env.items() for word in ("--setenv", *pair)]
+        variables = [word for pair in command.env.items() for word in ("--setenv", *pair)]
         words = (*CONFINEMENT, *arguments, *variables)
         settings.sendall(b"".join(os.fsencode(word) + b"\0" for word in words))
         settings.close()

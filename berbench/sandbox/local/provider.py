@@ -18,7 +18,7 @@ from berbench.records.recipe import Environment
 from berbench.sandbox.common import WORKDIR, architecture, our_fault
 from berbench.sandbox.local import bubblewrap, servers
 from berbench.sandbox.local.folder import Folder, remove
-from berbench.sandbox.local.sandbox import ConfinedSandbox, UnconfinedSandbox
+from berbench.sandbox.local.sandbox import confined, unconfined
 from berbench.sandbox.local.view import HostView
 from berbench.sandbox.protocol import Image, Sandbox, Service, Sink
 from berbench.sandbox.source import Source, made_once
@@ -113,9 +113,8 @@ class LocalProvider:
                 root = stack.enter_context(_own_folder())
                 tree = self._workspace(root / "workspace", _tree(image.source))
                 view = self._view(bool(services))
-                sandbox: Sandbox
                 if self.isolated:
-                    sandbox = ConfinedSandbox(
+                    sandbox = confined(
                         root,
                         tree,
                         programs=self._mounts,
@@ -126,7 +125,7 @@ class LocalProvider:
                         servers=image.environment.services,
                     )
                 else:
-                    sandbox = UnconfinedSandbox(
+                    sandbox = unconfined(
                         root, tree, programs=self._mounts, mounts=mounts, services=services
                     )
             yield sandbox
@@ -134,7 +133,7 @@ class LocalProvider:
     @contextmanager
     def _servers(self, environment: Environment) -> Iterator[dict[int, Service]]:
         with _own_folder() as root:
-            sandbox = ConfinedSandbox(
+            sandbox = confined(
                 root,
                 Folder(root / "workspace"),
                 programs=self._mounts,

@@ -5,9 +5,9 @@ import signal
 import socket
 import threading
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -25,11 +25,11 @@ from berbench.sandbox.servers import hosts, variables
 _FOLDERS = ("workspace", "scratch", "fixed", "home", "tmp")
 
 
-class LocalSandbox(ABC):
-    """What the two local sandboxes share: their files, which are in `root` on the host.
+class LocalSandbox:
+    """A sandbox whose files are in `root` on the host. `confined` and `unconfined` make one.
 
-    `places` says where commands find each of the sandbox's folders. The bin/ of each of
-    `programs` goes on PATH, ahead of `path`.
+    `places` says where commands find each of its folders, and `mounted` each of the host's.
+    `execute` runs a command that has all of its variables, of which `env` are the first.
     """
 
     def __init__(
@@ -38,22 +38,25 @@ class LocalSandbox(ABC):
         tree: Folder,
         *,
         places: Mapping[str, str],
-        programs: Sequence[Path],
-        path: str,
+        mounted: Mapping[str, str],
+        env: Mapping[str, str],
+        execute: Callable[[Command], Exit],
     ) -> None:
-        self._root = root
-        self._tree = tree
         self.workdir = places["workspace"]
         self.scratch = places["scratch"]
         self.fixed = places["fixed"]
         self.home = places["home"]
+        self._root = root
+        self._tree = tree
+        self._mounted = mounted
+        self._execute = execute
         self._folders = {places[name]: Folder(root / name) for name in _FOLDERS}
         self._folders[self.workdir] = tree
         for folder in self._folders.values():
             folder.root.mkdir(exist_ok=True)
         self._env = {
-            "PATH": ":".join([*(str(folder / "bin") for folder in programs), path]),
-            "HOME": places["home"],
+            **env,
+            "HOME": self.home,
             "USER": "agent",
             "LOGNAME": "agent",
             "LANG": "C.UTF-8",
@@ -61,11 +64,8 @@ class LocalSandbox(ABC):
         # No command runs while the host is in its folders, so no link can appear under our feet.
         self._turn = threading.Lock()
 
-    @abstractmethod
-    def mounted(self, name: str) -> str: ...
-
-    @abstractmethod
-    def _run(self, command: Command, env: dict[str, str]) -> Exit: ...
+    def mounted(self, name: str) -> str:
+        return self._mounted[name]
 
     def run(self, command: Command) -> Exit:
         if refused := common.refuse_unstartable(command):
@@ -73,7 +73,7 @@ class LocalSandbox(ABC):
         with self._turn, our_fault("run a command in the sandbox"):
             self._let_the_clock_tick()
             self._tree.make([])
-            return self._run(command, self._env | dict(command.env))
+            return self._execute(replace(command, env={**self._env, **command.env}))
 
     def scan(self, folder: str) -> dict[str, Stat]:
         host, parts = self._find(folder)
@@ -113,114 +113,122 @@ class LocalSandbox(ABC):
             root.touch()
 
 
-class ConfinedSandbox(LocalSandbox):
-    """Runs each command under bubblewrap."""
+def confined(
+    root: Path,
+    tree: Folder,
+    *,
+    programs: Sequence[Path],
+    mounts: Mapping[str, Path],
+    services: Mapping[int, Service],
+    resources: Resources,
+    view: HostView,
+    servers: Sequence[Server] = (),
+) -> LocalSandbox:
+    """Makes a sandbox that runs each command under bubblewrap."""
+    places = {name: f"{OURS}/{name}" for name in _FOLDERS} | {"tmp": "/tmp"}
+    if not any(path.is_relative_to(WORKDIR) for path in view.shown):
+        places["workspace"] = WORKDIR
+    mounted = {name: f"{OURS}/mounts/{name}" for name in mounts}
 
-    def __init__(
-        self,
-        root: Path,
-        tree: Folder,
-        *,
-        programs: Sequence[Path],
-        mounts: Mapping[str, Path],
-        services: Mapping[int, Service],
-        resources: Resources,
-        view: HostView,
-        servers: Sequence[Server] = (),
-    ) -> None:
-        places = {name: f"{OURS}/{name}" for name in _FOLDERS} | {"tmp": "/tmp"}
-        if not any(path.is_relative_to(WORKDIR) for path in view.shown):
-            places["workspace"] = WORKDIR
-        super().__init__(root, tree, places=places, programs=programs, path=SYSTEM_PATH)
-        self._env = variables(servers) | self._env
-        self._names = " ".join(["localhost", "sandbox", *hosts(servers)])
-        self._services = services
-        self._resources = resources
-        self._view = view
-        self._arguments = [*self._own_folders(), *self._identity(), *view.arguments()]
-        for name, folder in mounts.items():
-            self._arguments += ["--ro-bind", str(folder.resolve()), self.mounted(name)]
-        self._arguments += ["--remount-ro", "/", "--chdir", self.workdir]
+    arguments = _bind_own_folders(root, tree, places)
+    arguments += _bind_identity(root, places["home"], servers)
+    arguments += view.arguments()
+    for name, folder in mounts.items():
+        arguments += ["--ro-bind", str(folder.resolve()), mounted[name]]
+    arguments += ["--remount-ro", "/", "--chdir", places["workspace"]]
 
-    def mounted(self, name: str) -> str:
-        return f"{OURS}/mounts/{name}"
+    def execute(command: Command) -> Exit:
+        _clear_ways_to_mounts(root, view)
+        return bubblewrap.run(command, arguments, root=root, services=services, resources=resources)
 
-    def _run(self, command: Command, env: dict[str, str]) -> Exit:
-        # The way to a mount below /tmp is the agent's to change, and bubblewrap would follow it.
-        for path in (*self._view.shown, *self._view.links):
-            if path.is_relative_to("/tmp"):
-                self._folders["/tmp"].make(path.parts[2:-1])
-                if path in self._view.links or Path(self._root, *path.parts[1:]).is_symlink():
-                    self._folders["/tmp"].remove(path.parts[2:])
-        return bubblewrap.run(
-            command,
-            self._arguments,
-            env,
-            root=self._root,
-            services=self._services,
-            resources=self._resources,
-        )
-
-    def _own_folders(self) -> Iterator[str]:
-        for place, folder in self._folders.items():
-            if folder.lower:
-                (work := self._root / OVERLAY_WORK).mkdir()
-                yield from ("--overlay-src", str(folder.lower))
-                yield from ("--overlay", str(folder.root), str(work), place)
-            else:
-                yield from ("--ro-bind" if place == self.fixed else "--bind", str(folder.root))
-                yield place
-
-    def _identity(self) -> Iterator[str]:
-        number = bubblewrap.AGENT_ID
-        for name, text in {
-            "passwd": f"agent:x:{number}:{number}::{self.home}:/bin/sh\n",
-            "group": f"agent:x:{number}:\n",
-            "hosts": f"127.0.0.1 {self._names}\n::1 localhost\n",
-        }.items():
-            (self._root / name).write_text(text)
-            yield from ("--ro-bind", str(self._root / name), f"/etc/{name}")
+    env = variables(servers) | {"PATH": _search_path(programs, SYSTEM_PATH)}
+    return LocalSandbox(root, tree, places=places, mounted=mounted, env=env, execute=execute)
 
 
-class UnconfinedSandbox(LocalSandbox):
-    """Only a folder, a clean environment and a process group: for trusted commands."""
+def unconfined(
+    root: Path,
+    tree: Folder,
+    *,
+    programs: Sequence[Path],
+    mounts: Mapping[str, Path],
+    services: Mapping[int, Service],
+) -> LocalSandbox:
+    """Makes a sandbox for trusted commands: a folder, a clean environment and a process group."""
+    places = {name: str(root / name) for name in _FOLDERS}
+    path = _search_path(programs, f"/opt/homebrew/bin:{SYSTEM_PATH}")
+    return LocalSandbox(
+        root,
+        tree,
+        places=places,
+        mounted={name: os.path.abspath(folder) for name, folder in mounts.items()},
+        env={"PATH": path, "TMPDIR": places["tmp"]},
+        execute=partial(_run_on_host, root=root, services=services),
+    )
 
-    def __init__(
-        self,
-        root: Path,
-        tree: Folder,
-        *,
-        programs: Sequence[Path],
-        mounts: Mapping[str, Path],
-        services: Mapping[int, Service],
-    ) -> None:
-        places = {name: str(root / name) for name in _FOLDERS}
-        path = f"/opt/homebrew/bin:{SYSTEM_PATH}"
-        super().__init__(root, tree, places=places, programs=programs, path=path)
-        self._mounts = mounts
-        self._services = services
-        self._env["TMPDIR"] = places["tmp"]
 
-    def mounted(self, name: str) -> str:
-        return os.path.abspath(self._mounts[name])
+def _search_path(programs: Sequence[Path], rest: str) -> str:
+    """Returns a PATH with the bin/ of each of `programs` ahead of `rest`."""
+    return ":".join([*(str(folder / "bin") for folder in programs), rest])
 
-    def _run(self, command: Command, env: dict[str, str]) -> Exit:
-        with ExitStack() as stack:
-            listeners = [
-                (stack.enter_context(socket.create_server(("127.0.0.1", port))), service)
-                for port, service in self._services.items()
-            ]
-            root = self._root
-            monitor = Monitor(command, disk=partial(disk_of, root), used=partial(space_in, root))
-            process = spawn(["/bin/sh", "-c", common.EXEC, "sh", *command.argv], env, self.workdir)
-            pipes = Pipes(process, command)
-            stack.callback(pipes.close)
-            try:
-                for listener, service in listeners:
-                    pipes.listen(listener, service)
-                monitor.wait(pipes.ended, lambda: signal_group(process.pid, signal.SIGINT))
-            finally:
-                signal_group(process.pid, signal.SIGKILL)
-                process.wait()
-            pipes.drain()
-            return monitor.exit(exit_code(process.returncode))
+
+def _bind_own_folders(root: Path, tree: Folder, places: Mapping[str, str]) -> list[str]:
+    """Returns the arguments by which bubblewrap puts the sandbox's folders in their places."""
+    if tree.lower:
+        work = root / OVERLAY_WORK
+        work.mkdir()
+        arguments = ["--overlay-src", str(tree.lower)]
+        arguments += ["--overlay", str(tree.root), str(work), places["workspace"]]
+    else:
+        arguments = ["--bind", str(tree.root), places["workspace"]]
+    arguments += ["--ro-bind", str(root / "fixed"), places["fixed"]]
+    for name in ("scratch", "home", "tmp"):
+        arguments += ["--bind", str(root / name), places[name]]
+    return arguments
+
+
+def _bind_identity(root: Path, home: str, servers: Sequence[Server]) -> list[str]:
+    """Writes the files that name the sandbox's user and hosts, and returns their arguments."""
+    number = bubblewrap.AGENT_ID
+    names = " ".join(["localhost", "sandbox", *hosts(servers)])
+    texts = {
+        "passwd": f"agent:x:{number}:{number}::{home}:/bin/sh\n",
+        "group": f"agent:x:{number}:\n",
+        "hosts": f"127.0.0.1 {names}\n::1 localhost\n",
+    }
+    arguments = []
+    for name, text in texts.items():
+        (root / name).write_text(text)
+        arguments += ["--ro-bind", str(root / name), f"/etc/{name}"]
+    return arguments
+
+
+def _clear_ways_to_mounts(root: Path, view: HostView) -> None:
+    """Removes the agent's links on the way to a mount below /tmp, which bubblewrap would follow."""
+    tmp = Folder(root / "tmp")
+    for path in (*view.shown, *view.links):
+        if path.is_relative_to("/tmp"):
+            tmp.make(path.parts[2:-1])
+            if path in view.links or Path(root, *path.parts[1:]).is_symlink():
+                tmp.remove(path.parts[2:])
+
+
+def _run_on_host(command: Command, root: Path, services: Mapping[int, Service]) -> Exit:
+    with ExitStack() as stack:
+        listeners = [
+            (stack.enter_context(socket.create_server(("127.0.0.1", port))), service)
+            for port, service in services.items()
+        ]
+        monitor = Monitor(command, disk=partial(disk_of, root), used=partial(space_in, root))
+        argv = ["/bin/sh", "-c", common.EXEC, "sh", *command.argv]
+        process = spawn(argv, command.env, cwd=str(root / "workspace"))
+        pipes = Pipes(process, command)
+        stack.callback(pipes.close)
+        try:
+            for listener, service in listeners:
+                pipes.listen(listener, service)
+            monitor.wait(pipes.ended, lambda: signal_group(process.pid, signal.SIGINT))
+        finally:
+            signal_group(process.pid, signal.SIGKILL)
+            process.wait()
+        pipes.drain()
+        return monitor.exit(exit_code(process.returncode))
