@@ -7,6 +7,7 @@ import hashlib
 import posixpath
 import re
 import tomllib
+from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import pairwise
@@ -175,19 +176,25 @@ def _arranged(kept: Sequence[str], added: Mapping[int, str], partners: Mapping[i
 
     Order matters in Rust, since a macro is known only below its definition.
     """
-    before: dict[int, str] = {}
+    paired = sorted(partners)
+    before: dict[int, list[str]] = {}
     for index in sorted(added):
-        following = min((each for each in partners if each > index), default=None)
-        place = len(kept) - 1 if following is None else partners[following]
-        before[place] = before.get(place, "") + added[index]
-    whole = ""
-    for place, text in enumerate(kept):
-        if place in before:
-            if "//" in whole.rpartition("\n")[2]:
-                whole += "\n"
-            whole += before[place]
-        whole += text
-    return whole
+        following = bisect_right(paired, index)
+        place = len(kept) - 1
+        if following < len(paired):
+            place = partners[paired[following]]
+        before.setdefault(place, []).append(added[index])
+
+    pieces = []
+    in_comment = False  # the last line so far may end in one
+    for place, own in enumerate(kept):
+        inserted = "".join(before.get(place, ()))
+        if place in before and in_comment:
+            inserted = f"\n{inserted}"
+        pieces.append(inserted + own)
+        _, line_break, last_line = pieces[-1].rpartition("\n")
+        in_comment = "//" in last_line or (in_comment and not line_break)
+    return "".join(pieces)
 
 
 def _without_tests(items: Iterable[Item]) -> str:
@@ -410,10 +417,14 @@ class _Crates:
         else:
             return _failure(f"the body of {own.name}, which holds hidden tests, is not in the tree")
 
-        new = [words for words in own.attributes if words not in model.attributes]
-        if hidden := [words for words in new if words[0] == "cfg_attr" and _steers(words)]:
-            plain = (f"#[{' '.join(words)}]\n" for words in own.attributes if words not in hidden)
-            text = "".join(plain) + text[own.code_at :]
+        allowed = [
+            words
+            for words in own.attributes
+            if words in model.attributes or not (words[0] == "cfg_attr" and _steers(words))
+        ]
+        if len(allowed) < len(own.attributes):
+            attributes = "".join(f"#[{' '.join(words)}]\n" for words in allowed)
+            text = attributes + text[own.code_at :]
         conditions = [each for each in own.conditions if each not in model.conditions]
         return text + "".join(_failure_unless(conditions, when=model.conditions))
 
@@ -462,9 +473,12 @@ class _Crates:
         is_shared = bool({"macro_use", "macro_export"} & set(words))
         insertions = []
         skip_to = 0
+        is_outermost = True  # no brace has opened yet
         for index, word in enumerate(words):
             ahead = words[index + 1 : index + 4]
-            if word == "macro_rules" and (is_shared or "{" not in words[:index]):
+            if word == "{":
+                is_outermost = False
+            elif word == "macro_rules" and (is_shared or is_outermost):
                 skip_to = closers.get(index + 3, 0)
             if index < skip_to:
                 continue

@@ -9,9 +9,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
 
+from berbench.units import format_size
+
 Words = Sequence[str]
 
-_MAX_DEPTH = 64
+MAX_LENGTH = 8 * 1024**2  # of a file, in characters
+
+_MAX_DEPTH = 64  # of items, and of the brackets in an attribute or a `use`
+_MAX_PATH_LENGTH = 1000  # of what the names in one pair of a `use`'s braces share
 _TOKEN = re.compile(
     r"""(?P<skipped> \s+ | //(?!!)[^\n]* )
       | (?P<comment> /\* )
@@ -125,6 +130,8 @@ def bracket_pairs(text: str, found: Sequence[tuple[str, int]]) -> dict[int, int]
 @lru_cache(maxsize=16)  # parting a file from its tests reads the same few texts again
 def parse(text: str) -> tuple[Item, ...]:
     """Reads a file's items. Raises ValueError, with the line, if it is no list of items."""
+    if len(text) > MAX_LENGTH:
+        raise ValueError(f"it is over the limit of {format_size(MAX_LENGTH)}")
     found = list(tokens(text))
     closers = bracket_pairs(text, found)
     words = [word.removeprefix("r#") if word[-1] not in '"#' else word for word, _ in found]
@@ -135,6 +142,11 @@ def parse(text: str) -> tuple[Item, ...]:
     def with_rest_of_line(place: int) -> int:
         rest = _REST_OF_LINE.match(text, place)
         return rest.end() if rest else place
+
+    def require_shallow(first: int, last: int) -> None:
+        if _depth(words[first:last]) > _MAX_DEPTH:
+            line = _line(text, found[first][1])
+            raise ValueError(f"the brackets on line {line} are nested too deeply")
 
     def items(first: int, stop: int, start: int, depth: int) -> tuple[Item, ...]:
         """Those from token `first` to before token `stop`. Their text begins at `start`."""
@@ -153,6 +165,7 @@ def parse(text: str) -> tuple[Item, ...]:
         last = first
         if words[first : first + 3] == ["#", "!", "["]:
             last = closers[first + 2]
+            require_shallow(first, last)
             attributes = (words[first + 3 : last] or [""],)
         elif not words[first].startswith(("//!", "/*!", "#!", "\ufeff")):
             return None
@@ -170,6 +183,7 @@ def parse(text: str) -> tuple[Item, ...]:
         last = _last_token(words, range(code, stop), closers, kind=kind)
         if last is None:
             raise ValueError(f"the item on line {_line(text, found[first][1])} does not end")
+        require_shallow(first, last if kind == "use" else code)
         body = None
         if words[last] == "}":
             body = next(index for index in range(keyword, last) if closers.get(index) == last)
@@ -198,6 +212,19 @@ def parse(text: str) -> tuple[Item, ...]:
     if any(item.kind == "inner" and item.is_test for item in whole):  # #![cfg(test)]
         return tuple(replace(item, in_test_file=item.kind != "end") for item in whole)
     return whole
+
+
+def _depth(words: Words) -> int:
+    """Measures how deeply the brackets are nested."""
+    deepest = 0
+    depth = 0
+    for word in words:
+        if word in _CLOSERS:
+            depth += 1
+            deepest = max(deepest, depth)
+        elif word in (")", "]", "}"):
+            depth -= 1
+    return deepest
 
 
 def _kind(words: Words, at: int, closers: dict[int, int]) -> tuple[str, int]:
@@ -272,17 +299,15 @@ def _marks_a_test(attribute: Words) -> bool:
 
 
 def _is_only_for_tests(attribute: Words) -> bool:
-    def needs_test(predicate: Words, depth: int) -> bool:
-        if depth > _MAX_DEPTH:
-            return False
-        needs = [needs_test(part, depth + 1) for part in arguments(predicate)]
+    def needs_test(predicate: Words) -> bool:
+        needs = [needs_test(part) for part in arguments(predicate)]
         if predicate[0] in ("cfg", "all"):
             return any(needs)
         if predicate[0] == "any":
             return bool(needs) and all(needs)
         return list(predicate) == ["test"]
 
-    return attribute[0] == "cfg" and needs_test(attribute, 0)
+    return attribute[0] == "cfg" and needs_test(attribute)
 
 
 def imports(item: Item) -> list[tuple[str, str]]:
@@ -291,11 +316,11 @@ def imports(item: Item) -> list[tuple[str, str]]:
         return []
     leaves = []
     pending: list[tuple[Words, Words]] = [((), item.words[item.words.index("use") + 1 : -1])]
-    while pending:
-        prefix, tree = pending.pop(0)
+    for prefix, tree in pending:  # which grows meanwhile
         if "{" in tree:
             path = [*prefix, *tree[: tree.index("{")]]
-            pending += [(path, branch) for branch in arguments(tree)]
+            if sum(map(len, path)) <= _MAX_PATH_LENGTH:  # or each name would repeat all of it
+                pending += [(path, branch) for branch in arguments(tree)]
             continue
         path = [*prefix, *tree]
         if prefix and tree[0] == "self":

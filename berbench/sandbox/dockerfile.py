@@ -11,10 +11,15 @@ Mirrors = Mapping[Language, str]
 
 _INSTRUCTION = re.compile(r"\s*(\w+)\s+((?:--\S+\s+)*)(.*)", re.DOTALL)
 _HEREDOC = re.compile(r"""(?:^|\s)\d*<<(-?)(["']?)([A-Za-z_][\w.-]*)\2""")
-QUOTED = re.compile(r"""(?<!<<)(?<!<<-)(?<!\w)(?:"(?:[^"\\]|\\.)*"|'[^']*')""")
+QUOTED = re.compile(r"""(?<!<<)(?<!<<-)(?<![\w\\])(?:"(?:[^"\\]|\\.)*+"|'[^']*+')""")
+_ESCAPE_DIRECTIVE = re.compile(
+    r"\ufeff?(?:[ \t]*#[ \t]*\w+[ \t]*=.*\n)*?[ \t]*#[ \t]*escape[ \t]*=[ \t]*`", re.IGNORECASE
+)
 _OFFICIAL = re.compile(
     r"(?:docker\.io/)?(?:library/)?(?P<name>[\w-]+):(?P<version>\d+(?:\.\d+)*)(?P<variant>-[\w.-]+)?"
 )
+_SYNTAX_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*syntax[ \t]*=", re.IGNORECASE | re.MULTILINE)
+_BUILDKIT_FLAG = re.compile(r"--(?:mount|network|security|link|chmod|parents|exclude)\b")
 # Each official image's language, and how many numbers make its `{version}`.
 _LANGUAGES: dict[str, tuple[Language, int]] = {
     "python": ("python", 2),
@@ -61,22 +66,35 @@ class Instruction(NamedTuple):
 
 
 def parse(text: str) -> list[Instruction]:
+    """Splits a Dockerfile into its instructions, comments and blank lines."""
     escape = "`" if sets_escape(text) else "\\"
     found = []
     lines = iter(f"{line}\n" for line in text.rstrip("\n").split("\n"))
-    for written in lines:
-        line = "" if written.lstrip().startswith("#") else written.rstrip()
-        while line.endswith(escape) and (more := next(lines, "")):
-            written += more
-            if more.strip() and not more.lstrip().startswith("#"):
-                line = line[:-1] + more.rstrip()
-        match = _INSTRUCTION.fullmatch(line.removesuffix(escape))
-        word, flags, rest = match.groups() if match else (line.strip(), "", "")
+    for first in lines:
+        written, line = _continued(first, lines, escape)
+        word = line.strip()
+        flags = ""
+        rest = ""
+        if match := _INSTRUCTION.fullmatch(line):
+            word, flags, rest = match.groups()
         bodies = ""
         if word.upper() in ("RUN", "COPY", "ADD"):
             bodies = "".join(_here_documents(line, lines))
-        found.append(Instruction(word.upper(), flags, rest, written, bodies))
+        found.append(Instruction(word.upper(), flags, rest, written=written, bodies=bodies))
     return found
+
+
+def _continued(first: str, lines: Iterator[str], escape: str) -> tuple[str, str]:
+    """Takes the lines that continue `first`. Returns them all as written, and as one line."""
+    if first.lstrip().startswith("#"):
+        return first, ""
+    written = [first]
+    parts = [first.rstrip()]
+    while parts[-1].endswith(escape) and (more := next(lines, "")):
+        written.append(more)
+        if more.strip() and not more.lstrip().startswith("#"):
+            parts.append(more.rstrip())
+    return "".join(written), "".join(part.removesuffix(escape) for part in parts)
 
 
 def text_of(instructions: Iterable[Instruction]) -> str:
@@ -84,14 +102,17 @@ def text_of(instructions: Iterable[Instruction]) -> str:
 
 
 def sets_escape(text: str) -> bool:
-    return bool(re.search(r"(?im)^#\s*escape\s*=\s*`", text))
+    """Whether the directives, which end at the first other line, make the backtick the escape."""
+    return _ESCAPE_DIRECTIVE.match(text) is not None
 
 
 def _here_documents(line: str, lines: Iterator[str]) -> Iterator[str]:
     for dash, _, name in _HEREDOC.findall(QUOTED.sub("", line)):
         for more in lines:
             yield more
-            if more.lstrip("\t" if dash else "") == f"{name}\n":
+            if dash:
+                more = more.lstrip("\t")
+            if more.rstrip("\r\n") == name:
                 break
 
 
@@ -123,6 +144,13 @@ def has_posix_shell(instructions: Sequence[Instruction]) -> bool:
     return all(re.search(r"(?:^|[/ ])(?:ba|da|a|z)?sh(?: |$)", shell) for shell in shells)
 
 
+def needs_buildkit(text: str) -> bool:
+    """Whether the Dockerfile uses anything that the engine's own builder does not know."""
+    if _SYNTAX_DIRECTIVE.search(text):
+        return True
+    return any(each.bodies or _BUILDKIT_FLAG.search(each.flags) for each in parse(text))
+
+
 def mirrored(image: str, mirrors: Mirrors) -> str:
     """The name of an official image in `environment.images`. Any other stays as it is."""
     official = _OFFICIAL.fullmatch(image)
@@ -145,7 +173,9 @@ def with_mirrors(text: str, mirrors: Mirrors) -> str:
         image, space, alias = each.rest.partition(" ")
         if each.word == "FROM" and (name := mirrored(image, mirrors)) != image:
             instructions[index] = each.changed(each.flags, name + space + alias)
-    return text_of(instructions) if instructions != parse(text) else text
+    if instructions == parse(text):
+        return text  # to the byte, since it names the image
+    return text_of(instructions)
 
 
 def with_first_step(text: str, script: str) -> str:

@@ -18,6 +18,7 @@ from berbench.jobs.grade import MAX_ID_LENGTH, stored_id
 from berbench.sandbox.local.folder import Folder
 from berbench.sandbox.local.sandbox import unconfined
 from berbench.sandbox.protocol import File
+from tests.support.fuzz import in_linear_time
 
 NAMES = ["a", "b", "A", "é t", "-x", "[a]*", 'q"\\', "t\tb", "n\nl", " ", "git~1", "a b ", ".gitx"]
 NAMES += [os.fsdecode(b"\xff"), ":(glob)", ".gitattributes", "git~1:x", "b\r"]
@@ -230,3 +231,33 @@ def test_only_the_runners_section_of_a_mixed_file_is_put_back(name):
     assert b"steered" not in mend(steered, b"") and b"usual" in mend(b"", base)
     if name.endswith(".toml"):
         assert tomllib.loads(mended.decode()) == tomllib.loads(honest.decode())
+
+
+def test_a_failure_counts_against_the_case_that_holds_it():
+    report = b'<testcase name="outer"><testcase name="inner"/><failure/></testcase>'
+    assert read_reports([File("r.xml", report)], "/w")[0] == {"outer": "failed", "inner": "passed"}
+
+
+@pytest.mark.parametrize(
+    ("suffix", "start", "test", "end"),
+    [
+        ("xml", '<testsuite name="@">', '<testcase name="a"/>', "</testsuite>"),
+        (
+            "pytest",
+            '<?xml version="1.0"?><testsuite name="@">',
+            '<testcase name="a"/>',
+            "</testsuite>",
+        ),
+        ("tap", "@\n", "ok 1\n", ""),
+        ("libtest", "@\n", "ok a\n", ""),
+        ("harness", "@\n\f", "a: test\n", "\f\f"),
+        ("jest", '{"testResults": [{"name": "@", "assertionResults": [', "{},", "{}]}]}"),
+    ],
+    ids=["xml", "pytest", "tap", "libtest", "harness", "jest"],
+)
+def test_a_small_report_cannot_fill_the_memory_with_names(monkeypatch, suffix, start, test, end):
+    monkeypatch.setattr("berbench.grading.runners.MAX_NAMES_LENGTH", 10**6)
+    report = start.replace("@", "x" * 10**5) + test * 2000 + end
+    with in_linear_time():
+        tests, faults = read_reports([File(f"r.{suffix}", report.encode())], "/w")
+    assert not tests and "over the limit" in faults[0]

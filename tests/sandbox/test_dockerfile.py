@@ -5,6 +5,7 @@ import pytest
 from berbench.config.settings import CredentialChoice
 from berbench.sandbox import dockerfile
 from berbench.sandbox.docker import build_secrets, steps
+from tests.support.fuzz import in_linear_time, soups
 
 MIRRORS = {name: f"m.example/{name}:{{version}}" for name in ("python", "node", "go")}
 LINES = ["FROM a AS b", "FROM b", "RUN x \\", "  # note", "", "RUN <<E", "E", "COPY . .", "ENV A=1"]
@@ -87,3 +88,50 @@ def test_the_token_inside_a_secret_is_masked_on_its_own(tmp_path, content):
     (tmp_path / "secret").write_text(content)
     words = build_secrets.sensitive_words({"a": CredentialChoice(file=str(tmp_path / "secret"))})
     assert build_secrets.masked(b"401 for t0ken/value!", words) == b"401 for [secret]!"
+
+
+def test_any_text_is_parsed_without_loss():
+    scraps = [
+        "RUN ",
+        "COPY . .\n",
+        "ENV a=",
+        "\\\n",
+        "`\n",
+        "<<E",
+        "<<-",
+        "E\n",
+        "--a ",
+        *"\n\r \"'#[$",
+    ]
+    for text in soups(["FROM a\n@x\n", "# escape=`\nFROM a\nRUN @x\n"], scraps, 1500):
+        head, last = steps.split(text)
+        assert head + dockerfile.text_of(last) == text == dockerfile.text_of(dockerfile.parse(text))
+
+
+@pytest.mark.parametrize("unit", ["\n", ' \\"', "x" * 12 + "\\\n"], ids=["blank", "quote", "long"])
+def test_a_repetitive_dockerfile_is_read_in_linear_time(unit):
+    with in_linear_time():
+        assert not dockerfile.needs_buildkit(f"FROM a\nRUN {unit * 50_000}x\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "needs"),
+    [
+        ("# syntax=docker/dockerfile:1\nFROM a\n", True),
+        ("FROM a\nRUN \\\n  --mount=type=cache,target=/c x\n", True),
+        ("FROM a\nRUN <<E\nx\nE\n", True),
+        ("FROM a\nCOPY --chown=a . .\nRUN echo '<<E' --link\n", False),
+    ],
+)
+def test_what_only_buildkit_can_build_is_known(text, needs):
+    assert dockerfile.needs_buildkit(text) == needs
+
+
+def test_only_a_directive_at_the_top_changes_the_escape():
+    assert dockerfile.sets_escape("# syntax=x\n# escape=`\nFROM a\n")
+    assert dockerfile.parse("FROM a\n# escape=`\nRUN a \\\nb\n")[-1].rest == "a b"
+
+
+def test_a_here_document_ends_at_a_line_with_a_carriage_return():
+    words = [each.word for each in dockerfile.parse("RUN <<E\r\nx\r\nE\r\nUSER a\r\n")]
+    assert words == ["RUN", "USER"]

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from berbench.grading import inline, rust
+from tests.support.fuzz import in_linear_time, soups
 
 SOURCE = [
     "pub fn f{n}<'a>(x: &'a str) -> &'a str {{ x }}\n",
@@ -120,8 +121,11 @@ def test_a_damaged_file_is_never_trusted_and_never_a_crash():
         ('const A: &str = r#"a";', "string on line 1 does not end"),
         ("fn a() {}\n#[cfg(any())]", "item on line 2 does not end"),
         ("mod a {" * 2000 + "}" * 2000, "nested too deeply"),
+        ("use " + "{" * 100 + "}" * 100 + ";", "nested too deeply"),
+        ("#[" + "cfg_attr(a," * 100 + ")" * 100 + "] mod a;", "nested too deeply"),
+        (";" * (rust.MAX_LENGTH + 1), "over the limit of 8"),
     ],
-    ids=["bracket", "comment", "string", "attribute", "depth"],
+    ids=["bracket", "comment", "string", "attribute", "depth", "use", "cfg_attr", "size"],
 )
 def test_what_cannot_be_parsed_is_named(text, cause):
     with pytest.raises(ValueError, match=cause):
@@ -154,3 +158,41 @@ def test_only_new_private_items_that_tests_use_are_unfair():
     """
     found = inline.private_items_reached({"src/lib.rs": old}, {"src/lib.rs": new})
     assert found == ["LIMIT", "cached", "fresh", "recount"]
+
+
+def test_any_text_that_parses_is_kept_whole_and_can_be_graded():
+    frames = ["@", "use @;", "#[@] fn a() {}", "#[test] fn a() {@}", "mod m {@}", "m! {@}"]
+    scraps = ["fn a(){}", "#[test]", "#[cfg(test)]", "#![cfg(test)]", "#[path]", "cfg_attr", "a"]
+    scraps += ["mod m", "use ", "pub ", "const ", "impl ", "self", "macro_rules ", "{}", "()"]
+    scraps += [*"{};,:!#'\"\n", "::", "//", "r#"]
+    model = {"src/lib.rs": "mod m { #[test] fn wanted() {} }\n"}
+    parsed = 0
+    for text in soups(frames, scraps, 1500):
+        try:
+            rust.parse(text)
+        except ValueError:
+            continue
+        parsed += 1
+        own = {"src/lib.rs": text}
+        assert inline.with_tests_of(text, text) == text
+        laid = inline.lay_tests(model, own, own)["src/lib.rs"]
+        assert "fn wanted" in laid or "compile_error!" in laid, text
+    assert parsed > 200
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "use " + "a::" * 5000 + "{" + "b," * 10_000 + "};",
+        "#[test] fn a() {}" * 2000 + "mod m;" * 5000,
+        "#[cfg_attr(a, cfg(b))]" * 3000 + "mod m {}",
+    ],
+    ids=["use", "items", "attributes"],
+)
+def test_a_repetitive_file_is_graded_in_linear_time(text):
+    own = {"src/lib.rs": text}
+    with in_linear_time():
+        laid = inline.lay_tests({"src/lib.rs": "mod m { #[test] fn wanted() {} }"}, own, own)
+        joined = inline.with_tests_of(inline.without_tests(text), text)
+    assert "fn wanted" in laid["src/lib.rs"] or "compile_error!" in laid["src/lib.rs"]
+    assert joined == text

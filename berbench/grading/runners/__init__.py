@@ -8,10 +8,14 @@ from berbench.grading.runners import cargo, go, java, junit, node, pytest, pytho
 from berbench.grading.runners.protocol import RESERVE, Runner, TestOutcome
 from berbench.sandbox.protocol import File
 from berbench.text import printable
+from berbench.units import format_size
+
+MAX_NAMES_LENGTH = 128 * 1024**2  # of one command's tests together
 
 _RUNNERS: list[Runner] = [each.RUNNER for each in (junit, pytest, python, node, go, cargo, java)]
 _PARSERS = {suffix: parse for runner in _RUNNERS for suffix, parse in runner.parsers.items()}
 _WORST_LAST = ("passed", "skipped", "failed")
+_TOO_MANY_NAMES = f"The tests' names are over the limit of {format_size(MAX_NAMES_LENGTH)}."
 _ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]{6,}")
 
 
@@ -24,15 +28,22 @@ def is_report(path: str) -> bool:
 
 
 def read_reports(files: Iterable[File], workdir: str) -> tuple[dict[str, TestOutcome], list[str]]:
-    """One command's outcomes by test name, and the faults of the reports that could not be read."""
+    """Reads one command's reports. Returns the outcomes by name, and the faults of unread ones."""
     asked: dict[str, TestOutcome] = {}
     found: dict[str, TestOutcome] = {}
     reserve: dict[str, TestOutcome] = {}
     faults = []
+    room = MAX_NAMES_LENGTH
     for file in files:
         suffix = posixpath.splitext(file.path)[1]
         try:
-            results = list(_PARSERS[suffix](file.content))
+            results = []
+            # A short report can repeat a long name of a suite in each of many tests.
+            for name, outcome in _PARSERS[suffix](file.content):
+                room -= len(name)
+                if room < 0:
+                    return {}, [_TOO_MANY_NAMES]
+                results.append((name, outcome))
         except (ValueError, RecursionError) as error:
             faults.append(f"A test report could not be read: {printable(str(error))[:200]}.")
             continue

@@ -134,7 +134,10 @@ done
 
 def parse_harness(report: bytes) -> Results:
     """Reads what the wrapper's `run` writes. With no summary, the process ended in the test."""
-    program, listed, ignored, ending = report.decode(errors="replace").split("\f", 3)
+    parts = report.decode(errors="replace").split("\f", 3)
+    if len(parts) < 4:
+        raise ValueError("the test harness's report is cut short")
+    program, listed, ignored, ending = parts
     tests = _LISTED.findall(listed)
     skipped = set(_LISTED.findall(ignored))
     failed = set(tests)

@@ -31,25 +31,32 @@ fi
 
 
 def parse(report: bytes) -> Results:
-    found: list[tuple[str, TestOutcome]] = []
-    parents: list[tuple[str, str]] = [("", "")]  # each open element's tag, and its suite
+    """Yields each test case that has a name. Raises ValueError before the first, if at all."""
+    cases: list[tuple[str, str]] = []  # each one's group and name
+    outcomes: list[TestOutcome] = []
+    # For each open element: its suite, and its place among the cases if it is one.
+    parents: list[tuple[str, int | None]] = [("", None)]
 
     def start(tag: str, attributes: dict[str, str]) -> None:
-        parent, suite = parents[-1]
+        suite, parent_case = parents[-1]
         name = attributes.get("name", "")
-        if tag == "testcase" and name:
-            group = attributes.get("classname") or suite
-            found.append((f"{group}::{name}" if group else name, "passed"))
-            mark(attributes.get("status", "").lower())
-        elif parent == "testcase":
-            mark(tag)
-        # pytest leaves the test that it was interrupted in without a name.
-        parents.append((tag if name else "", name if tag == "testsuite" else suite))
+        case = None
+        if tag == "testsuite":
+            suite = name
+        elif tag == "testcase" and name:  # pytest gives none to a test that was interrupted
+            case = len(cases)
+            cases.append((attributes.get("classname") or suite, name))
+            outcomes.append("passed")
+            mark(case, attributes.get("status", "").lower())
+        elif parent_case is not None:
+            mark(parent_case, tag)
+        parents.append((suite, case))
 
-    def mark(word: str) -> None:
-        name, outcome = found[-1]
-        if word in _FAILED or (word in _SKIPPED and outcome == "passed"):
-            found[-1] = name, "failed" if word in _FAILED else "skipped"
+    def mark(case: int, word: str) -> None:
+        if word in _FAILED:
+            outcomes[case] = "failed"
+        elif word in _SKIPPED and outcomes[case] == "passed":
+            outcomes[case] = "skipped"
 
     def refuse_entity(*_: object) -> None:
         raise ValueError("it declares entities")
@@ -62,7 +69,8 @@ def parse(report: bytes) -> Results:
         parser.Parse(report.lstrip(), True)
     except (expat.ExpatError, LookupError) as error:
         raise ValueError(str(error)) from None
-    return found
+    for (group, name), outcome in zip(cases, outcomes, strict=True):
+        yield f"{group}::{name}" if group else name, outcome
 
 
 # Once more at the finish, for a command that ended its shell.

@@ -34,7 +34,9 @@ _FINISH = f"printf '\\n%s\\n' '{_END}' 1<>{_PIPE}"
 
 
 def parse(reports: bytes) -> Results:
-    return [result for each in reports.split(_START)[1:] for result in junit.parse(_START + each)]
+    """Yields the tests of all the XML documents that came through the pipe."""
+    for document in reports.split(_START)[1:]:
+        yield from junit.parse(_START + document)
 
 
 RUNNER = Runner(

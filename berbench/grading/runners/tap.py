@@ -107,13 +107,13 @@ def parse(report: bytes) -> Results:
             title = _unescaped(point[2] or "")
             is_subtest = len(opened) > depth or point[4]
             del opened[depth:]
-            name = " > ".join([*opened, title])
-            if point[4]:  # a buffered subtest, whose contents follow its result
-                opened.append(title)
             if is_subtest or not depth:
+                name = " > ".join([*opened, title])
                 seen[name] += 1
                 number = f" ({seen[name]})" if seen[name] > 1 else ""
                 yield f"{file}::{name}{number}", _outcome(point)
+            if point[4]:  # a buffered subtest, whose contents follow its result
+                opened.append(title)
         elif text == "}":
             del opened[len(indent) // 4 :]
 

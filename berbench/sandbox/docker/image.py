@@ -29,7 +29,13 @@ from berbench.sandbox.docker.archive import packed
 from berbench.sandbox.docker.builders import DOCKERFILE, has_buildx, with_buildx, with_sdk
 from berbench.sandbox.docker.engine import LABEL, OWNER, Engine, own_tag
 from berbench.sandbox.docker.shell import Shell, open_shell
-from berbench.sandbox.dockerfile import Instruction, with_hand_over, with_mirrors, without_hand_over
+from berbench.sandbox.dockerfile import (
+    Instruction,
+    needs_buildkit,
+    with_hand_over,
+    with_mirrors,
+    without_hand_over,
+)
 from berbench.sandbox.protocol import File, Sink
 from berbench.sandbox.source import Source
 from berbench.store import disk
@@ -39,11 +45,6 @@ LAYER_REVISION = 1  # raise it when what layer.sh leaves, or a fact that it prin
 
 _FACTS = f"{LABEL}.facts"
 _BUILDKIT = "install the docker CLI and its buildx plugin."
-_NEEDS_BUILDKIT = re.compile(
-    r"^\s*#\s*syntax\s*=|^\s*(RUN|COPY|ADD)\s.*<<-?['\"]?\w"
-    r"|^\s*(RUN|COPY|ADD)\s+(--\S+\s+)*--(mount|network|security|link|chmod|parents|exclude)\b",
-    re.IGNORECASE | re.MULTILINE,
-)
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ class Build:
             if build(self.engine, context, tag, args=args, log=self._record, stop=self.stop):
                 return
         error = self._failure()
-        if not buildx and _NEEDS_BUILDKIT.search(dockerfile):
+        if not buildx and needs_buildkit(dockerfile):
             error.hint = f"This Dockerfile needs BuildKit: {_BUILDKIT}"
         elif re.search(rb"credential|pull access denied|authoriz", self._log_end):
             error.hint = self.engine.missing_helpers or error.hint
