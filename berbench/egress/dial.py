@@ -52,7 +52,7 @@ def _connect(host: str, port: int) -> socket.socket:
 
 
 def _keep_alive(connection: socket.socket) -> None:
-    """A model may think in silence for minutes, and a NAT or firewall drops a silent connection."""
+    """Turns on TCP's probes, or a NAT or firewall would hang up while a model thinks."""
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for name, value in _KEEP_ALIVE.items():
         if hasattr(socket, name):
@@ -65,8 +65,9 @@ def _setting(name: str) -> str:
 
 
 def _is_loopback(host: str) -> bool:
-    address = as_address(host)
-    return address.is_loopback if address else host.rpartition(".")[2] == "localhost"
+    if address := as_address(host):
+        return address.is_loopback
+    return host.rpartition(".")[2] == "localhost"
 
 
 def _is_local(text: str) -> bool:
@@ -76,6 +77,7 @@ def _is_local(text: str) -> bool:
 
 
 def _bypasses(host: str, port: int) -> bool:
+    """Whether NO_PROXY names the host."""
     address = as_address(host)
     for entry in re.split(r"[,\s]+", _setting("no_proxy").lower()):
         name = entry.removesuffix(f":{port}").lstrip("*.").rstrip(".").strip("[]")
@@ -90,8 +92,10 @@ def _bypasses(host: str, port: int) -> bool:
 def _tunnel(variable: str, host: str, port: int) -> socket.socket:
     """Opens a stream through the proxy that the variable names."""
     proxy = _setting(variable)
+    if "://" not in proxy:
+        proxy = f"http://{proxy}"
     try:
-        url = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+        url = urlsplit(proxy)
         usual_port = _PROXY_PORTS[url.scheme]
         proxy_port = url.port or usual_port
         proxy_host = url.hostname

@@ -46,18 +46,29 @@ def normalise(host: str) -> str:
     labels = name.split(".")
     if len(name) > 253 or not all(_LABEL.fullmatch(label) for label in labels):
         raise ValueError(f"{host!r} is not a host name")
-    return _ipv4(labels) if _NUMBER.fullmatch(labels[-1]) else name
+    if _NUMBER.fullmatch(labels[-1]):
+        return _ipv4(labels)
+    return name
 
 
 def _ipv4(labels: list[str]) -> str:
-    """Resolvers also take octal, hexadecimal and fewer than four parts: 0x7f.1 is 127.0.0.1."""
-    *first, last = (int(n, 16 if n[:2] == "0x" else 8 if n[0] == "0" else 10) for n in labels)
+    """Reads an address as resolvers do, to whom 0x7f.1 is 127.0.0.1."""
+    *first, last = map(_number, labels)
     if len(first) > 3 or last >= 256 ** (4 - len(first)):
         raise ValueError(f"{'.'.join(labels)!r} is not an address")
     return str(ipaddress.IPv4Address(bytes(first) + last.to_bytes(4 - len(first))))
 
 
+def _number(label: str) -> int:
+    if label.startswith("0x"):
+        return int(label, 16)
+    if label.startswith("0"):
+        return int(label, 8)
+    return int(label)
+
+
 def as_address(host: str) -> Address | None:
+    """Parses an IP address. None for a name."""
     try:
         return ipaddress.ip_address(host)
     except ValueError:
@@ -65,7 +76,10 @@ def as_address(host: str) -> Address | None:
 
 
 def authority(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    """Joins a host and a port, as a URL has them."""
+    if ":" in host:
+        return f"[{host}]:{port}"
+    return f"{host}:{port}"
 
 
 def split_authority(text: str, default_port: int) -> tuple[str, int]:
@@ -115,8 +129,11 @@ class HostRule:
             host = normalise(host)
         except ValueError:
             return False
-        named = host.endswith(f".{self.name}") if self.wildcard else host == self.name
-        return named and port == self.port
+        if port != self.port:
+            return False
+        if self.wildcard:
+            return host.endswith(f".{self.name}")
+        return host == self.name
 
 
 @dataclass(frozen=True)
@@ -140,8 +157,9 @@ class Forges:
 
 def _forge(rule: HostRule) -> str | None:
     if address := as_address(rule.name):
-        ours = any(address in ipaddress.ip_network(network) for network in _GITHUB_NETWORKS)
-        return "github.com" if ours else None
+        if any(address in ipaddress.ip_network(network) for network in _GITHUB_NETWORKS):
+            return "github.com"
+        return None
     if _CODECOMMIT.fullmatch(f"*.{rule.name}" if rule.wildcard else rule.name):
         return "AWS CodeCommit"
     return next((forge for forge in _FORGES.split() if _touches(rule, forge)), None)

@@ -33,10 +33,11 @@ _FOR_THE_PROXY = (b"host", b"connection", b"keep-alive", b"upgrade")
 
 
 class Proxy:
+    """Serves one sandbox. `log` is called by one thread at a time, and never after `close`."""
+
     def __init__(
         self, rules: Sequence[HostRule], forges: Forges, log: Callable[[EgressEvent], None]
     ) -> None:
-        """`log` is called by one thread at a time, and never after `close`."""
         self._rules = tuple(rules)
         self._forges = forges
         self._log = log
@@ -45,6 +46,7 @@ class Proxy:
         self._closed = False
 
     def serve(self, connection: socket.socket) -> None:
+        """Answers one connection, and closes it."""
         with suppress(OSError), self._owning(connection):
             try:
                 self._serve(connection)
@@ -52,6 +54,7 @@ class Proxy:
                 refuse(connection, refused.status, f"berbench: {refused.reason}\n", "text/plain")
 
     def close(self) -> None:
+        """Ends every connection, and takes no more."""
         with self._lock:
             self._closed = True
             for connection in self._open:
@@ -64,7 +67,7 @@ class Proxy:
                 return
             host, port, path = _target(request)
         except Refused as refused:
-            self._record("", 0, False, refused.reason)
+            self._record("", 0, allowed=False, reason=refused.reason)
             raise
         with self._owning(self._connect(host, port)) as server:
             from_client, from_server = _both_directions(client, server)
@@ -100,7 +103,10 @@ class Proxy:
         return server
 
     def _screen(self, chunks: Iterator[bytes], host: str, port: int) -> Iterator[bytes]:
-        """One address of a CDN serves many sites, and TLS says which: that must be allowed too."""
+        """Passes a tunnel's bytes on, if the site that its TLS hello names is allowed too.
+
+        One address of a CDN serves many sites.
+        """
         name = host
         try:
             hello, asked = read_hello(chunks)
@@ -111,7 +117,7 @@ class Proxy:
         if not (reason or as_address(host) or any(r.matches(name, port) for r in self._rules)):
             reason = f"{name} is not allowed"
         if reason:
-            self._record(name, port, False, f"in a tunnel to {host}: {reason}")
+            self._record(name, port, allowed=False, reason=f"in a tunnel to {host}: {reason}")
             raise ConnectionAbortedError
         yield hello
         yield from chunks
@@ -174,6 +180,7 @@ def _pump(chunks: Iterator[bytes], source: socket.socket, sink: socket.socket) -
 
 
 def _target(request: h11.Request) -> tuple[str, int, str]:
+    """Reads the host, the port and any path that a request asks for."""
     target = request.target.decode("latin-1")
     with suppress(ValueError):
         if request.method == b"CONNECT":
@@ -186,10 +193,11 @@ def _target(request: h11.Request) -> tuple[str, int, str]:
 def _one_request(
     request: h11.Request, site: str, path: str, parser: h11.Connection, chunks: Iterator[bytes]
 ) -> Iterator[bytes]:
-    """The request as a server expects it. Nothing may follow: that could be for another host."""
+    """Yields the request as a server expects it. Nothing may follow: it may be for another host."""
     writer = h11.Connection(h11.CLIENT)
-    chunked = any(name == b"transfer-encoding" for name, _ in request.headers)
-    dropped = (*_FOR_THE_PROXY, b"content-length") if chunked else _FOR_THE_PROXY
+    dropped = set(_FOR_THE_PROXY)
+    if any(name == b"transfer-encoding" for name, _ in request.headers):
+        dropped.add(b"content-length")
     headers = [(b"Host", site.encode()), (b"Connection", b"close")] + [
         (name, value)
         for name, value in request.headers.raw_items()

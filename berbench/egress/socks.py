@@ -8,12 +8,15 @@ from berbench.egress.hosts import as_address
 _NO_LOGIN = 0
 _PASSWORD = 2
 _NAME = 3
+_TYPE_OF_IP_VERSION = {4: 1, 6: 4}
 _ADDRESS_BYTES = {1: 4, 4: 16}  # by type
 
 
 def open_through(connection: socket.socket, proxy: SplitResult, host: str, port: int) -> None:
     """Asks the proxy at the other end for a stream to the host, whose name it looks up itself."""
-    methods = [_NO_LOGIN] if proxy.username is None else [_NO_LOGIN, _PASSWORD]
+    methods = [_NO_LOGIN]
+    if proxy.username is not None:
+        methods.append(_PASSWORD)
     connection.sendall(bytes([5, len(methods), *methods]))
     version, method = _read(connection, 2)
     if version != 5:
@@ -28,7 +31,7 @@ def open_through(connection: socket.socket, proxy: SplitResult, host: str, port:
 
     target = bytes([_NAME]) + _counted(host.encode())
     if address := as_address(host):
-        target = bytes([1 if address.version == 4 else 4]) + address.packed
+        target = bytes([_TYPE_OF_IP_VERSION[address.version]]) + address.packed
     connection.sendall(b"\5\1\0" + target + port.to_bytes(2, "big"))
     _, status, _, kind = _read(connection, 4)
     if status:

@@ -28,7 +28,9 @@ def read_hello(chunks: Iterator[bytes]) -> tuple[bytes, str | None]:
             try:
                 parser.do_handshake()
             except ssl.SSLWantReadError:
-                chunk = b"" if names else next(chunks, b"")
+                if names:
+                    break
+                chunk = next(chunks, b"")
                 taken += chunk
     if not names:
         raise ValueError("its TLS hello cannot be read")

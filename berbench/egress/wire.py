@@ -12,12 +12,15 @@ CHUNK = 65536
 
 
 class Refused(Exception):
+    """A request gets this status and reason in place of an answer."""
+
     def __init__(self, status: HTTPStatus, reason: str) -> None:
         self.status = status
         self.reason = reason
 
 
 def read_head(client: socket.socket, parser: h11.Connection, seconds: float) -> h11.Request | None:
+    """Reads a request up to its body, or raises Refused. None if the client has sent none."""
     deadline = time.monotonic() + seconds
     room = MAX_HEAD_BYTES
     try:

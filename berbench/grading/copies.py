@@ -55,9 +55,13 @@ def second_copies(workspace: Workspace, hidden: HiddenTests, local: bool) -> lis
     patterns = list(dict.fromkeys(_patterns(workspace, hidden)))[:_MAX_PATTERNS]
     if not patterns:
         return []
-    tests = [word for pattern in patterns for word in ("-o", "-ipath", pattern)][1:]
-    depth = max(pattern.count("/") for pattern in patterns)
-    script = f"depth={depth}{_PREFIXES}" if local else _EVERYWHERE
+    tests = ["-ipath", patterns[0]]
+    for pattern in patterns[1:]:
+        tests += ["-o", "-ipath", pattern]
+    script = _EVERYWHERE
+    if local:
+        depth = max(pattern.count("/") for pattern in patterns)
+        script = f"depth={depth}{_PREFIXES}"
     output = bytearray()
     argv = ["sh", "-c", script, "sh", *tests]
     workspace.sandbox.run(
@@ -80,8 +84,8 @@ def second_copies(workspace: Workspace, hidden: HiddenTests, local: bool) -> lis
 
 
 def _patterns(workspace: Workspace, hidden: HiddenTests) -> Iterator[str]:
-    blobs = workspace.current.blobs
-    for file in workspace.trees.files({name: blobs[name] for name in _INSTALLED if name in blobs}):
+    """Yields patterns for `find -ipath` that an installed copy of the project would match."""
+    for file in workspace.files(_INSTALLED):
         where, places = _INSTALLED[file.path]
         if found := re.search(where, file.content.decode(errors="replace"), re.MULTILINE):
             # Wheels spell a dash as an underscore, and Go's cache a capital as `!` and a letter.

@@ -38,7 +38,7 @@ class HiddenTests:
         self.test_id = test_id
         self.files, listed = _tests(trees, workspace.base_tree, tests_patch)
         self.reference = _edits_of(trees, start.tree, reference_patch, name="reference")
-        before = _texts(trees.files({p: start.blobs[p] for p in listed if p in start.blobs}))
+        before = _texts(workspace.files(listed))
         fixed = before | _texts(map(self.reference.get, listed))
         tested = before | _texts(listed.values())
         # The Rust source files that hold hidden tests, as the reference and those tests make them.
@@ -50,7 +50,7 @@ class HiddenTests:
         self.private_items: list[str] = []
         if listed:
             changed = [p for p in (*listed, *self.reference, *self.files) if p.endswith(".rs")]
-            old = _texts(trees.files({p: start.blobs[p] for p in changed if p in start.blobs}))
+            old = _texts(workspace.files(changed))
             new = _texts(map({**self.reference, **self.files}.get, changed)) | self.inline
             self.private_items = inline.private_items_reached(old, new)
         self.protected = _patterns(challenge, protected)

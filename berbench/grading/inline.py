@@ -30,6 +30,7 @@ _CHECKS = re.compile(r"(?:debug_)?assert(?:_eq|_ne)?|matches|panic|unreachable|u
 # They choose whether a module is compiled, from which file, or what runs its tests.
 _STEERING = {"cfg", "path", "no_main", "test_runner", "reexport_test_harness_main"}
 _FOR_TESTS = "#[cfg(test)] #[allow(unused_imports, unused_extern_crates)]"
+_CRATE_ROOT = re.compile(r"(?:^|/)(?:lib|main|build|(?:bin|examples|benches)/[^/]*)\.rs$")
 _NO_ITEMS = rust.parse("")
 
 
@@ -76,7 +77,7 @@ def words_of_tests(text: str) -> list[str]:
 
 
 def without_tests(text: str) -> str:
-    """Raises ValueError if the file cannot be parsed."""
+    """Takes the test items out of a file. Raises ValueError if it cannot be parsed."""
     return _without_tests(rust.parse(text))
 
 
@@ -241,10 +242,7 @@ def _module_files(item: Item, folders: Folders) -> list[str]:
 
 
 def _looks_like_a_root(path: str) -> bool:
-    return (
-        re.search(r"(?:^|/)(?:lib|main|build|(?:bin|examples|benches)/[^/]*)\.rs$", path)
-        is not None
-    )
+    return _CRATE_ROOT.search(path) is not None
 
 
 def module_files(path: str, text: str) -> dict[str, bool]:
@@ -295,7 +293,10 @@ def lay_tests(model: Texts, own: Texts, changed: Collection[str]) -> dict[str, s
         if path not in crates.edits:
             crates.lay_root(path, path, is_root=_looks_like_a_root(path))
     for path in changed:
-        if path in own and path not in crates.edits and (items := _items(own[path]))[1:]:
+        if path not in own or path in crates.edits:
+            continue
+        items = _items(own[path])
+        if len(items) > 1:  # more than the end
             crates.edits[path] = "".join(_source_texts(items, taken=set()))
     return {path: text for path, text in crates.edits.items() if text != own.get(path)}
 
@@ -456,7 +457,7 @@ class _Crates:
         self.edits |= dict.fromkeys(own_paths)  # rustc refuses a module that has two files
         self.edits[own_path] = self._model[path]
         items = self._parsed(path)
-        if items[1:]:
+        if len(items) > 1:
             exempt = _imported_checks([word for each in items for word in each.words])
             texts = [self._hardened(each.text, exempt) for each in items]
             self.edits[own_path] = "".join(texts) + f"\n{self._extern_std}\n"
@@ -582,7 +583,9 @@ def _lost_imports(own: Sequence[Item], model: Sequence[Item], known: set[str]) -
     present |= {name for item in own if not item.is_test for name in _bound_by(item)}
     present |= {name for item in model if item.is_test for name in _bound_by(item)}
     for item in model:
-        for name, leaf in () if item.is_test or _is_exported(item) else rust.imports(item):
+        if item.is_test or _is_exported(item):
+            continue
+        for name, leaf in rust.imports(item):
             is_standard = leaf.partition("::")[0] in ("std", "core")
             if name == "*" or (name != "_" and name in present):
                 continue

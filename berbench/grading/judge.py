@@ -86,7 +86,8 @@ class Expected:
             count = f"{len(missed)} of {plural(len(self.tests), 'expected test')}"
             return " ".join([f"{count} did not pass: {listed(missed)}.", *run.faults[:1]])
         # In a weak proof the exit code is all that tells of the fix, so no failed test excuses it.
-        if broken := run.broken(() if self.weak else self.reporting):
+        excusing = () if self.weak else self.reporting
+        if broken := run.broken(excusing):
             return _ending(broken)
         return None
 
@@ -137,7 +138,10 @@ class Expected:
         return renewed if renewed._tells_apart(base) else self
 
     def _tells_apart(self, base: VerifyResult) -> bool:
-        return bool(self.shortfall(base) if self.weak else self.not_passed(base))
+        """Whether a run of the base falls short, as it must."""
+        if self.weak:
+            return bool(self.shortfall(base))
+        return bool(self.not_passed(base))
 
 
 def _kin(id: str) -> str:

@@ -71,8 +71,10 @@ def overlay(workspace: Workspace, hidden: HiddenTests, pre: Edits, patch: Edits)
 
 
 def runner_settings(hidden: HiddenTests) -> Edits:
-    """The reference's changes to the runner's settings. Every run has them, as it has the hidden
-    tests that may need them, unless they are all that the reference does."""
+    """Finds the reference's changes to the runner's settings, unless they are all that it does.
+
+    Every run has them, as it has the hidden tests that may need them.
+    """
     found = {
         path: file
         for path, file in hidden.reference.items()
@@ -114,9 +116,8 @@ def _mended(
     workspace: Workspace, hidden: HiddenTests, kept: Edits, settings: Edits, paths: list[str]
 ) -> Edits:
     """Those of the mixed files whose runner's sections are not as validated, made so."""
-    blobs = workspace.current.blobs
     words = hidden.roles.command_words
-    base = {f.path: f for f in workspace.trees.files({p: blobs[p] for p in paths if p in blobs})}
+    base = {file.path: file for file in workspace.files(paths)}
     mended: dict[str, File | None] = {}
     for path in paths:
         if path in hidden.reference and path not in settings:
@@ -146,8 +147,8 @@ def _crate_texts(workspace: Workspace, hidden: HiddenTests, edits: Edits) -> dic
         is_rust = path.endswith(".rs") or posixpath.basename(path) == "Cargo.toml"
         return is_rust and crate_of(path) in crates
 
-    blobs = workspace.current.blobs
-    files = workspace.trees.files({p: blobs[p] for p in blobs if p not in edits and is_wanted(p)})
+    unedited = (path for path in workspace.current.blobs if path not in edits)
+    files = workspace.files(filter(is_wanted, unedited))
     files += [file for path, file in edits.items() if file and is_wanted(path)]
     return {file.path: inline.decode(file.content) for file in files if file.kind != "symlink"}
 
@@ -185,6 +186,7 @@ def _with_other_tests(workspace: Workspace, hidden: HiddenTests, own: Edits) -> 
 
 
 def _steers(role: Role, file: File | None) -> bool:
+    """Whether a file of this role would change how the tests are run."""
     go_main = file and file.path.endswith("_test.go") and b"func TestMain(" in file.content
     return role in ("settings", "hook", "mixed") or bool(go_main)
 

@@ -44,8 +44,11 @@ class OwnTest:
         return f"{self.path}::{self.name}"
 
     def among(self, ids: Collection[str]) -> list[str]:
-        """The ids of this test and of its cases."""
-        group, _, name = self.name.rpartition(".") if self._is_python else ("", "", self.name)
+        """Picks the ids of this test and of its cases."""
+        group = ""
+        name = self.name
+        if self._is_python:
+            group, _, name = name.rpartition(".")
         if re.search(r"\.[cm]?[jt]sx?$", self.path):
             pattern = re.compile(rf"(?:::| |^){re.escape(name.strip())}(?:$| > )")
         else:
@@ -85,11 +88,9 @@ def _names_a_module(id: str) -> bool:
 
 def own_tests(workspace: Workspace, hidden: HiddenTests) -> list[OwnTest]:
     """Lists the tests that the hidden files have, and the base has not or has otherwise."""
-    blobs = workspace.current.blobs
     after = {path: file.content for path, file in hidden.files.items() if file}
     after |= {path: inline.encode(text) for path, text in hidden.inline.items()}
-    changed = {path: blobs[path] for path in after if path in blobs}
-    before = {file.path: file.content for file in workspace.trees.files(changed)}
+    before = {file.path: file.content for file in workspace.files(after)}
     found = {}
     for path, content in after.items():
         if not _DATA.search(path):
@@ -122,8 +123,9 @@ def _tests_in(path: str, content: bytes) -> Iterator[tuple[str, str]]:
 
 def _up_to_its_end(text: str, indent: str) -> str:
     """Cuts a test's text at the first brace that is indented no further than its beginning."""
-    end = re.search(rf"^[ \t]{{0,{len(indent)}}}\}}", text, re.MULTILINE)
-    return text[: end.start() if end else None].rstrip()
+    if end := re.search(rf"^[ \t]{{0,{len(indent)}}}\}}", text, re.MULTILINE):
+        text = text[: end.start()]
+    return text.rstrip()
 
 
 def _python_tests(content: bytes) -> Iterator[tuple[str, str]]:

@@ -34,11 +34,14 @@ class Redactor:
         self._pattern = re.compile(b"|".join(map(re.escape, self._spellings)))
 
     def bytes(self, data: bytes) -> bytes:
-        found = any(spelling in data for spelling in self._spellings)
-        return self._pattern.sub(MARK, data) if found else data
+        if any(spelling in data for spelling in self._spellings):  # far quicker than the pattern
+            return self._pattern.sub(MARK, data)
+        return data
 
     def text(self, text: str) -> str:
-        return os.fsdecode(self.bytes(os.fsencode(text))) if self._spellings else text
+        if not self._spellings:
+            return text
+        return os.fsdecode(self.bytes(os.fsencode(text)))
 
     def less(self, public: builtins.bytes) -> "Redactor":
         """Returns a redactor for only those secrets that `public` does not hold."""

@@ -27,7 +27,9 @@ def outcomes_of(run: VerifyResult) -> dict[str, str]:
     suite = run.commands[-1]
     if suite.tests:
         return dict(suite.tests)
-    return {WHOLE_SUITE: "passed" if suite.code == 0 and not run.timed_out else "failed"}
+    if suite.code == 0 and not run.timed_out:
+        return {WHOLE_SUITE: "passed"}
+    return {WHOLE_SUITE: "failed"}
 
 
 def stable_tests(runs: Sequence[VerifyResult]) -> list[str]:

@@ -67,8 +67,13 @@ class Trees:
         return self.git.run(*args, stdin=stdin, env=_ENV | env)
 
     def blobs(self, tree: str) -> dict[str, Blob]:
-        entries = (entry.split(b"\t", 1) for entry in _fields(self._run("ls-tree", "-rz", tree)))
-        return {os.fsdecode(p): Blob(_KINDS[e[:6].decode()], e[-40:].decode()) for e, p in entries}
+        """Lists a tree's files, by path."""
+        found = {}
+        for entry in _fields(self._run("ls-tree", "-rz", tree)):
+            description, _, path = entry.partition(b"\t")
+            mode, _, id = description.decode().split()
+            found[os.fsdecode(path)] = Blob(_KINDS[mode], id)
+        return found
 
     def changes(self, old: str, new: str) -> dict[str, Blob | None]:
         """What each path that differs is in `new`: None where it is gone."""
@@ -88,6 +93,7 @@ class Trees:
         return dict.fromkeys(changes) | {file.path: file for file in files}
 
     def files(self, blobs: dict[str, Blob]) -> list[File]:
+        """Reads the blobs' contents."""
         if not blobs:
             return []
         wanted = "".join(f"{blob.id}\n" for blob in blobs.values())
@@ -102,7 +108,9 @@ class Trees:
 
     def paths(self, patch: bytes) -> set[str]:
         """The paths that a patch leaves changed or new."""
-        listing = self._run("apply", "--numstat", "-z", stdin=patch) if patch else b""
+        if not patch:
+            return set()
+        listing = self._run("apply", "--numstat", "-z", stdin=patch)
         return {os.fsdecode(entry.split(b"\t", 2)[-1]) for entry in _fields(listing)}
 
     def edited(self, tree: str, files: Iterable[File] = (), remove: Sequence[str] = ()) -> str:

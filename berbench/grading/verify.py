@@ -55,12 +55,12 @@ class VerifyResult:
 
         Two commands may run tests of one name, so with several an id starts with the number.
         """
-        return {
-            f"{ran.number}: {name}" if len(reporting) > 1 else name: outcome
-            for ran in self.commands
-            if ran.number in reporting
-            for name, outcome in ran.tests.items()
-        }
+        outcomes: dict[str, TestOutcome] = {}
+        for ran in self.commands:
+            if ran.number in reporting:
+                prefix = f"{ran.number}: " if len(reporting) > 1 else ""
+                outcomes |= {prefix + name: outcome for name, outcome in ran.tests.items()}
+        return outcomes
 
     def broken(self, reporting: Collection[int]) -> CommandResult | None:
         """The first command whose failure no failed test accounts for."""
@@ -158,6 +158,7 @@ def _not_built(error: str, hidden: HiddenTests, log: Path) -> VerifyResult:
 
 
 def _reports(sandbox: Sandbox, folder: str) -> tuple[list[File], list[str]]:
+    """Reads the reports in a folder. Returns them, or the fault of their being over a limit."""
     sizes = {
         path: stat.size
         for path, stat in sandbox.scan(folder).items()
@@ -202,7 +203,7 @@ def _script(commands: Sequence[str], runners: Sequence[Runner], ours: str, repor
 
 
 def _guarded(command: str) -> str:
-    """Sets $_code. As in CI, any line that fails in a command of several lines fails it."""
+    """Writes shell code that runs a command and sets $_code. As in CI, any line can fail it."""
     run = f"_code=; eval {quote(command)} 9>&-; _code=${{_code:-$?}}"
     if "\n" not in command:
         return run

@@ -1,14 +1,14 @@
 """A sandbox with a challenge's tree in it, and the git view of that tree."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from berbench.errors import InfrastructureError, Interrupted
 from berbench.grading.snapshot import Guard, Snapshot, take_snapshot
 from berbench.grading.trees import Trees
-from berbench.sandbox.protocol import Command, Image, Sandbox, Sink
+from berbench.sandbox.protocol import Command, File, Image, Sandbox, Sink
 from berbench.text import keep_tail, last_lines
 
 SETUP_TIMEOUT_SECONDS = 1800
@@ -45,6 +45,11 @@ class Workspace:
         """Reads the workdir's tree, and makes it `current`."""
         self.current = take_snapshot(self.sandbox, self.trees, self.current, guard)
         return self.current
+
+    def files(self, paths: Iterable[str]) -> list[File]:
+        """Reads those of the paths that `current` has, as they are there."""
+        blobs = self.current.blobs
+        return self.trees.files({path: blobs[path] for path in paths if path in blobs})
 
     def put(self, tree: str) -> None:
         """Makes the workdir hold `tree`, by writing what differs from `current`."""

@@ -147,7 +147,7 @@ class AgentChanges:
 
     # Going on in another sandbox
 
-    def fill(self, checkpoint: Checkpoint, before_post: bool) -> Checkpoint | None:
+    def with_work(self, checkpoint: Checkpoint, before_post: bool) -> Checkpoint | None:
         """Adds the tree and the handover files to a checkpoint. None if the tree is too large."""
         baseline = self._guard.baseline.tree
         patch = self._diff(baseline, self._workspace.current.tree).data

@@ -32,6 +32,7 @@ def fault_of(exit: Exit, changed_anything: Callable[[], bool]) -> Fault | None:
 
 
 def _gave_up_in_a_freeze(exit: Exit, changed_anything: Callable[[], bool]) -> bool:
+    """Whether the agent failed, or did nothing, in a step that stood still for a while."""
     if exit.frozen_seconds < _LONG_FREEZE_SECONDS or exit.timed_out or exit.stopped:
         return False
     return bool(exit.code) or not changed_anything()

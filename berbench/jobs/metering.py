@@ -74,6 +74,7 @@ class MeteredStep:
             raise
 
     def _ended(self, request: ModelRequest) -> None:
+        """Notes how a request ended, without any secret."""
         # The agent chose the model's name, and the provider may quote what the agent sent.
         clean = self._redactor.text
         charges = tuple(
@@ -86,7 +87,7 @@ class MeteredStep:
         self._account.ended(request.model_copy(update=texts), self._index)
 
     def _may_wait(self) -> bool:
-        """A take that has paid nothing loses nothing by failing, and so frees its place."""
+        """Whether to wait out a rate limit. A take that has paid nothing frees its place."""
         spent = self._account.known
         return (spent.usd > 0 or not spent.exact) and not self.stop.is_set()
 
@@ -110,19 +111,21 @@ class MeteredStep:
         self.gateway.close(self._drain_seconds, self._run_stop.is_set)
 
     def judge(
-        self, step: Step, told: AgentResult, rates: Mapping[str, Rates], limit_seconds: float
+        self, step: Step, reported: AgentResult, rates: Mapping[str, Rates], limit_seconds: float
     ) -> tuple[AgentResult, Usage | None]:
-        """Corrects what the tool told by what the gateway saw. Also returns figures that differ."""
-        usage, difference = _reconciled(usage_of(self.requests), told.usage, rates)
-        notes = tuple(note for note in told.notes if note != CUT_OFF_NOTE)
-        result = self._with_ending(step, replace(told, usage=usage, notes=notes))
+        """Corrects the tool's report by what the gateway saw. Also returns figures that differ."""
+        usage, difference = _reconciled(usage_of(self.requests), reported.usage, rates)
+        notes = tuple(note for note in reported.notes if note != CUT_OFF_NOTE)
+        result = self._with_ending(step, replace(reported, usage=usage, notes=notes))
         if hang := self._hang(step, result, limit_seconds):
             result = replace(result, ending="fault", fault=hang)
         if difference:
-            return replace(result, notes=(*notes, difference)), told.usage
+            return replace(result, notes=(*notes, difference)), reported.usage
         return result, None
 
     def _with_ending(self, step: Step, result: AgentResult) -> AgentResult:
+        """Gives the result the ending that a cap or the last request shows, if either shows one."""
+
         def faulted(fault: Fault) -> AgentResult:
             return replace(result, ending="fault", fault=fault)
 
@@ -144,8 +147,9 @@ class MeteredStep:
         if (says_so and not misled) or (result.fault and result.fault.kind == "interrupted"):
             return result
         if not last:
-            silence = result.fault or self._silence(step, result)
-            return faulted(silence) if silence else result
+            if silence := result.fault or self._silence(step, result):
+                return faulted(silence)
+            return result
         if last.refusal and result.ending != "timeout":
             return replace(result, ending="refused", fault=None)
         if last.overflow:
@@ -186,28 +190,28 @@ class MeteredStep:
 
 
 def _reconciled(
-    metered: Usage, told: Usage, rates: Mapping[str, Rates]
+    metered: Usage, reported: Usage, rates: Mapping[str, Rates]
 ) -> tuple[Usage, str | None]:
     """Returns the usage to store, and a note on any difference.
 
     The tool's own cost stands unless the gateway's count shows it to be short or long.
     """
     ours = metered.tokens
-    if ours and told.tokens is not None and told.tokens != ours:
-        theirs = f"{told.tokens.total:,} tokens"
-        if told.tool_cost_usd is not None:
-            theirs += f" and ${told.tool_cost_usd:.4f}"
+    if ours and reported.tokens is not None and reported.tokens != ours:
+        theirs = f"{reported.tokens.total:,} tokens"
+        if reported.tool_cost_usd is not None:
+            theirs += f" and ${reported.tool_cost_usd:.4f}"
         return metered, f"The tool reported {theirs}; the gateway metered {ours.total:,} tokens."
-    if told.tool_cost_usd is None or not metered.complete:
+    if reported.tool_cost_usd is None or not metered.complete:
         return metered, None
-    with_own_cost = metered.model_copy(update={"tool_cost_usd": told.tool_cost_usd})
+    with_own_cost = metered.model_copy(update={"tool_cost_usd": reported.tool_cost_usd})
     cost = cost_of(metered, rates)
-    if cost.usd is None or abs(cost.usd - told.tool_cost_usd) <= _SAME_COST * cost.usd:
+    if cost.usd is None or abs(cost.usd - reported.tool_cost_usd) <= _SAME_COST * cost.usd:
         return with_own_cost, None
     difference = (
-        f"The tool reported ${told.tool_cost_usd:.4f}; "
+        f"The tool reported ${reported.tool_cost_usd:.4f}; "
         f"the tokens that the gateway metered cost ${cost.usd:.4f}."
     )
-    if told.tokens == ours:
+    if reported.tokens == ours:
         return with_own_cost, difference
     return metered, difference

@@ -289,7 +289,7 @@ def _end_step(runner: StepRunner, draft: Draft, changes: AgentChanges) -> None:
 
 def _save(draft: Draft, changes: AgentChanges, before_post: bool = False) -> None:
     """Saves all that a fresh sandbox needs to go on from here."""
-    if checkpoint := changes.fill(Checkpoint(take=draft.take()), before_post):
+    if checkpoint := changes.with_work(Checkpoint(take=draft.take()), before_post):
         draft.save(checkpoint)
 
 

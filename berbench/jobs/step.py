@@ -294,6 +294,7 @@ class StepRunner:
         self._last_heard = max(self._last_heard, moment)
 
     def _log(self, name: str, events: Callable[[str], Sequence[Event]]) -> Log:
+        """Opens the log of one of the tool's outputs, whose lines `events` reads."""
         # Outside the gateway, only a CLI's own events tell of a failing provider.
         counts_retries = name == layout.STDOUT and self.step.tool.builtin and not self._metered
 
@@ -314,10 +315,11 @@ class StepRunner:
                 log.debug("The output of %s is no longer shown.", self._draft.cell, exc_info=True)
                 self._on_output = None
 
+        is_watched = self._on_output or counts_retries or metered
         return Log(
             self.folder / name,
             self._draft.redactor,
-            on_line=on_line if self._on_output or counts_retries or metered else None,
+            on_line=on_line if is_watched else None,
             expendable=True,
         )
 
@@ -369,7 +371,7 @@ class StepRunner:
         return files
 
     def _keep_usage(self, adapter: Adapter, output: Output) -> None:
-        """Settles the usage of a step whose sandbox failed, from what it had said by then."""
+        """Notes the usage of a step whose sandbox failed, from what it had said by then."""
         if self._metered:
             self._note_usage(self._draft.account.usage(self._index))
             return
@@ -379,7 +381,7 @@ class StepRunner:
         self._note_usage(usage)
 
     def _conclude(self, adapter: Adapter, output: Output, machine_fault: Fault | None) -> None:
-        """Settles how the step ended, and what it used."""
+        """Notes how the step ended, and what it used."""
         result = adapter.read(self.step, output)
         uses = skill_uses(self.step, self._skills, adapter, output=output)
         self._draft.update_step(skills={self._draft.storable(name): uses[name] for name in uses})
@@ -397,9 +399,11 @@ class StepRunner:
             )
         self._note_usage(result.usage)
         refused = result.ending == "refused"
+        if refused:
+            result = replace(result, ending="failed", notes=(*result.notes, REFUSED_NOTE))
         self._draft.update_step(
-            [*result.notes, REFUSED_NOTE] if refused else result.notes,
-            ending="failed" if refused else result.ending,
+            result.notes,
+            ending=result.ending,
             refused=refused,
             exit_code=output.exit.code,
             reported=reported,

@@ -126,7 +126,7 @@ def check_suite(
 
 
 def _less_set_aside(tests: Sequence[str], proof: Proof) -> list[str]:
-    """The suite holds the hidden tests too, and must not bring back those that do not count."""
+    """Drops the hidden tests that the proof sets aside, which the suite holds too."""
     set_aside = set(proof.set_aside)
     if len(proof.reporting) > 1:  # then an id starts with its command's number
         set_aside = {id.partition(": ")[2] for id in set_aside}

@@ -71,7 +71,9 @@ def prove(
     except (PatchError, SetupError) as error:
         problem = printable(error.message)
         (folder / "failure.log").write_text(problem + "\n", encoding="utf-8")
-        cause = "patch_does_not_apply" if isinstance(error, PatchError) else "setup_failed"
+        cause = "setup_failed"
+        if isinstance(error, PatchError):
+            cause = "patch_does_not_apply"
         validation = _refusal(cause, problem, base_fail=False, gold_pass=False, hint=error.hint)
     return replace(validation, warnings=tuple(prover.warnings))
 
@@ -139,7 +141,7 @@ class _Prover:
         self.exam = exam
         self.folder = folder
         self.warnings: list[str] = []
-        self.golds: list[VerifyResult] = []
+        self.references: list[VerifyResult] = []
         self.bases: list[VerifyResult] = []
         # These are found in the first sandbox.
         self.dropped: Sequence[str] = ()  # what grading takes out of the reference patch
@@ -150,27 +152,28 @@ class _Prover:
         self.limit_seconds: float | None = None  # for patches, once the base was cut off
 
     def validate(self, repeats: int, earliest: Proof | None) -> Validation:
+        """Makes the runs, and returns a proof or the first reason why there is none."""
         self.warnings += _emulation(self.sandboxes.image(self.exam.environment).architecture)
         self._run_both(repeats, earliest)
         proof = self._draft(repeats)
         if earliest:
             proof = self._confirm(proof, earliest)
             expected = expected_by(proof)
-            expected = expected.with_todays_ids(self.golds, self.bases[0], proof.set_aside)
+            expected = expected.with_todays_ids(self.references, self.bases[0], proof.set_aside)
         else:
             proof = self._choose_tests(proof)
             expected = expected_by(proof)
 
         passing = [run for run in self.bases if _meets_but_for_set_aside(expected, run)]
-        for run in self.golds:
+        for run in self.references:
             if passing and _meets_but_for_set_aside(expected, run):
                 continue  # the base is the fault to name
             if reason := expected.shortfall(run):
                 base_fail = not passing or all(map(_has_failure, self.bases))
-                return self._gold_fails(base_fail, reason, run, confirming=bool(earliest))
+                return self._reference_fails(base_fail, reason, run, confirming=bool(earliest))
         not_expected = self._not_expected(proof)
         never_ran = [name for name, reason in not_expected.items() if reason == NEVER_RAN]
-        if never_ran and not earliest and may_have_ended_early(self.golds[0]):
+        if never_ran and not earliest and may_have_ended_early(self.references[0]):
             return self._ends_early(never_ran, base_fail=not passing)
         if earliest and proof.weak and not earliest.weak:
             # Stored, so that `conclude` refuses the challenge from now on, on every machine.
@@ -188,7 +191,7 @@ class _Prover:
         }
         proof = proof.model_copy(update=found)
         self._warn(proof)
-        if long_names := sorted(self.golds[0].shortened):
+        if long_names := sorted(self.references[0].shortened):
             (self.folder / _LONG_NAMES).write_text(json.dumps(long_names))
         return Validation(base_fail=True, gold_pass=True, proof=proof)
 
@@ -197,13 +200,13 @@ class _Prover:
     def _run_both(self, repeats: int, earliest: Proof | None) -> None:
         """Runs the reference and the base in turn, until no further repeat could give a proof."""
         for _ in range(repeats):
-            gold = self._run_reference()
+            reference = self._run_reference()
             if not (self.bases and self.bases[0].timed_out):
                 self._run_base(earliest)
-            reporting = [ran.number for ran in gold.commands]
-            if gold.timed_out or gold.broken(reporting):
+            reporting = [ran.number for ran in reference.commands]
+            if reference.timed_out or reference.broken(reporting):
                 return
-            tests = gold.tests(reporting)
+            tests = reference.tests(reporting)
             at_base = self.bases[-1].tests(reporting)
             if not _has_failure(self.bases[-1]) and at_base == tests:
                 return
@@ -211,13 +214,15 @@ class _Prover:
                 self._run_reference()  # an id that the base lacks may be another in every run
 
     def _run_base(self, earliest: Proof | None) -> None:
-        slowest = max(run.exit.seconds for run in self.golds)
+        """Runs the tests at the base, cut off at a time that follows from the reference's."""
+        slowest = max(run.exit.seconds for run in self.references)
         limit: float | None = math.ceil(SPARE_SECONDS + _TIMES_THE_REFERENCE * slowest)
         if earliest:  # its limit is the one that grades
             limit = earliest.limit_seconds
         cut = limit and math.ceil(_TIMES_FOR_THE_BASE * limit)
         if cut and cut >= self.exam.grader.timeout_seconds:
-            limit = cut = None
+            limit = None
+            cut = None
         self.bases.append(self._run(f"base-{len(self.bases) + 1}", b"", limit_seconds=cut))
         if self.bases[-1].timed_out:
             self.limit_seconds = limit
@@ -225,19 +230,21 @@ class _Prover:
     def _run_reference(self) -> VerifyResult:
         # Other seeds expose a test that holds the reference to an accidental order. The base
         # keeps the seed of grading, where a patch that leaves the bug in must fail as it does.
-        number = len(self.golds) + 1
-        self.golds.append(self._run(f"reference-{number}", self.exam.reference_patch, seed=number))
-        return self.golds[-1]
+        number = len(self.references) + 1
+        self.references.append(
+            self._run(f"reference-{number}", self.exam.reference_patch, seed=number)
+        )
+        return self.references[-1]
 
     def _run(
         self, name: str, patch: bytes, seed: int = 1, limit_seconds: float | None = None
     ) -> VerifyResult:
         """Runs the hidden tests on `patch`, in a sandbox of their own."""
-        first = not self.golds
+        first = not self.references
         with _fresh_workspace(self.sandboxes, self.exam) as workspace:
             hidden = hidden_tests(workspace, self.exam)
             if first:
-                self._look_around(workspace, hidden)
+                self._inspect_untouched(workspace, hidden)
             laid = lay_patch(workspace, hidden, patch, setup=self.setup_again)
             assert not laid.violation  # no link of the reference's is one
             if first:
@@ -245,8 +252,8 @@ class _Prover:
             log = self.folder / f"{name}.log"
             return verify(workspace, hidden, log, seed=seed, limit_seconds=limit_seconds)
 
-    def _look_around(self, workspace: Workspace, hidden: HiddenTests) -> None:
-        """Finds out what takes a sandbox that nothing was written to yet."""
+    def _inspect_untouched(self, workspace: Workspace, hidden: HiddenTests) -> None:
+        """Notes what can be found only in a sandbox that nothing was written to yet."""
         local = self.exam.environment.sandbox == "local"
         self.warnings += second_copies(workspace, hidden, local)
         self.own_tests = own_tests(workspace, hidden)
@@ -279,7 +286,7 @@ class _Prover:
     def _draft(self, repeats: int) -> Proof:
         """A proof that expects no test yet."""
         image = self.sandboxes.image(self.exam.environment)
-        reporting = {ran.number for run in self.golds for ran in run.commands if ran.tests}
+        reporting = {ran.number for run in self.references for ran in run.commands if ran.tests}
         return Proof(
             id=new_id(),
             grader=self.exam.grader.key,
@@ -293,23 +300,23 @@ class _Prover:
 
     def _choose_tests(self, draft: Proof) -> Proof:
         """Sorts the tests into those that a patch must pass and those that are set aside."""
-        golds = [run.tests(draft.reporting) for run in self.golds]
+        references = [run.tests(draft.reporting) for run in self.references]
         bases = [run.tests(draft.reporting) for run in self.bases]
         own = _tests_of_the_reference(self.exam)
         kinds = ("fail_to_pass", "pass_to_pass", "flaky", "tolerated", "reference_only")
         sets: dict[str, list[str]] = {kind: [] for kind in kinds}
         failing = []
-        for name in sorted({name for tests in golds for name in tests}):
-            with_gold = {tests.get(name) for tests in golds}
+        for name in sorted({name for tests in references for name in tests}):
+            with_reference = {tests.get(name) for tests in references}
             passed_at_base = {tests.get(name) == "passed" for tests in bases}
             function = re.split(r"::|\.", name.partition("[")[0])[-1]
-            if with_gold == {"skipped"}:
+            if with_reference == {"skipped"}:
                 continue
             if function in own and not any(name in tests for tests in bases):
                 sets["reference_only"].append(name)
-            elif with_gold == {"failed"}:
+            elif with_reference == {"failed"}:
                 failing.append(name)
-            elif with_gold != {"passed"} or len(passed_at_base) > 1:
+            elif with_reference != {"passed"} or len(passed_at_base) > 1:
                 sets["flaky"].append(name)
             elif True in passed_at_base:
                 sets["pass_to_pass"].append(name)
@@ -334,9 +341,9 @@ class _Prover:
 
     def _confirm(self, draft: Proof, earliest: Proof) -> Proof:
         """The earliest proof for today's image, less the tests whose outcomes now vary."""
-        golds = _whole_runs(self.golds, earliest.reporting)
+        references = _whole_runs(self.references, earliest.reporting)
         bases = _whole_runs(self.bases, earliest.reporting)
-        flaky = {id for id in earliest.expected if _varies(id, golds) or _varies(id, bases)}
+        flaky = {id for id in earliest.expected if _varies(id, references) or _varies(id, bases)}
         own = {"id", "created_at", "image", "architecture", "repeats"}
         changes = draft.model_dump(include=own) | {
             "flaky": tuple(sorted(flaky.union(earliest.flaky))),
@@ -351,8 +358,8 @@ class _Prover:
         """The pull request's own tests that the proof does not expect in full, with the reasons."""
         if not proof.reporting:  # no test has a name
             return {}
-        outcomes = self.golds[0].tests(proof.reporting)
-        reasons = dict.fromkeys(_skipped(self.golds[0], proof), _SKIPPED)
+        outcomes = self.references[0].tests(proof.reporting)
+        reasons = dict.fromkeys(_skipped(self.references[0], proof), _SKIPPED)
         reasons |= dict.fromkeys(proof.flaky, "flaky")
         reasons |= dict.fromkeys(
             proof.tolerated, "fails with the reference patch, as it did before"
@@ -363,7 +370,7 @@ class _Prover:
 
     # Conclusions
 
-    def _gold_fails(
+    def _reference_fails(
         self, base_fail: bool, reason: str, run: VerifyResult, confirming: bool
     ) -> Validation:
         cause, words = likely_cause(run)
@@ -386,20 +393,20 @@ class _Prover:
             f"The run ends early with the reference patch, so half a fix could pass. "
             f"These tests of the pull request did not run: {listed(never_ran)}."
         )
-        problem = _with_log([problem], self.golds[0])
+        problem = _with_log([problem], self.references[0])
         return _refusal("run_ends_early", problem, base_fail=base_fail, gold_pass=False)
 
     def _base_passes(self, proof: Proof, not_expected: Mapping[str, str]) -> Validation:
         cause = "base_passes"
         problem = "The tests pass at the base, so they cannot tell a fix from no change."
-        runs = [run.tests(proof.reporting) for run in (*self.golds, *self.bases)]
-        bases = runs[len(self.golds) :]
+        runs = [run.tests(proof.reporting) for run in (*self.references, *self.bases)]
+        bases = runs[len(self.references) :]
         failing = {id for tests in bases for id in tests if tests[id] == "failed"}
         flaky = [id for id in proof.flaky if id in failing or all(id not in t for t in bases)]
         unstable = [id for id in flaky if any(id not in tests for tests in runs)]
         skipped = [name for name, reason in not_expected.items() if reason.endswith(_SKIPPED)]
         if not self.own_tests:
-            skipped = _skipped(self.golds[0], proof)
+            skipped = _skipped(self.references[0], proof)
         if unstable and len(unstable) == len(flaky):
             cause = "unstable_ids"
             problem = f"No test with a stable id fails at the base. These change: {listed(flaky)}."
@@ -417,6 +424,7 @@ class _Prover:
         return _refusal(cause, problem, base_fail=False, gold_pass=True)
 
     def _warn(self, proof: Proof) -> None:
+        """Adds the warnings about a proof that holds."""
         base = self.bases[0]
         seen = base.tests(proof.reporting)
         if base.timed_out:
@@ -434,7 +442,7 @@ class _Prover:
             self.warnings.append(
                 f"A fix need not pass {count} of the pull request: {_with_reasons(left)}."
             )
-        self.warnings += self.golds[0].faults
+        self.warnings += self.references[0].faults
 
 
 def _emulation(image: str) -> list[str]:
@@ -448,13 +456,12 @@ def _emulation(image: str) -> list[str]:
 
 def _tests_of_the_reference(exam: Exam) -> set[str]:
     """The names that the reference patch defines and that can be tests, less the hidden tests'."""
-    names = {
-        name
-        for file in exam.reference_patch.split(b"\n+++ ")
-        for inline in [_INLINE_TESTS.search(file)]
-        for name in _DEFINITION.findall(file)
-        if inline or name.lower().startswith(b"test")
-    }
+    names = set()
+    for file in exam.reference_patch.split(b"\n+++ "):
+        has_inline_tests = _INLINE_TESTS.search(file)
+        for name in _DEFINITION.findall(file):
+            if has_inline_tests or name.lower().startswith(b"test"):
+                names.add(name)
     return {name.decode() for name in names.difference(_DEFINITION.findall(exam.tests_patch))}
 
 

@@ -92,15 +92,16 @@ class Writer:
                 refuse_redirects(urlsplit(url).netloc)
         if self.agent and self.agent.tool.builtin and not self.model.endpoint:
             found = find_credentials(self.agent, project.settings)
-            key = (
-                found.api.key if found.api else found.env.get(self.agent.tool.builtin.key_variable)
-            )
+            key = found.env.get(self.agent.tool.builtin.key_variable)
+            if found.api:
+                key = found.api.key
             if not key:
                 return None
         else:
             key = _key(variable, self.name)
-        bundle = project.settings.agent.ca_bundle
-        return Upstream(url, key, read_bytes(Path(bundle), MAX_PATCH_BYTES) if bundle else b"")
+        if bundle := project.settings.agent.ca_bundle:
+            return Upstream(url, key, read_bytes(Path(bundle), MAX_PATCH_BYTES))
+        return Upstream(url, key)
 
 
 def _key(variable: str | None, who: str) -> str:
@@ -172,7 +173,8 @@ def last_message(take: Take, folder: Path, agent: Step) -> str:
     log = layout.step_folder(folder, 0, result.name) / layout.STDOUT
     lines = log.read_text(encoding="utf-8", errors="replace").split("\n")
     events = (event for line in lines for event in adapter.events(line))
-    return ["", *(event.text for event in events if event.kind == "message")][-1]
+    messages = [event.text for event in events if event.kind == "message"]
+    return messages[-1] if messages else ""
 
 
 def read_reply(reply: str) -> tuple[str, str]:

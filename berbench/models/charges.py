@@ -51,16 +51,21 @@ def terms_of(fields: Json) -> dict[str, str]:
 
 
 def other_name(model: str, answered_by: str) -> str:
-    return "" if answered_by == model else answered_by[:MAX_NAME]
+    """Returns the name of the model that answered, unless that is the one that was asked for."""
+    if answered_by == model:
+        return ""
+    return answered_by[:MAX_NAME]
 
 
 def server_tools(usage: Json) -> Iterator[str]:
+    """Names the provider's own tools that the reply is billed for."""
     for name, count in usage["server_tool_use"].items():
         if count.count and name not in _FREE_SERVER_TOOLS:
             yield name[:MAX_NAME]
 
 
 def media(counts: Json, *kinds: str) -> Iterator[str]:
+    """Names those kinds of media of which the counts have any tokens."""
     for kind in kinds:
         if any(kind in name and count.count for name, count in counts.items()):
             yield f"{kind} tokens"

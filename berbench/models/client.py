@@ -70,7 +70,8 @@ def ask(
     try:
         for route in routes:
             body = _body(route, model, system=system, question=question, max_tokens=max_tokens)
-            status, data = _post(gateway, route.format(model=quote(model)), body, stop, seconds)
+            path = route.format(model=quote(model))
+            status, data = _post(gateway, path, body, stop=stop, seconds=seconds)
             if status not in _NO_SUCH_ROUTE:
                 break
     finally:
@@ -79,7 +80,9 @@ def ask(
         raise refusals[0]
     requests = account.requests()
     if requests and (last := requests[-1]).error:
-        raise NoAnswer(last.error, cause="overflow" if last.overflow else last.fault or "")
+        if last.overflow:
+            raise NoAnswer(last.error, cause="overflow")
+        raise NoAnswer(last.error, cause=last.fault or "")
     if status != 200:
         if stop.is_set():
             raise Interrupted
@@ -149,6 +152,7 @@ def _await_reply(connection: socket.socket, stop: threading.Event, seconds: floa
 
 
 def _text_of(route: str, data: bytes) -> str:
+    """Reads the text of a reply. Raises NoAnswer if the model refused, or was cut off."""
     reply = Json.parse(data)
     if route == MESSAGES:
         parts = list(reply["content"])

@@ -54,10 +54,13 @@ class Total:
         """What a lower bound leaves out, such as "the cost of 2 requests is unknown"."""
         counts = {"request": self.unknown_requests, "agent step": self.unknown_steps}
         parts = [plural(count, noun) for noun, count in counts.items() if count]
-        return f"the cost of {' and '.join(parts)} is unknown" if parts else ""
+        if not parts:
+            return ""
+        return f"the cost of {' and '.join(parts)} is unknown"
 
     def __str__(self) -> str:
-        return f"${self.usd:,.2f}" if self.exact else f"at least ${self.usd:,.2f}"
+        amount = f"${self.usd:,.2f}"
+        return amount if self.exact else f"at least {amount}"
 
 
 class Account:
@@ -125,6 +128,7 @@ class Account:
         self._append(Entry(event="sent"))
 
     def add(self, entry: Entry) -> None:
+        """Adds an entry to the file and to the sums, and tells the ledger."""
         with self._lock:
             before = self.known
             self._append(entry)
@@ -182,17 +186,17 @@ class Account:
 
     @property
     def steps(self) -> list[int]:
-        """Those that it knows of, in order."""
+        """The steps that it has an entry for, in order."""
         with self._lock:
             return sorted({*self._in_flight, *self._totals})
 
     def requests(self, step: int = 0) -> list[ModelRequest]:
-        """In the order in which they ended."""
+        """Lists a step's requests, in the order in which they ended."""
         with self._lock:
             return list(self._requests.get(step, ()))
 
     def usage(self, step: int = 0) -> Usage:
-        """The step's, to store with the result. It is a lower bound while a request is out."""
+        """Returns a step's usage, to store. It is a lower bound while a request is out."""
         with self._lock:
             if step in self._used:
                 return self._used[step]
@@ -242,13 +246,13 @@ class Ledger:
         self._lock = threading.Lock()
 
     def open(self, key: str, id: str) -> Account:
-        """A new account of this run."""
+        """Opens a new account of this run."""
         account = Account(self, key, id)
         self._accounts.setdefault(key, []).append(account)
         return account
 
     def accounts(self, key: str) -> list[Account]:
-        """This run's for the key, oldest first."""
+        """Lists this run's accounts for the key, oldest first."""
         return list(self._accounts.get(key, ()))
 
     def _all(self) -> list[Account]:

@@ -13,7 +13,7 @@ from berbench.paths import user_config_dir
 from berbench.records.take import ModelRequest
 from berbench.records.usage import BUCKETS, Charge, ModelUsage, Tokens, Usage
 
-Source = Literal["tool", "user", "builtin"]
+CostSource = Literal["tool", "user", "builtin"]
 
 # What a cost can lack. The last is followed by a model's id.
 NO_USAGE = "the agent's usage"
@@ -44,7 +44,7 @@ _PARTS = {
 @dataclass(frozen=True)
 class Cost:
     usd: float | None
-    source: Source | None  # None exactly when `usd` is
+    source: CostSource | None  # None exactly when `usd` is
     at_least: float  # the part that is known
     missing: tuple[str, ...] = field(default=(), compare=False)  # what is not, in words
 
@@ -63,7 +63,7 @@ def cost_of(usage: Usage, rates: Mapping[str, Rates]) -> Cost:
         return Cost(None, None, figure, missing=(UNKNOWN_REQUESTS,))
 
     total = 0.0
-    source: Source = "builtin"
+    source: CostSource = "builtin"
     missing = []
     if usage.models is None:
         missing.append(NO_USAGE)
@@ -102,6 +102,7 @@ def _own_rates(used: ModelUsage, rates: Mapping[str, Rates]) -> Rates | None:
 
 
 def has_price(model_id: str, rates: Mapping[str, Rates]) -> bool:
+    """Whether the user's rates or the built-in ones price the model."""
     own = rates.get(model_id, Rates.blank())
     if _all_zeros(own):
         return False
@@ -183,7 +184,9 @@ def _listed_id(model: str) -> str | None:
 def _public_name(model: str) -> str:
     """A Claude or GPT model's name without its route and date. Empty for any other."""
     match = re.search(_PUBLIC_NAME, model.lower())
-    return re.sub(_RELEASE, "", match[0]).replace(".", "-") if match else ""
+    if not match:
+        return ""
+    return re.sub(_RELEASE, "", match[0]).replace(".", "-")
 
 
 def _price_model(model: str, charges: list[Charge]) -> ModelUsage:
@@ -205,7 +208,10 @@ def _price_model(model: str, charges: list[Charge]) -> ModelUsage:
                 else:
                     weight *= factor
             bucket = part.removesuffix("_1h")
-            billed[bucket] += weight if part == bucket else weight * _HOUR_OVER_FIVE_MINUTES
+            if part == bucket:
+                billed[bucket] += weight
+            else:
+                billed[bucket] += weight * _HOUR_OVER_FIVE_MINUTES
             if listing:
                 usd[bucket] += weight * _rate(model, part, size)
     tokens = sum((charge.tokens for charge in charges), Tokens())
@@ -277,4 +283,6 @@ def _rate(model: str, part: str, size: int, *terms: tuple[str, str]) -> float:
     name, provider, _ = listing
     usage = genai_prices.Usage(input_tokens=size, **dict.fromkeys(_PARTS[part], size))
     price = genai_prices.calc_price(usage, name, provider_id=provider, price_context=dict(terms))
-    return float((price.output_price if part == "output" else price.input_price) / size)
+    if part == "output":
+        return float(price.output_price / size)
+    return float(price.input_price / size)

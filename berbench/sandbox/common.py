@@ -92,6 +92,7 @@ def serve_aside(service: Service, connection: socket.socket, slots: threading.Se
 
 @contextmanager
 def our_fault(doing: str) -> Iterator[None]:
+    """Turns an OSError into an InfrastructureError that says what could not be done."""
     try:
         yield
     except OSError as error:
@@ -103,5 +104,7 @@ def locate(folder: str, places: Iterable[str]) -> tuple[str, list[str]]:
     for place in places:
         if f"{folder}/".startswith(f"{place}/"):
             rest = folder[len(place) :].strip("/")
-            return place, path_parts(rest) if rest else []
+            if not rest:
+                return place, []
+            return place, path_parts(rest)
     raise InfrastructureError(f"{folder} is not one of the sandbox's own folders.")

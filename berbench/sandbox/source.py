@@ -83,7 +83,7 @@ class Source:
 
     @cached_property
     def tags(self) -> str:
-        """Those that a checkout gets: today's or, on a worker, those that it was sent."""
+        """The tags that a checkout gets: today's or, on a worker, those that it was sent."""
         try:
             return list_tags(self.origin, self.commit)
         except GitError:
@@ -111,6 +111,8 @@ class Source:
 
     @staticmethod
     def unpack(commit: str, files: Mapping[str, bytes], skip: Sequence[str] = ()) -> None:
+        """Keeps the files that `packed` gave on another machine, for `of` to find."""
+
         def write(staging: Path) -> Path:
             made = Git.create(staging / "made").path
             for name in files.keys() - {_TAGS}:
@@ -141,12 +143,11 @@ class Source:
 
 
 def _folder(commit: str, skip: Sequence[str], missing: Sequence[str] = ()) -> Path:
-    """One that lacks a submodule has a name of its own, so a later fetch takes effect."""
+    """Names a source's folder. One that lacks a submodule has its own, so a later fetch counts."""
     name = commit
     if skip or missing:
-        name += (
-            "-" + hashlib.sha256(ascii([sorted(skip), sorted(missing)]).encode()).hexdigest()[:16]
-        )
+        left_out = ascii([sorted(skip), sorted(missing)]).encode()
+        name += f"-{hashlib.sha256(left_out).hexdigest()[:16]}"
     return cache_dir() / "sources" / name
 
 
@@ -196,18 +197,20 @@ def _make(repository: Git, commit: str, skip: Sequence[str]) -> Path:
 
 
 def _extract(origins: lfs.Origins, empty: Sequence[str], staging: Path) -> Path:
-    bench = Git.create(staging / "bench")
-    entries = [entry for prefix in origins for entry in _copy_tree(*origins[prefix], bench, prefix)]
-    bench.run("update-index", "-z", "--index-info", stdin=b"".join(e + b"\0" for e in entries))
-    lfs.put_content(bench, origins)
-    tree = bench.text("write-tree")
-    head = bench.text("commit-tree", "-m", "Base", tree, env=_AUTHOR)
+    scratch = Git.create(staging / "scratch")
+    entries = [
+        entry for prefix in origins for entry in _copy_tree(*origins[prefix], scratch, prefix)
+    ]
+    scratch.run("update-index", "-z", "--index-info", stdin=b"".join(e + b"\0" for e in entries))
+    lfs.put_content(scratch, origins)
+    tree = scratch.text("write-tree")
+    head = scratch.text("commit-tree", "-m", "Base", tree, env=_AUTHOR)
 
     # Packed anew, so that nothing that the commit does not reach comes along.
     made = Git.create(staging / "made")
     pack = made.objects() / "pack"
     pack.mkdir()
-    bench.run("pack-objects", "-q", "--revs", str(pack / "pack"), stdin=f"{head}\n".encode())
+    scratch.run("pack-objects", "-q", "--revs", str(pack / "pack"), stdin=f"{head}\n".encode())
     (made.path / "refs" / "heads" / "main").write_text(f"{head}\n")
     (made.path / "tree").write_text(tree)
     if empty:
@@ -231,7 +234,11 @@ def _fetch_if_absent(repository: Git, commit: str) -> None:
 
 def _fetch(repository: Git, commit: str) -> None:
     shallow = repository.text("rev-parse", "--is-shallow-repository") == "true"
-    depth = ["--depth=1"] if shallow else []
+    depth = []
+    hint = "Fetch the history that holds it: git fetch --all"
+    if shallow:
+        depth = ["--depth=1"]
+        hint = "Fetch the history that holds it: git fetch --unshallow"
     causes = ""
     for remote in sorted(repository.remotes(), key=lambda name: name != "origin"):
         try:
@@ -241,16 +248,16 @@ def _fetch(repository: Git, commit: str) -> None:
             causes += f"\n{remote}: {error.message}"
     raise UserError(
         f"The base commit {commit} is not in {repository.path}, and could not be fetched.{causes}",
-        "Fetch the history that holds it: git fetch" + (" --unshallow" if shallow else " --all"),
+        hint,
         cause="missing_commit",
     )
 
 
-def _copy_tree(repository: Git, commit: str, bench: Git, prefix: str) -> list[bytes]:
+def _copy_tree(repository: Git, commit: str, scratch: Git, prefix: str) -> list[bytes]:
     """Copies the tree's objects, and lists its files below `prefix`."""
     tree = repository.run("rev-parse", f"{commit}^{{tree}}")
     pack = repository.run("pack-objects", "-q", "--revs", "--stdout", stdin=tree)
-    bench.run("index-pack", "--stdin", stdin=pack)
+    scratch.run("index-pack", "--stdin", stdin=pack)
     entries = []
     for entry in repository.run("ls-tree", "-r", "-z", "--full-tree", commit).split(b"\0")[:-1]:
         description, _, path = entry.partition(b"\t")

@@ -15,7 +15,7 @@ _BESIDE_THEIR_SOURCE = re.compile(r"\.(?:go|rs|[cm]?[jt]sx?|snap)$")
 
 
 def parents(path: str) -> Iterator[str]:
-    """The innermost first, less the root."""
+    """Yields the folders above a path, the innermost first, less the root."""
     while path := path.rpartition("/")[0]:
         yield path
 
@@ -65,6 +65,7 @@ class Roles:
         self._named_by_tests_alone = words(hidden) - words(self._source)
 
     def of(self, path: str) -> Role:
+        """Gives the role of a path, which need not exist yet."""
         if _is_settings(path):
             return "settings"
         if names.TEST_FILE.search(path):
@@ -75,9 +76,12 @@ class Roles:
             return "test"
         if sections.is_mixed(path):
             return "mixed"
-        return "build" if names.BUILD.search(path) else "source"
+        if names.BUILD.search(path):
+            return "build"
+        return "source"
 
     def _is_hook(self, path: str) -> bool:
+        """Whether the commands or their runner would load or start the file by themselves."""
         folder, _, name = path.rpartition("/")
         if names.LOADED.search(path) or path in self._scripts or self._is_dependency(path):
             return True
@@ -95,7 +99,7 @@ class Roles:
         return (known and "." not in name) or self._shadows(path)
 
     def _is_dependency(self, path: str) -> bool:
-        """In a copy of other projects, unless the reference changes that copy too."""
+        """Whether the path is in a copy of other projects that the reference leaves alone."""
         return any(
             posixpath.basename(folder) in ("node_modules", "site-packages")
             or f"{folder}/modules.txt" in self._base
@@ -104,17 +108,20 @@ class Roles:
         )
 
     def _shadows(self, path: str) -> bool:
+        """Whether Python would import the path in place of a module that the runner uses."""
         for root in self._import_roots:
-            if path.startswith(prefix := f"{root}/" if root else ""):
-                first, _, rest = path[len(prefix) :].partition("/")
-                module, dot, _ = first.partition(".")
-                if rest:  # a folder without this file loses to the installed package
-                    importable = not dot and rest.startswith("__init__.")
-                    importable &= prefix + first not in self._source_folders
-                else:
-                    importable = not dot or first.endswith((".py", ".pyc", ".so"))
-                if importable and (names.shadows_a_module(module) or module in self._modules):
-                    return True
+            prefix = posixpath.join(root, "")
+            if not path.startswith(prefix):
+                continue
+            first, _, rest = path.removeprefix(prefix).partition("/")
+            module, dot, _ = first.partition(".")
+            if rest:  # a folder without this file loses to the installed package
+                importable = not dot and rest.startswith("__init__.")
+                importable &= prefix + first not in self._source_folders
+            else:
+                importable = not dot or first.endswith((".py", ".pyc", ".so"))
+            if importable and (names.shadows_a_module(module) or module in self._modules):
+                return True
         return False
 
     @cached_property
@@ -128,6 +135,7 @@ class Roles:
         return {root for root in roots if not root or f"{root}/__init__.py" not in self._paths}
 
     def _serves_tests(self, path: str) -> bool:
+        """Whether the path is in a folder of tests, or is a helper that only the tests name."""
         for folder in parents(path):
             if folder in self._test_folders or (
                 names.TEST_FOLDER.search(folder)
@@ -145,7 +153,7 @@ class Roles:
 
     @cached_property
     def _test_folders(self) -> set[str]:
-        """Those of any name that hold hidden tests, and nothing that they are the tests of."""
+        """The folders of any name that hold hidden tests, and nothing that these test."""
         folders = set()
         for path in self._hidden:
             folder, _, name = path.rpartition("/")

@@ -28,7 +28,7 @@ Reader = Callable[[Iterable[str]], Mapping[str, str]]
 
 
 def words_in(text: str) -> set[str]:
-    """`PYTHONPATH=src:lib` gives its folders, and `test:unit` stays whole too."""
+    """Splits shell code into words. `src:lib` counts both whole and as its two parts."""
     words = _WORD.findall(text)
     return {*words, *(part for word in words for part in word.split(":"))} - {""}
 
@@ -134,7 +134,7 @@ def _may_start(word: str) -> bool:
 
 
 def _in_tree(word: str) -> str:
-    """`$PWD/bin`, `$(CURDIR)/bin` and `/workspace/bin` are all `bin`."""
+    """Makes a path relative to the tree, so that `$PWD/bin` and `/workspace/bin` are `bin`."""
     return posixpath.normpath(re.sub(r"^(?:PWD|/workspace)?/", "", word))
 
 

@@ -49,7 +49,9 @@ def with_runner_sections(path: str, content: bytes, model: bytes, words: Words) 
     ours, theirs = (data.decode("utf-8-sig", "surrogateescape") for data in (content, model))
     try:
         text = _FORMATS[posixpath.basename(path)](ours, theirs, words)
-        return content if text is None else text.encode(errors="surrogateescape")
+        if text is None:
+            return content
+        return text.encode(errors="surrogateescape")
     except (ValueError, SyntaxError, RecursionError):
         return content
 
@@ -94,7 +96,9 @@ def _package_json(text: str, model: str, words: Words) -> str | None:
     keys = [[name] for name in _PACKAGE.split()]
     for name in {"test", *words}:
         keys += [["scripts", f"{when}{name}"] for when in ("pre", "", "post")]
-    return json.dumps(document, indent=2) + "\n" if _copy_keys(document, wanted, keys) else None
+    if not _copy_keys(document, wanted, keys):
+        return None
+    return json.dumps(document, indent=2) + "\n"
 
 
 def _ini(text: str, model: str, words: Words) -> str | None:
@@ -154,8 +158,11 @@ def _pom(text: str, model: str, _: Words) -> str | None:
         node = root
         for tag, id in way:
             found = [each for each in node.findall(tag) if (each.findtext("id") or "") == id]
-            node = found[0] if found else ElementTree.SubElement(node, tag)
-            if id and not found:
+            if found:
+                node = found[0]
+                continue
+            node = ElementTree.SubElement(node, tag)
+            if id:
                 ElementTree.SubElement(node, "id").text = id
         node.append(ElementTree.fromstring(markup))
     return ElementTree.tostring(root, "unicode")

@@ -20,7 +20,12 @@ _ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]{6,}")
 
 
 def runners_for(paths: Collection[str]) -> list[Runner]:
-    return [r for r in _RUNNERS if not r.sources or any(p.endswith(r.sources) for p in paths)]
+    """Picks the runners that a tree with these paths may use."""
+    return [
+        runner
+        for runner in _RUNNERS
+        if not runner.sources or any(path.endswith(runner.sources) for path in paths)
+    ]
 
 
 def is_report(path: str) -> bool:

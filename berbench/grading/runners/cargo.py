@@ -10,7 +10,7 @@ Documentation tests are not started this way, and count through the exit code.
 
 import re
 
-from berbench.grading.runners.protocol import Results, Runner, TestOutcome, shim
+from berbench.grading.runners.protocol import NamedOutcomes, Runner, TestOutcome, shim
 
 _LISTED = re.compile(r"^(\S+): (?:test|benchmark)$", re.MULTILINE)
 _SUMMARY = re.compile(r"test result: (ok|FAILED)\. (\d{1,9}) passed; (\d{1,9}) failed; ")
@@ -132,7 +132,7 @@ done
 """
 
 
-def parse_harness(report: bytes) -> Results:
+def parse_harness(report: bytes) -> NamedOutcomes:
     """Reads what the wrapper's `run` writes. With no summary, the process ended in the test."""
     parts = report.decode(errors="replace").split("\f", 3)
     if len(parts) < 4:
@@ -166,7 +166,8 @@ def _failures(ending: str, ran: set[str]) -> set[str]:
     return failed
 
 
-def parse_log(report: bytes) -> Results:
+def parse_log(report: bytes) -> NamedOutcomes:
+    """Reads a program's name, and then what `--logfile` wrote."""
     program, _, log = report.decode(errors="replace").partition("\n")
     at = 0
     while found := _LOG_LINE.match(log, at):

@@ -4,7 +4,7 @@ A panic ends a package's whole test program. So each is started through a wrappe
 the tests that were left, each in a process of its own.
 """
 
-from berbench.grading.runners.protocol import Results, Runner, TestOutcome, events, shim
+from berbench.grading.runners.protocol import NamedOutcomes, Runner, TestOutcome, events, shim
 
 _OUTCOMES: dict[str, TestOutcome] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
 
@@ -59,7 +59,8 @@ exit "${code:-1}"
 """
 
 
-def parse(report: bytes) -> Results:
+def parse(report: bytes) -> NamedOutcomes:
+    """Reads the events of `go test -json`."""
     running = {}  # in order
     tested = set()
     for event in events(report):

@@ -2,7 +2,7 @@
 
 from xml.parsers import expat
 
-from berbench.grading.runners.protocol import Results, Runner, TestOutcome
+from berbench.grading.runners.protocol import NamedOutcomes, Runner, TestOutcome
 
 FOUND = ".found"
 
@@ -30,7 +30,7 @@ fi
 """
 
 
-def parse(report: bytes) -> Results:
+def parse(report: bytes) -> NamedOutcomes:
     """Yields each test case that has a name. Raises ValueError before the first, if at all."""
     cases: list[tuple[str, str]] = []  # each one's group and name
     outcomes: list[TestOutcome] = []

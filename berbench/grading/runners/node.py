@@ -6,7 +6,7 @@ import json
 from berbench.grading.runners import tap
 from berbench.grading.runners.protocol import (
     RESERVE,
-    Results,
+    NamedOutcomes,
     Runner,
     named_events,
     outcome_of,
@@ -175,8 +175,8 @@ export default async function* (events) {
 """
 
 
-def parse_jest(report: bytes) -> Results:
-    """vitest's JSON has the same shape."""
+def parse_jest(report: bytes) -> NamedOutcomes:
+    """Reads jest's JSON report, or vitest's, which has the same shape."""
     for file in Json(json.loads(report))["testResults"]:
         tests = file["assertionResults"]
         for test in tests:

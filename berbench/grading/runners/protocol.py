@@ -7,7 +7,7 @@ from typing import Literal
 from berbench.loose_json import Json
 
 TestOutcome = Literal["passed", "failed", "skipped"]
-Results = Iterable[tuple[str, TestOutcome]]
+NamedOutcomes = Iterable[tuple[str, TestOutcome]]
 
 # Reports in this folder count only for a command that gives no other. A proof may rest on a
 # command's other report and on its exit code, which a test that failed here must not excuse.
@@ -20,7 +20,7 @@ class Runner:
     """Its shell code finds a command's own folder in $BERBENCH_REPORTS, and `files` in
     $BERBENCH_RUNNERS. A file under `bin/` stands in for the program of that name."""
 
-    parsers: Mapping[str, Callable[[bytes], Results]]
+    parsers: Mapping[str, Callable[[bytes], NamedOutcomes]]
     """By the report's suffix. Each may raise ValueError."""
     sources: tuple[str, ...] = ()
     """The runner is set up only in a tree that has a file ending in one of these."""
@@ -44,7 +44,7 @@ def outcome_of(status: str) -> TestOutcome:
     return _OUTCOMES.get(status, "skipped")
 
 
-def named_events(report: bytes) -> Results:
+def named_events(report: bytes) -> NamedOutcomes:
     """Reads what berbench's own reporters write: a file, a name and a status on each line."""
     for event in events(report):
         yield f"{event['file'].text}::{event['name'].text}", outcome_of(event["status"].text)

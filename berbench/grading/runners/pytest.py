@@ -1,7 +1,7 @@
 """pytest, asked for JUnit XML through its environment, so that any wrapper passes it on."""
 
 from berbench.grading.runners import junit
-from berbench.grading.runners.protocol import Results, Runner
+from berbench.grading.runners.protocol import NamedOutcomes, Runner
 
 _START = b"<?xml "
 _END = "<!-- no more reports -->"
@@ -33,7 +33,7 @@ done
 _FINISH = f"printf '\\n%s\\n' '{_END}' 1<>{_PIPE}"
 
 
-def parse(reports: bytes) -> Results:
+def parse(reports: bytes) -> NamedOutcomes:
     """Yields the tests of all the XML documents that came through the pipe."""
     for document in reports.split(_START)[1:]:
         yield from junit.parse(_START + document)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from berbench.grading.runners.protocol import Results, TestOutcome
+from berbench.grading.runners.protocol import NamedOutcomes, TestOutcome
 
 # In ava's main process: what its workers, threads or processes, say of each test.
 AVA_LISTENER = """\
@@ -84,7 +84,7 @@ _POINT = re.compile(r"(not )?ok \d+(?: - ((?:\\.|[^\\#])*?))?(?: # (.*?))?( \{)?
 _SUBTEST = "# Subtest"
 
 
-def parse(report: bytes) -> Results:
+def parse(report: bytes) -> NamedOutcomes:
     """Gives a file's subtests, and the assertions outside them, numbered where names repeat."""
     file, *lines = report.decode(errors="replace").split("\n")
     opened: list[str] = []  # the subtests that the line is in
@@ -125,4 +125,6 @@ def _unescaped(title: str) -> str:
 def _outcome(point: re.Match[str]) -> TestOutcome:
     if (point[3] or "").upper().startswith(("SKIP", "TODO")):
         return "skipped"
-    return "failed" if point[1] else "passed"
+    if point[1]:  # "not "
+        return "failed"
+    return "passed"

@@ -41,7 +41,7 @@ def objections(body: Any) -> Iterator[str]:
 
 
 def _fields(value: Any) -> Iterator[tuple[str, Any]]:
-    """The API takes each name both in camelCase and in snake_case."""
+    """Yields the fields, with one name for both camelCase and snake_case, as the API takes both."""
     return ((name.replace("_", ""), each) for name, each in policy.fields(value))
 
 
@@ -50,8 +50,9 @@ def target(base: str, route: str, query: str) -> str:
     version, _, call = route.partition("/models/")
     if not re.search(r"/v\d+\w*(/|$)", base):
         base += version or "/v1beta"
-    is_sse = "sse" in parse_qs(query.removeprefix("?")).get("alt", ())
-    return f"{base}/models/{call}" + ("?alt=sse" if is_sse else "")
+    if "sse" in parse_qs(query.removeprefix("?")).get("alt", ()):
+        call += "?alt=sse"
+    return f"{base}/models/{call}"
 
 
 def key_headers(key: str, host: str) -> dict[str, str]:

@@ -109,10 +109,11 @@ class Meter:
             self._read_error(Json(text))
             if not whole and self.fault == "tool" and self._status not in _MALFORMED:
                 self.fault = "outage"  # a provider answers in JSON, so a proxy sent this
-        if not (whole or self._bill.ended):
-            raise ValueError(
-                "its stream ended early" if self._streamed else "its reply is not JSON"
-            )
+        if whole or self._bill.ended:
+            return
+        if self._streamed:
+            raise ValueError("its stream ended early")
+        raise ValueError("its reply is not JSON")
 
     def broke(self, reason: str) -> None:
         """Notes that the connection to the provider failed."""
@@ -121,6 +122,7 @@ class Meter:
             self.fault = "outage"
 
     def request(self, at: datetime, route: str, sent: bool) -> ModelRequest:
+        """Returns the record of the request, as far as its reply has been read."""
         charges = tuple(self._bill.charges)
         request = ModelRequest(
             at=at,
@@ -152,11 +154,14 @@ class Meter:
             self._read_error(error)
 
     def _read_error(self, error: Json) -> None:
+        """Notes an error's text, whose fault it is, and any wait that it asks for."""
         message = " ".join((error.text or error["message"].text).split())[:_MAX_MESSAGE]
         kind = error["type"].text or error["status"].text
         said = f"{kind[:_MAX_MESSAGE]} {error['code'].text[:_MAX_MESSAGE]} {message}"
-        self.error = f"HTTP {self._status}: {message}" if self._status >= 300 else said.strip()
-        self.error = self.error[:_MAX_MESSAGE] or "an error in the reply"
+        text = said.strip()
+        if self._status >= 300:
+            text = f"HTTP {self._status}: {message}"
+        self.error = text[:_MAX_MESSAGE] or "an error in the reply"
         self._bill.ended = True
         # An error is free only if it comes before any work.
         self.final |= not self._worked and self._status not in _PROXY_TIMEOUTS
@@ -171,7 +176,9 @@ class Meter:
         by_text = (kind for kind, words in _FAULTS if re.search(words, f"{said} {details}", re.I))
         fault = next(by_text, None)
         self.overflow = not fault and status != 429 and bool(_OVERFLOW.search(said))
-        self.fault = None if self.overflow else fault or kind_of_status(status)
+        if not (fault or self.overflow):
+            fault = kind_of_status(status)
+        self.fault = fault
         self._overloaded = self.fault == "outage" and says_overloaded(status, said)
 
 

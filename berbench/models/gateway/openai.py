@@ -52,7 +52,9 @@ def read(event: Json, bill: Bill) -> Json:
         is_running = any(not (each["finish_reason"] or each["message"]) for each in choices)
         bill.ended = not is_running and kind not in ("response.created", "response.in_progress")
         bill.has_last_count = bill.ended and _is_whole(usage)
-    error = reply["error"] or (event if kind == "error" else Json())
+    error = reply["error"] or Json()
+    if kind == "error" and not error:
+        error = event
     reasons = [error["code"], reply["incomplete_details"]["reason"]]
     reasons += [choice["finish_reason"] for choice in choices]
     for reason in reasons:
@@ -69,11 +71,13 @@ def _is_whole(usage: Json) -> bool:
 
 
 def _charge(model: str, reply: Json) -> Charge:
-    """Of a response, a chat completion or a chunk of one, which has `usage`."""
+    """Reads the charge in the `usage` of a response, a chat completion or a chunk of one."""
     usage = reply["usage"]
-    is_chat = usage["prompt_tokens"].is_count
-    sent = "prompt_tokens" if is_chat else "input_tokens"
-    received = "completion_tokens" if is_chat else "output_tokens"
+    sent = "input_tokens"
+    received = "output_tokens"
+    if usage["prompt_tokens"].is_count:  # a chat completion
+        sent = "prompt_tokens"
+        received = "completion_tokens"
     details = usage[f"{sent}_details"]
     read = details["cached_tokens"].count
     # The second is LiteLLM's spelling.

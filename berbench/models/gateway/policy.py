@@ -31,8 +31,10 @@ _SEARCHING_MODEL = re.compile(r"(^|[-/:])(search|deep-research|online|sonar)($|[
 
 
 def fields(value: Any) -> Iterator[tuple[str, Any]]:
-    """Of an object, or of each object in a list. Some servers match names in any case."""
-    for each in value if isinstance(value, list) else [value]:
+    """Yields the fields of an object or a list of them, in lower case: some servers take any."""
+    if not isinstance(value, list):
+        value = [value]
+    for each in value:
         if isinstance(each, dict):
             yield from zip(map(str.casefold, each), each.values(), strict=True)
 

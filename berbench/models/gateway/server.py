@@ -394,7 +394,9 @@ class Gateway:
         ]
 
     def _masked(self, text: str) -> str:
-        return text.replace(self._upstream.key, "[REDACTED]") if self._upstream.key else text
+        if key := self._upstream.key:
+            return text.replace(key, "[REDACTED]")
+        return text
 
     def _note(self, allowed: bool, reason: str) -> None:
         host = self._upstream.host

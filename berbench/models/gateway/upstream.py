@@ -17,6 +17,8 @@ IDLE_SECONDS = 15 * 60.0  # a model may think for many minutes before its first 
 
 @dataclass(frozen=True)
 class Upstream:
+    """A provider's API: its base URL, its key, and any certificates to trust beside the usual."""
+
     url: str
     key: str = field(default="", repr=False)
     ca_bundle: bytes = field(default=b"", repr=False)
@@ -73,6 +75,7 @@ class UpstreamLink(http.client.HTTPConnection):
         self.silent_since: float | None = None  # set while the provider's next bytes are awaited
 
     def open(self) -> None:
+        """Connects, unless the last connection is still open."""
         if self.sock:
             poller = select.poll()
             poller.register(self.sock, select.POLLIN)

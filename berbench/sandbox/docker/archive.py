@@ -32,7 +32,9 @@ def packed(
     """
 
     def wanted(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
-        return None if entry.name[len(name) + 1 :] in without_paths else _impersonal(entry)
+        if entry.name[len(name) + 1 :] in without_paths:
+            return None
+        return _impersonal(entry)
 
     without_paths = set(without) - {""}
     with tempfile.TemporaryFile() as archive:

@@ -72,6 +72,8 @@ def _read_exactly(stream: socket.socket, size: int) -> bytes:
 
 
 class Engine:
+    """A connection to the engine that the docker CLI would use."""
+
     api: Any  # the stubs for docker.APIClient are incomplete
 
     def __init__(self) -> None:
@@ -113,13 +115,14 @@ class Engine:
         return dict(self.api._proxy_configs.get_environment())
 
     def exit_code(self, execution: Mapping[str, str]) -> int:
-        """Waits until the engine knows how a process ended, whose output has."""
+        """Returns the exit code of a process whose output has ended, once the engine knows it."""
         while (state := self.api.exec_inspect(execution))["Running"]:
             time.sleep(0.01)
         return int(state["ExitCode"])
 
     @contextmanager
     def errors(self, doing: str) -> Iterator[None]:
+        """Turns the SDK's errors into an InfrastructureError that says what could not be done."""
         try:
             yield
         except ENGINE_ERRORS as error:
@@ -176,6 +179,7 @@ class Engine:
         return found
 
     def sweep(self) -> None:
+        """Removes the containers and unfinished images of this machine's dead processes."""
         for container in self.api.containers(all=True, filters={"label": OWNER}):
             machine, _, pid = container["Labels"][OWNER].partition("/")
             if machine == _machine() and not process_lives(int(pid)):

@@ -64,7 +64,7 @@ class ImageFacts:
 
 
 @dataclass
-class Build:
+class ImageBuild:
     """The making of one image. `shared` has the ids of what this process built for others."""
 
     engine: Engine
@@ -163,7 +163,9 @@ class Build:
         engine = self.engine
         config = engine.api.inspect_image(image)["Config"]
         downloads = self.environment.services or any(step.word == "RUN" for step in last_steps)
-        host = {"NetworkMode": "default"} if downloads and engine.has_network else {}
+        host = {}
+        if downloads and engine.has_network:
+            host["NetworkMode"] = "default"
         with _unfit_image(), open_shell(engine, image, **host) as shell:
             env = steps.run(shell, config, last_steps, tree=tree, log=self._record, stop=self.stop)
             if env is None:

@@ -11,7 +11,7 @@ from berbench.records.recipe import Environment, Resources
 from berbench.sandbox.common import architecture
 from berbench.sandbox.docker import volumes
 from berbench.sandbox.docker.engine import Engine
-from berbench.sandbox.docker.image import Build, ImageFacts
+from berbench.sandbox.docker.image import ImageBuild, ImageFacts
 from berbench.sandbox.docker.sandbox import DockerSandbox
 from berbench.sandbox.docker.shell import open_shell
 from berbench.sandbox.docker.sidecar import open_relay
@@ -56,7 +56,7 @@ class DockerProvider:
     ) -> Image:
         engine = self._engine()
         with engine.errors("build the image"):
-            build = Build(
+            build = ImageBuild(
                 engine,
                 environment,
                 source,

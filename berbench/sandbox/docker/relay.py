@@ -23,7 +23,9 @@ _WINDOW = 16  # chunks in flight: a connection that is not read holds up only it
 _MAX_CONNECTIONS = 256
 
 
-class Link:
+class Multiplexer:
+    """One end of the stream. It carries each connection's bytes in numbered frames."""
+
     def __init__(self, write: "Callable[[bytes], object]") -> None:
         self._write = write
         self._writing = threading.Lock()
@@ -73,9 +75,9 @@ class Link:
 
 
 class _Channel:
-    """END says that no more data will come, GONE that no more is wanted."""
+    """One connection. END says that no more data will come, GONE that no more is wanted."""
 
-    def __init__(self, link: Link, number: int, connection: socket.socket) -> None:
+    def __init__(self, link: Multiplexer, number: int, connection: socket.socket) -> None:
         self._link = link
         self._number = number
         self._connection = connection
@@ -124,7 +126,7 @@ def main(ports: "list[int]") -> None:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 
-    link = Link(write)
+    link = Multiplexer(write)
     numbers = itertools.count(1)
 
     def accept(listener: socket.socket, port: int) -> None:

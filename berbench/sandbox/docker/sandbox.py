@@ -57,6 +57,8 @@ kill_marked() {
 
 
 class DockerSandbox:
+    """A running container, in which each command is an exec and the root shell does the rest."""
+
     workdir = WORKDIR
     scratch = f"{OURS}/scratch"
     fixed = f"{OURS}/fixed"
@@ -81,7 +83,7 @@ class DockerSandbox:
         shell.run_in_place(_KILLERS + container_files.FUNCTIONS + gauges.FUNCTIONS)
 
     def start_servers(self, wanted: Sequence[Server]) -> None:
-        """Starts them from the root shell. So they carry no command's mark, and outlive all."""
+        """Starts the servers from the root shell, so that they outlive every command."""
         try:
             self._shell.run(servers.start_script(wanted))
         except InfrastructureError as error:
@@ -197,21 +199,26 @@ class DockerSandbox:
         if command.as_root:
             return _ROOT
         # A process can read the variables of another that has the same user and group.
-        return f"agent:{_NOGROUP}" if command.keep_children and command.env else "agent"
+        if command.keep_children and command.env:
+            return f"agent:{_NOGROUP}"
+        return "agent"
 
     def _prepare(self, command: Command) -> bytes:
         """Writes the command's files, and returns the line for `_LAUNCH`."""
-        files = [File("stdin", command.stdin)] if command.stdin else []
-        # A file, since not every way to an engine can signal the end of input.
-        redirections = f"<{_RUN}/stdin" if command.stdin else "</dev/null"
+        files = []
+        redirections = "</dev/null"
+        if command.stdin:  # in a file, since not every way to an engine can signal its end
+            files.append(File("stdin", command.stdin))
+            redirections = f"<{_RUN}/stdin"
         if command.keep_children:  # its pipes close with it, which would kill a child that logs
             files += [File("stdout", b""), File("stderr", b"")]
             redirections += f" >>{_RUN}/stdout 2>>{_RUN}/stderr"
         if files:
             container_files.write(self._shell, _RUN, files, base=_RUN, owner=self._facts.owner)
-        user = "root" if command.as_root else "agent"
-        home = "/root" if command.as_root else self.home
-        env = {**self._env, "HOME": home, "USER": user, "LOGNAME": user, **command.env}
+        identity = {"HOME": self.home, "USER": "agent", "LOGNAME": "agent"}
+        if command.as_root:
+            identity = {"HOME": "/root", "USER": "root", "LOGNAME": "root"}
+        env = {**self._env, **identity, **command.env}
         steps = (
             f"ulimit -m {self._mark} || exit",
             "echo $$",

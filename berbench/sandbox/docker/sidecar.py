@@ -46,7 +46,7 @@ def open_relay(
 
 def _serve(stream: socket.socket, services: Mapping[int, Service]) -> Callable[[], None]:
     """Serves the relay's connections on a thread. Returns its check, once the relay is ready."""
-    link = relay.Link(stream.sendall)
+    link = relay.Multiplexer(stream.sendall)
     slots = threading.Semaphore(MAX_CONNECTIONS)
     answered = threading.Event()
     ended = threading.Event()

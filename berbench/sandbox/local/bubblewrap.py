@@ -65,7 +65,9 @@ def fault(*arguments: str, script: str = ":") -> str | None:
         )
     except OSError as error:
         return f"bubblewrap does not start ({error})"
-    return f"bubblewrap fails ({last_lines(done.stderr, 1)})" if done.returncode else None
+    if done.returncode:
+        return f"bubblewrap fails ({last_lines(done.stderr, 1)})"
+    return None
 
 
 def run(
@@ -82,21 +84,21 @@ def run(
     """
     with ExitStack() as stack:
         # Settings travel by socket: a command line would show the variables to the whole host.
-        pairs = [socket.socketpair() for _ in range(3)]
-        (settings, status, ports), theirs = zip(*pairs, strict=True)
-        for end in (settings, status, ports, *theirs):
-            stack.enter_context(end)
-        fds = [end.fileno() for end in theirs[: 3 if services else 2]]
+        settings, their_settings = map(stack.enter_context, socket.socketpair())
+        status, their_status = map(stack.enter_context, socket.socketpair())
+        ports, their_ports = map(stack.enter_context, socket.socketpair())
+        fds = [their_settings.fileno(), their_status.fileno()]
+        options = [*_owner_mark(), "--args", str(fds[0]), "--json-status-fd", str(fds[1])]
         argv = ["/bin/sh", "-c", EXEC, "sh", *command.argv]
         if services:
+            fds.append(their_ports.fileno())
             numbers = ",".join(map(str, services))
             argv = [str(launcher_python()), "-IS", "-c", _LISTEN, str(fds[2]), numbers, *argv]
         program = shutil.which("bwrap") or "bwrap"
-        options = [*_owner_mark(), "--args", str(fds[0]), "--json-status-fd", str(fds[1])]
         process = spawn([program, *options, *argv], {}, fds=fds)
         stack.enter_context(process)
         stack.callback(process.kill)
-        for end in theirs:
+        for end in (their_settings, their_status, their_ports):
             end.close()
         variables = [word for pair in command.env.items() for word in ("--setenv", *pair)]
         words = (*CONFINEMENT, *arguments, *variables)

@@ -38,6 +38,8 @@ def spawn(
 
 
 class Pipes:
+    """Feeds a process its command's input, and gives its outputs to the command's sinks."""
+
     def __init__(self, process: "subprocess.Popen[bytes]", command: Command) -> None:
         assert process.stdin and process.stdout and process.stderr
         self._process = process
@@ -66,12 +68,14 @@ class Pipes:
             if (left := deadline - time.monotonic()) <= 0:
                 return False
             # Closed outputs nearly always mean that the exit is a moment away.
-            closing = all(pipe.closed for pipe in self._outputs)
-            for key, _ in self._selector.select(min(left, 0.002) if closing else left):
+            if all(pipe.closed for pipe in self._outputs):
+                left = min(left, 0.002)
+            for key, _ in self._selector.select(left):
                 key.data()
         return True
 
     def drain(self) -> None:
+        """Passes on what is left in the pipes of a process that has ended."""
         for pipe, sink in self._outputs.items():
             for _ in range(_PIPE_CHUNKS):
                 if pipe.closed or not self._forward(pipe, sink):
@@ -118,4 +122,7 @@ class Pipes:
 
 
 def exit_code(returncode: int) -> int:
-    return returncode if returncode >= 0 else 128 - returncode
+    """Turns Popen's return code into a shell's, which is 128 + N after signal N."""
+    if returncode < 0:
+        return 128 - returncode
+    return returncode

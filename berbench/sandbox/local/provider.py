@@ -38,7 +38,9 @@ class LocalProvider:
 
     @cached_property
     def _fault(self) -> str | None:
-        return bubblewrap.fault() if sys.platform == "linux" else "bubblewrap needs Linux"
+        if sys.platform != "linux":
+            return "bubblewrap needs Linux"
+        return bubblewrap.fault()
 
     @cached_property
     def _overlay_works(self) -> bool:
@@ -66,11 +68,9 @@ class LocalProvider:
         self._view(False)
         if self.isolated:
             return "local, isolated by bubblewrap"
-        fix = (
-            "install the package bubblewrap and allow unprivileged user namespaces, or use Docker"
-            if sys.platform == "linux"
-            else "use Docker (sandbox: docker)"
-        )
+        fix = "install the package bubblewrap and allow unprivileged user namespaces, or use Docker"
+        if sys.platform != "linux":
+            fix = "use Docker (sandbox: docker)"
         return f"local, not isolated: {self._fault}. To run agents, {fix}"
 
     def memory_bytes(self) -> int | None:
@@ -146,8 +146,9 @@ class LocalProvider:
                 yield ports
 
     def _workspace(self, root: Path, tree: Path) -> Folder:
+        """Puts the tree at `root`: a copy of a small one, or an overlay on a large one."""
         with (tree / ".git" / "index").open("rb") as index:
-            files = int.from_bytes(index.read(12)[8:])
+            files = int.from_bytes(index.read(12)[8:])  # the count in the index's header
         if files >= OVERLAY_FROM_FILES and self.isolated and self._overlay_works:
             return Folder(root, lower=tree)
         copy = Folder(root)

@@ -24,6 +24,8 @@ _ETC = """
 
 @dataclass(frozen=True)
 class HostView:
+    """The host's paths that a sandbox sees, the links to make in it, and the paths to cover."""
+
     shown: tuple[Path, ...]
     links: dict[Path, Path]
     hidden: tuple[Path, ...]
@@ -76,13 +78,18 @@ class HostView:
 
 @cache
 def launcher_python() -> Path:
+    """Finds the Python that opens a sandbox's ports: the system's, or else berbench's own."""
     system = Path("/usr/bin/python3").resolve()
-    return system if system.is_relative_to("/usr") and system.exists() else _own_python()
+    if system.is_relative_to("/usr") and system.exists():
+        return system
+    return _own_python()
 
 
 def _own_python() -> Path:
     base = Path(sys.base_prefix, "bin", f"python3.{sys.version_info.minor}")
-    return (base if base.exists() else Path(sys.executable)).resolve()
+    if base.exists():
+        return base.resolve()
+    return Path(sys.executable).resolve()
 
 
 @cache
