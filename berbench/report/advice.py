@@ -36,8 +36,12 @@ def recommend(
     disagreement: float = planning.USUAL_DISAGREEMENT,
     race: RaceFigures | None = None,
     looks: int | None = None,
+    unfinished: int = 0,
 ) -> Recommendation:
-    """Says which of the ranked configs to pick. `tolerance` is in points."""
+    """Says which of the ranked configs to pick.
+
+    `tolerance` is in points. `unfinished` counts the challenges that not every config has yet.
+    """
     rivals = [row for row in rows if row.kind != "control"]
     if not rows:
         return no_comparison("Nothing is measured yet.")
@@ -53,6 +57,7 @@ def recommend(
         disagreement=disagreement,
         race=race,
         looks=looks or looks_of(race),
+        unfinished=unfinished,
     )
     if absent := [labelled(each, kind) for each, kind in unmeasured.items() if kind != "control"]:
         caveat = f"This leaves out {listing(absent)}: not measured yet."
@@ -68,6 +73,7 @@ def _among(
     disagreement: float,
     race: RaceFigures | None,
     looks: int,
+    unfinished: int,
 ) -> Recommendation:
     leader = rivals[0]
     count = leader.challenges
@@ -102,9 +108,10 @@ def _among(
     if missing > 0:
         return _saying(
             advice,
-            decision.too_few(leader, missing),
-            f"On {count + missing}, a config must do better on every one. It takes about "
-            f"{more_to_show(_LARGE_GAP)} more {_to_show(_LARGE_GAP, rivals)}.",
+            decision.too_few(leader, missing, unfinished),
+            f"Even with {count + missing} challenges, a config wins only if it does better on "
+            f"every one. It takes about {more_to_show(_LARGE_GAP)} more "
+            f"{_to_show(_LARGE_GAP, rivals)}.",
         )
 
     running = [row for row in rivals if row.standing != "stopped"]

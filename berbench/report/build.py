@@ -379,6 +379,7 @@ def report_of_cells(
             disagreement=disagreement_in_results(measured[label.name] for label in rivals),
             race=figures,
             looks=looks,
+            unfinished=len({cell.challenge for cell in missing}.difference(common, broken)),
         )
     ranked = set(common)
     order = {name: index for index, name in enumerate(challenges)}

@@ -166,6 +166,12 @@ def _on_challenges(report: Report) -> Iterator[tuple[str, str]]:
         if tried is None or all((challenge, config) in tried for config in rivals)
     ]
     if rivals and (some := [each for each in shared if each not in solved]):
-        yield "unsolved", f"Nobody solved {_distinct(some)}: check that the prompt says enough."
+        yield "unsolved", f"Nobody solved {_by_name(some)}: check that the prompt says enough."
     if len(rivals) > 1 and (some := [each for each in shared if each not in failed]):
-        yield "always_solved", f"Everybody solved {_distinct(some)}, which tells no configs apart."
+        yield "always_solved", f"Everybody solved {_by_name(some)}, which tells no configs apart."
+
+
+def _by_name(challenges: list[str]) -> str:
+    """Lists challenges so that an id cannot be read as a count."""
+    word = "challenge" if len(challenges) == 1 else "challenges"
+    return f"{word} {_distinct(challenges)}"

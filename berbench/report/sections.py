@@ -2,6 +2,7 @@
 
 import shlex
 from collections import defaultdict
+from collections.abc import Sequence
 
 from berbench.report import leaderboard
 from berbench.report.blocks import Section, Table
@@ -203,17 +204,21 @@ def gaps_to_fill(report: Report) -> list[tuple[str, str]]:
     lots: dict[str, list[MissingCell]] = defaultdict(list)
     for cell in report.missing:
         lots[cell.challenge].append(cell)
-    lines = []
-    for challenge, cells in lots.items():
-        configs = listing(dict.fromkeys(cell.config for cell in cells))
-        purpose = f"Challenge {challenge}: {plural(len(cells), 'cell')} of {configs}"
-        if all(cell.regrade for cell in cells):
-            purpose += ", to be graded for free"
-        lines.append((purpose, cells[0].command))
-    if len(lines) > MAX_LISTED:
-        rest = f"{len(lines) - MAX_LISTED + 1} more challenges. To fill in everything"
-        lines[MAX_LISTED - 1 :] = [(rest, rerun_command(report))]
-    return lines
+    if len(lots) > MAX_LISTED:
+        everything = f"{plural(len(lots), 'challenge')}: {_cells_in_words(report.missing)}"
+        return [(everything, rerun_command(report))]
+    return [
+        (f"Challenge {challenge}: {_cells_in_words(cells)}", cells[0].command)
+        for challenge, cells in lots.items()
+    ]
+
+
+def _cells_in_words(cells: Sequence[MissingCell]) -> str:
+    configs = listing(dict.fromkeys(cell.config for cell in cells))
+    text = f"{plural(len(cells), 'cell')} of {configs}"
+    if all(cell.regrade for cell in cells):
+        text += ", to be graded for free"
+    return text
 
 
 def errors(report: Report) -> list[str]:

@@ -22,8 +22,16 @@ def test_three_challenges_are_too_few_however_many_attempts(repo):
     assert (found["outcome"], found["pick"]) == ("too_few", None)
     assert found["more_challenges"] == 3
     assert "Too few challenges" in found["headline"] and "about 3 more are needed" in found["text"]
-    assert "On 6, a config must do better on every one" in found["text"]
+    assert "Even with 6 challenges, a config wins only if it does better on" in found["text"]
     assert "about 14 more to show a gap of 30 points" in found["text"]
+
+
+def test_an_unfinished_run_is_told_to_finish_and_not_to_find_challenges(repo):
+    bench = Bench(repo, "a", "b", challenges=14)
+    bench.fill("a", results(9, 14))
+    bench.fill("b", "P F F")
+    assert "first finish the run, which has 11 more challenges to go" in advice(repo)["text"]
+    assert "11 challenges: 11 cells of b berbench run exp " in bench.text()
 
 
 def test_controls_are_shown_but_are_neither_picked_nor_rivals(repo):

@@ -176,5 +176,5 @@ def test_a_control_that_ran_less_narrows_nothing(repo):
 def test_everybody_solved_only_what_everybody_ran(repo):
     raced(repo)
     notes = {note["kind"]: note["text"] for note in repo.report("exp")["notes"]}
-    assert notes["always_solved"].startswith(f"Everybody solved {ORDER[0]},")
+    assert notes["always_solved"].startswith(f"Everybody solved challenge {ORDER[0]},")
     assert "unsolved" not in notes

@@ -174,8 +174,8 @@ def test_what_weakens_a_result_is_called_out(repo):
     assert "pypi.example" in found["extra_hosts"] and "forge.example" in found["denied_hosts"]
     assert found["weak_grading"].endswith(": 3.") and "1 result of b" in found["restored"]
     assert found["step_note"] == "In 1 result of a: Searched the web."
-    assert found["unsolved"].startswith("Nobody solved 2:")  # though gold did
-    assert found["always_solved"].startswith("Everybody solved 1,")  # though noop did not
+    assert found["unsolved"].startswith("Nobody solved challenge 2:")  # though gold did
+    assert found["always_solved"].startswith("Everybody solved challenge 1,")  # though noop did not
 
 
 @pytest.mark.parametrize(
