@@ -97,7 +97,7 @@ class Registry:
         for layer in layers:
             _check_layer(layer, type)
         if type == "workflow":
-            return Workflow(name, layers[-1])
+            return layers[-1]
         tool = _with_layers(Tool(name, "script"), layers)
         if not tool.file.run:
             raise UserError(

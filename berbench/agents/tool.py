@@ -131,12 +131,6 @@ class Tool:
         return tuple(found[path] for path in sorted(found))
 
 
-@dataclass(frozen=True)
-class Workflow:
-    name: str
-    file: ToolFile
-
-
 def _with_lf(file: File) -> File:
     return replace(file, content=file.content.replace(b"\r\n", b"\n"))
 
@@ -164,3 +158,7 @@ def _read(layer: ToolFile, name: str) -> list[File]:
         File(path.relative_to(folder).as_posix(), read_bytes(path, MAX_PATCH_BYTES), "executable")
         for path in paths
     ]
+
+
+Workflow = ToolFile
+"""A workflow has no layers, so it is only its file: a `name` and the `steps`."""

@@ -119,19 +119,23 @@ class Bench:
             api.quality.catch_up(plan, scheduler=scheduler, on_event=on_event, stop=stop)
             return reused
 
-        from berbench.engine.engine import Options
+        from berbench.engine.engine import Engine
         from berbench.engine.runner import run_tasks
 
-        options = Options(
+        engine = Engine(
+            plan.project,
+            plan.store,
+            plan.cache,
+            history=plan.history,
             concurrency=concurrency or plan.concurrency or (None if scheduler else 1),
             budget_usd=budget,
             scheduler=scheduler,
             follow=follow,
             trust_scripts=trust_scripts,
             on_event=on_event,
-            stop=stop or threading.Event(),
+            stop=stop,
         )
-        with api.graphs.for_run(plan, options, confirm) as (graph, run):
+        with api.graphs.for_run(plan, engine, confirm) as (graph, run):
             run_tasks(graph, [run.task])
         return api.runs.result(plan, run, graph.engine.ledger)
 

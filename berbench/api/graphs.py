@@ -13,7 +13,7 @@ from berbench.config.exclusion import is_excluded
 from berbench.config.experiment import experiment_paths
 from berbench.config.project import Project
 from berbench.engine import runner
-from berbench.engine.engine import Engine, Options
+from berbench.engine.engine import Engine
 from berbench.engine.events import OnEvent
 from berbench.engine.experiment import ExperimentRun
 from berbench.engine.graph import Graph, task_name
@@ -34,12 +34,15 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def for_run(
-    plan: RunPlan, options: Options, confirm: Callable[[RunPlan], object] | None
+    plan: RunPlan, engine: Engine, confirm: Callable[[RunPlan], object] | None
 ) -> Iterator[tuple[Graph, ExperimentRun]]:
-    """The graph of the plan's unfinished cells, once it is checked and confirmed."""
+    """The graph of the plan's unfinished cells, once it is checked and confirmed.
+
+    It closes the engine in the end.
+    """
     pending = [planned for planned in plan.plan.cells if not planned.summary]
     exams = {planned.cell.exam.id: planned.cell.exam for planned in pending}
-    with closing(Engine(plan.project, plan.store, plan.cache, options, plan.history)) as engine:
+    with closing(engine):
         engine.check(plan.wanted.having("run"))
         graph = Graph(engine)
         for challenge in load_challenges(plan.project, list(exams)):
@@ -77,15 +80,18 @@ def validate(
     if not challenges:
         raise UserError("Every challenge is excluded.", "See why with: berbench challenge list")
     exams = [exam_of(project, challenge) for challenge in challenges]
-    options = Options(
+    store = Store(project.results)
+    engine = Engine(
+        project,
+        store,
+        open_cache(project, store),
         concurrency=1,
         validations_at_a_time=concurrency,
         repeats=repeat,
         on_event=on_event,
         stop=stop,
     )
-    store = Store(project.results)
-    with closing(Engine(project, store, open_cache(project, store), options)) as engine:
+    with closing(engine):
         engine.check([])
         graph = Graph(engine)
         for challenge, exam in zip(challenges, exams, strict=True):
@@ -120,9 +126,11 @@ class DoitTasks:
     ) -> None:
         if budget is not None:
             check_budget(budget)
-        options = Options(budget_usd=budget, on_event=on_event, stop=stop or threading.Event())
         store = Store(project.results)
-        self._engine = Engine(project, store, open_cache(project, store), options)
+        cache = open_cache(project, store)
+        self._engine = Engine(
+            project, store, cache, budget_usd=budget, on_event=on_event, stop=stop
+        )
         self._on_stopped = on_stopped
         self._runs: list[ExperimentRun] = []
         graph = Graph(self._engine)

@@ -22,13 +22,15 @@ def catch_up(
     takes = unassessed(plan.store, plan.project.settings, results)
     if not takes:
         return
-    from berbench.engine.engine import Engine, Options
+    from berbench.engine.engine import Engine
     from berbench.engine.graph import Graph
     from berbench.engine.runner import run_tasks
 
-    options = Options(scheduler=scheduler, on_event=on_event, stop=stop or threading.Event())
     try:
-        with closing(Engine(plan.project, plan.store, plan.cache, options)) as engine:
+        engine = Engine(
+            plan.project, plan.store, plan.cache, scheduler=scheduler, on_event=on_event, stop=stop
+        )
+        with closing(engine):
             graph = Graph(engine)
             run_tasks(graph, graph.assessments(plan.matrix.name, takes))
     except BerbenchError as error:

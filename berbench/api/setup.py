@@ -26,7 +26,7 @@ from berbench.config.exclusion import is_excluded
 from berbench.config.files import read_text, write_atomically
 from berbench.config.project import Project
 from berbench.egress.hosts import Forges
-from berbench.engine.engine import Engine, Options
+from berbench.engine.engine import Engine
 from berbench.engine.events import OnEvent, Progress
 from berbench.errors import BerbenchError, Interrupted, UserError
 from berbench.grading.causes import CAUSES
@@ -190,8 +190,10 @@ class _Work:
         self._tries = Tries(project, self._build, self._validate)
         self._search = Search(self._tries, self._existing.values())
         self._had = {path.parent for path in (project.root / folder.FOLDER).glob("*/Dockerfile")}
-        options = Options(concurrency=1, validations_at_a_time=concurrency, stop=stop)
-        self._engine = Engine(project, self._store, open_cache(project, self._store), options)
+        cache = open_cache(project, self._store)
+        self._engine = Engine(
+            project, self._store, cache, concurrency=1, validations_at_a_time=concurrency, stop=stop
+        )
 
     def close(self) -> None:
         """Removes the environments that it wrote and that no challenge has kept."""

@@ -52,7 +52,7 @@ def _as_json(tool: api.tools.Tool | api.tools.Workflow) -> dict[str, Any]:
             "providers": [],
             "models": {},
             "options": {},
-            "steps": {step.name: step.tool for step in tool.file.steps},
+            "steps": {step.name: step.tool for step in tool.steps},
         }
     return {
         "tool": tool.name,

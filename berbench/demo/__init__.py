@@ -4,7 +4,6 @@ import os
 import sys
 import tempfile
 import zlib
-from dataclasses import dataclass
 from pathlib import Path
 from textwrap import indent
 
@@ -39,24 +38,17 @@ _AGENTS = {
 }
 
 
-@dataclass(frozen=True)
-class _PullRequest:
-    name: str
-    title: str
-    body: str
-    source: str
-    bug: str
-    fix: str
-    attempt: str
-    kept: str
-    fixed: str
+_PullRequest = dict[str, str]  # an entry of pull_requests.yaml
 
-    def module(self, expression: str) -> str:
-        return self.source.replace("{}", expression)
 
-    def tests(self, *which: str) -> str:
-        cases = (f"\n\ndef test_{name}():\n    assert {getattr(self, name)}\n" for name in which)
-        return f"from shop.{self.name} import {self.name}\n" + "".join(cases)
+def _module(pull_request: _PullRequest, expression: str) -> str:
+    return pull_request["source"].replace("{}", expression)
+
+
+def _tests(pull_request: _PullRequest, *which: str) -> str:
+    name = pull_request["name"]
+    cases = (f"\n\ndef test_{each}():\n    assert {pull_request[each]}\n" for each in which)
+    return f"from shop.{name} import {name}\n" + "".join(cases)
 
 
 def places(folder: Path | None) -> tuple[Path, Path]:
@@ -71,7 +63,7 @@ def places(folder: Path | None) -> tuple[Path, Path]:
 def make_repository(root: Path, sandbox: str, results: Path) -> None:
     """Writes the demo to `root`. An earlier demo there keeps its history, and so its results."""
     text = (_HERE / "pull_requests.yaml").read_text()
-    pull_requests = [_PullRequest(**entry) for entry in yaml.safe_load(text)]
+    pull_requests = yaml.safe_load(text)
     if not (root / _MARKER).exists():
         if root.exists() and (not root.is_dir() or any(root.iterdir())):
             raise UserError(f"{root} is not an empty folder.", "Give --dir a new or empty one.")
@@ -106,20 +98,20 @@ def _make_history(root: Path, pull_requests: list[_PullRequest]) -> None:
     git("init", "-q", "-b", "main")
     start = {"run_tests.py": (_HERE / "run_tests.py.txt").read_text(), "shop/__init__.py": ""}
     for each in pull_requests:
-        start[f"shop/{each.name}.py"] = each.module(each.bug)
-        start[f"tests/test_{each.name}.py"] = each.tests("kept")
+        start[f"shop/{each['name']}.py"] = _module(each, each["bug"])
+        start[f"tests/test_{each['name']}.py"] = _tests(each, "kept")
     commit("Start the shop", start)
     for number, each in enumerate(pull_requests, _FIRST_NUMBER):
-        files = {f"shop/{each.name}.py": each.module(each.fix)}
-        files[f"tests/test_{each.name}.py"] = each.tests("kept", "fixed")
+        files = {f"shop/{each['name']}.py": _module(each, each["fix"])}
+        files[f"tests/test_{each['name']}.py"] = _tests(each, "kept", "fixed")
         if number % 2:
-            commit(f"{each.title} (#{number})\n\n{each.body}", files)
+            commit(f"{each['title']} (#{number})\n\n{each['body']}", files)
             continue
-        git("switch", "-qc", each.name)
-        commit(f"{each.title}\n\n{each.body}", files)
+        git("switch", "-qc", each["name"])
+        commit(f"{each['title']}\n\n{each['body']}", files)
         git("switch", "-q", "main")
-        message = f"Merge pull request #{number} from demo/{each.name}\n\n{each.title}"
-        git("merge", "-q", "--no-ff", "-m", message, each.name)
+        message = f"Merge pull request #{number} from demo/{each['name']}\n\n{each['title']}"
+        git("merge", "-q", "--no-ff", "-m", message, each["name"])
 
 
 def _bench_files(sandbox: str, results: Path, pull_requests: list[_PullRequest]) -> dict[str, str]:
@@ -137,8 +129,8 @@ def _bench_files(sandbox: str, results: Path, pull_requests: list[_PullRequest])
         run = _COPY_ANSWER.format(folder=agent, tokens=tokens, usd=usd)
         scripts[agent] = f"files: [{agent}]\nrun: |\n{indent(run, '  ')}"
         for each in pull_requests:
-            answer = each.attempt if each.name in missed else each.fix
-            files[f"tools/{agent}/{each.name}.py"] = each.module(answer)
+            answer = each["attempt"] if each["name"] in missed else each["fix"]
+            files[f"tools/{agent}/{each['name']}.py"] = _module(each, answer)
     for agent, script in scripts.items():
         files[f"tools/scripted-{agent}.yaml"] = f"type: script\n{script}"
     tools = [*(f"scripted-{agent}" for agent in sorted(scripts)), "gold", "noop"]

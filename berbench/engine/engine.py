@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property, partial
 
 from berbench.agents.lock import write_lock
@@ -46,28 +46,13 @@ _SAID_ONCE = ("adapter_error", "budget")  # of cells that a halt or the budget k
 _STATUS_NOTES = {"regrade": "regraded", "reused": "reused", "fetch": "fetched"}
 
 
-@dataclass(frozen=True)
-class Options:
-    """How to carry the work out. None of this is in a key."""
-
-    concurrency: int | None = None
-    """Cells at a time. None leaves the limit to doit's threads, or to the cluster's."""
-    validations_at_a_time: int | None = None
-    repeats: int | None = None
-    """Proves each challenge again, with this many runs of its tests."""
-    budget_usd: float | None = None
-    scheduler: str = ""
-    """The address of a Dask cluster."""
-    follow: bool = False
-    trust_scripts: bool = False
-    on_event: OnEvent | None = None
-    stop: threading.Event = field(default_factory=threading.Event)
-
-
 class Engine:
     """Validates, measures and assesses, from any thread. Close it when the work has ended.
 
-    `history` is the store to learn past costs from, if it knows more than `store`.
+    The keywords say how to carry the work out, and none of them is in a key. A `concurrency` of
+    None leaves the limit to doit's threads, or to those of the Dask cluster at `scheduler`.
+    `repeats` proves each challenge again, with that many runs of its tests. `history` is the store
+    to learn past costs from, if it knows more than `store`.
     """
 
     def __init__(
@@ -75,22 +60,31 @@ class Engine:
         project: Project,
         store: Store,
         cache: Cache,
-        options: Options,
+        *,
+        concurrency: int | None = None,
+        validations_at_a_time: int | None = None,
+        repeats: int | None = None,
+        budget_usd: float | None = None,
+        scheduler: str = "",
+        follow: bool = False,
+        trust_scripts: bool = False,
+        on_event: OnEvent | None = None,
+        stop: threading.Event | None = None,
         history: Store | None = None,
     ) -> None:
         self.project = project
         self.store = store
         self.cache = cache
-        self.stop = options.stop
-        self.ledger = Ledger(store.paths, load_rates(project), options.budget_usd)
+        self.stop = stop or threading.Event()
+        self.ledger = Ledger(store.paths, load_rates(project), budget_usd)
         self.ledger.on_entry = self._on_entry
-        self.progress = Progress(options.on_event, lambda: self.ledger.known)
+        self.progress = Progress(on_event, lambda: self.ledger.known)
         self.results = Results(store, cache, self.ledger, self.stop)
         self._account_of = account_namer(project.settings)
         self.scheduler = Scheduler(
-            options.concurrency or MAX_CELLS,
+            concurrency or MAX_CELLS,
             self.stop,
-            one_by_one=options.budget_usd is not None,
+            one_by_one=budget_usd is not None,
             account_of=self._account_of,
         )
         self.results.on_under_way = self.scheduler.under_way
@@ -98,10 +92,11 @@ class Engine:
         self.validations: dict[str, Validation | BerbenchError] = {}  # by challenge
         # Validation is free, so it uses the machine whatever the agents' concurrency is.
         usual = max(2, min(8, (os.cpu_count() or 2) // 2))
-        self.validations_at_a_time = options.validations_at_a_time or usual
+        self.validations_at_a_time = validations_at_a_time or usual
         self._validating = threading.Semaphore(self.validations_at_a_time)
-        self._options = options
-        self._executor = self._make_executor()
+        self._concurrency = concurrency
+        self._repeats = repeats
+        self._executor = self._make_executor(scheduler, follow=follow, trust_scripts=trust_scripts)
         self.assessments = Assessments(project, self.results, self._executor, self.progress)
         self._halts = Halts(self._account_of)
         self._history = history or store
@@ -112,20 +107,19 @@ class Engine:
         self._working = 0
         self._idle = threading.Condition()
 
-    def _make_executor(self) -> Executor:
-        options = self._options
-        if not options.scheduler:
+    def _make_executor(self, scheduler: str, *, follow: bool, trust_scripts: bool) -> Executor:
+        if not scheduler:
             return LocalExecutor(
                 self.project,
                 self.results,
                 self.progress,
-                follow=options.follow,
-                trust_scripts=options.trust_scripts,
+                follow=follow,
+                trust_scripts=trust_scripts,
             )
         from berbench.engine.cluster import ClusterExecutor
 
-        cluster = ClusterExecutor(options.scheduler, self.project, self.results, options.follow)
-        self.scheduler.limit = options.concurrency or cluster.threads
+        cluster = ClusterExecutor(scheduler, self.project, self.results, follow)
+        self.scheduler.limit = self._concurrency or cluster.threads
         workers = plural(cluster.workers, "worker")
         log.info("Cluster: %s, %s at a time", workers, plural(self.scheduler.limit, "cell"))
         return cluster
@@ -167,7 +161,7 @@ class Engine:
             if self.ledger.budget_usd is not None:
                 require_prices(dict.fromkeys(cell.config for cell in new), self.ledger.rates)
             self._executor.check(new)
-            concurrency = self._options.concurrency
+            concurrency = self._concurrency
             if new and concurrency and isinstance(self._executor, LocalExecutor):
                 warn_of_memory(self._executor.provider, cells, concurrency)
             if new and not checked and self.cache.why_no_claims:
@@ -186,7 +180,7 @@ class Engine:
             try:
                 if self.stop.is_set():
                     raise Interrupted
-                validation = self._executor.validate(exam, self._options.repeats)
+                validation = self._executor.validate(exam, self._repeats)
                 self.validations[exam.id] = validation
                 result = "valid" if validation.proof else "not valid"
             except BerbenchError as error:

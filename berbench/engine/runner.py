@@ -2,6 +2,8 @@
 
 import io
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from doit import doit_cmd
@@ -27,15 +29,11 @@ _GROUPS = {
 }
 
 
-class NoDatabase(JsonDB):  # type: ignore[misc]
-    """A database for doit that saves nothing, since the store says what is done."""
-
-    def __init__(self, name: str, codec: object, **options: object) -> None:
-        self.name = name
-        self._db: dict[str, Any] = {}
-
-    def dump(self) -> None:
-        pass
+@contextmanager
+def _passing_database() -> Iterator[str]:
+    """Names a file for the database that doit insists on. The store says what is done."""
+    with TemporaryDirectory(prefix="berbench-doit-") as folder:
+        yield f"{folder}/doit.json"
 
 
 def run_tasks(graph: Graph, names: Sequence[str]) -> None:
@@ -46,14 +44,15 @@ def run_tasks(graph: Graph, names: Sequence[str]) -> None:
     threads = min(len(graph.tasks), engine.scheduler.limit + _WAITING_THREADS)
     reporter = ZeroReporter(io.StringIO(), {})
     reporter.runtime_error = lambda message: graph.errors.append(RuntimeError(message))
-    database = Dependency(NoDatabase, "")
-    runner = MThreadRunner(database, reporter, continue_=True, num_process=threads)
-    try:
-        runner.run_all(control.task_dispatcher())
-    except BaseException:  # such as Ctrl-C in a notebook: doit would abandon the running agents
-        engine.stop.set()
-        engine.wait_until_idle()
-        raise
+    with _passing_database() as path:
+        database = Dependency(JsonDB, path)
+        runner = MThreadRunner(database, reporter, continue_=True, num_process=threads)
+        try:
+            runner.run_all(control.task_dispatcher())
+        except BaseException:  # such as Ctrl-C in a notebook: doit would abandon running agents
+            engine.stop.set()
+            engine.wait_until_idle()
+            raise
     if graph.errors:
         raise graph.errors[0]
 
@@ -105,11 +104,13 @@ def run_command_line(args: Sequence[str], load: Callable[[], list[Any]]) -> int:
         yield from tasks
 
     _check_arguments(args)
-    backends = {"BACKEND": {"none": f"{__name__}:NoDatabase"}}
-    dodo = {"DOIT_CONFIG": {**DOIT_CONFIG, "backend": "none"}, "task_berbench": task_berbench}
-    main = doit_cmd.DoitMain(ModuleTaskLoader(dodo), config_filenames=(), extra_config=backends)
-    main.BIN_NAME = "berbench doit"
-    return min(int(main.run(list(args)) or 0), EXIT_USAGE)  # doit has 3 for bad usage and files
+    with _passing_database() as path:
+        config = {**DOIT_CONFIG, "backend": "json", "dep_file": path}
+        dodo = {"DOIT_CONFIG": config, "task_berbench": task_berbench}
+        main = doit_cmd.DoitMain(ModuleTaskLoader(dodo), config_filenames=())
+        main.BIN_NAME = "berbench doit"
+        status = int(main.run(list(args)) or 0)
+    return min(status, EXIT_USAGE)  # doit has 3 for bad usage and files
 
 
 def _require_task(name: str, tasks: Sequence[Any]) -> None:

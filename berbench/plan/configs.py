@@ -199,7 +199,7 @@ def _hosts(project: Project, steps: Sequence[Step], everywhere: Sequence[str]) -
 def _paths(tool: Tool | Workflow, steps: Sequence[Step]) -> tuple[Path, ...]:
     files = [layer for step in steps for layer in step.tool.layers]
     if isinstance(tool, Workflow):
-        files.append(tool.file)
+        files.append(tool)
     paths = [file.path for file in files]
     paths += [file.path.parent / name for file in files for name in file.files]
     return tuple(dict.fromkeys(path for path in paths if path.is_file()))

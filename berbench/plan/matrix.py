@@ -77,14 +77,14 @@ def _workflow(
     registry: Registry, workflow: Workflow, block: Block, fallback: StepSpec, where: Where
 ) -> Iterator[Variant]:
     check_workflow(registry, workflow)
-    names = [step.name for step in workflow.file.steps]
+    names = [step.name for step in workflow.steps]
     for name in block.steps.keys() - set(names):
         raise UserError(
             f"{where('steps', name)}: {workflow.name} has no step called '{name}'.",
             suggest(name, names),
         )
     variants = []
-    for written in workflow.file.steps:
+    for written in workflow.steps:
         sweep = block.steps.get(written.name, StepSweep.blank())
         variants.append(list(_swept_step(registry, written, sweep, fallback=fallback, block=where)))
     known = {name for each in variants for step, _ in each for name in step.tool.options}
@@ -97,7 +97,7 @@ def _workflow(
         f"The block's {axis} changes nothing: every step of {workflow.name} has its own. "
         "Sweep a step under `steps`."
         for axis in ("model", "effort")
-        if getattr(fallback, axis) and all(getattr(step, axis) for step in workflow.file.steps)
+        if getattr(fallback, axis) and all(getattr(step, axis) for step in workflow.steps)
     ]
     for chosen in itertools.product(*variants):
         yield tuple(step for step, _ in chosen), (*unused, *(note for _, note in chosen if note))
@@ -188,12 +188,13 @@ def _step_tool(registry: Registry, name: str, where: str) -> Tool:
 
 def check_workflow(registry: Registry, workflow: Workflow) -> None:
     """Finds the faults of the workflow's own file, so that errors name that file."""
-    file = workflow.file
-    if not file.steps:
-        raise UserError(f"{file.where()}: the workflow has no steps.", "List them under `steps`.")
-    for index, step in enumerate(file.steps):
-        where = partial(file.where, "steps", index)
-        if step.name in (earlier.name for earlier in file.steps[:index]):
+    if not workflow.steps:
+        raise UserError(
+            f"{workflow.where()}: the workflow has no steps.", "List them under `steps`."
+        )
+    for index, step in enumerate(workflow.steps):
+        where = partial(workflow.where, "steps", index)
+        if step.name in (earlier.name for earlier in workflow.steps[:index]):
             raise UserError(
                 f"{where('name')}: duplicate step name '{step.name}'.", "Rename one of the two."
             )

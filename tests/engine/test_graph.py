@@ -104,7 +104,7 @@ def test_a_broken_experiment_stops_no_other_task(shop):
 
 def test_a_selection_may_ask_for_more_once_it_has_seen_results(shop):
     import berbench
-    from berbench.engine.engine import Engine, Options
+    from berbench.engine.engine import Engine
     from berbench.engine.experiment import ExperimentRun
     from berbench.engine.graph import Graph
     from berbench.engine.runner import run_tasks
@@ -120,7 +120,7 @@ def test_a_selection_may_ask_for_more_once_it_has_seen_results(shop):
         winners = [each.cell.config for each in first if result(each.cell).verdict == "passed"]
         yield [p for p in plan.cells if p.cell.exam.id == "2" and p.cell.config in winners]
 
-    engine = Engine(plan.project, plan.store, plan.cache, Options())
+    engine = Engine(plan.project, plan.store, plan.cache)
     graph = Graph(engine)
     for challenge, exam in zip(berbench.api.challenges.load(bench), plan.matrix.exams, strict=True):
         graph.add_challenge(challenge, exam)
