@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 DEFAULT_PORT = 443
@@ -136,23 +137,21 @@ class HostRule:
         return host == self.name
 
 
-@dataclass(frozen=True)
-class Forges:
-    own_hosts: frozenset[str] = frozenset()
-    """The hosts of the repository's remotes and of its forge's API."""
+def forge_refusal(rule: HostRule, own_hosts: Collection[str]) -> str | None:
+    """Says why `rule` may not be allowed, on any port. None if it may.
 
-    def refusal(self, rule: HostRule) -> str | None:
-        """Why `rule` may not be allowed, on any port; None if it may."""
-        for host in sorted(self.own_hosts):
-            try:
-                host = normalise(host)
-            except ValueError:  # an ssh alias, which no rule can name either
-                continue
-            if _touches(rule, host):
-                return f"{rule} reaches {host}, which hosts this repository and so has the fix"
-        if forge := _forge(rule):
-            return f"{rule} reaches {forge}, a code forge or mirror that could serve the fix"
-        return None
+    `own_hosts` are those of the repository's remotes and of its forge's API.
+    """
+    for host in sorted(own_hosts):
+        try:
+            host = normalise(host)
+        except ValueError:  # an ssh alias, which no rule can name either
+            continue
+        if _touches(rule, host):
+            return f"{rule} reaches {host}, which hosts this repository and so has the fix"
+    if forge := _forge(rule):
+        return f"{rule} reaches {forge}, a code forge or mirror that could serve the fix"
+    return None
 
 
 def _forge(rule: HostRule) -> str | None:

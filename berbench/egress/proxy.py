@@ -4,7 +4,7 @@ import re
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -14,10 +14,10 @@ import h11
 
 from berbench.egress.dial import dial
 from berbench.egress.hosts import (
-    Forges,
     HostRule,
     as_address,
     authority,
+    forge_refusal,
     normalise,
     split_authority,
 )
@@ -36,10 +36,13 @@ class Proxy:
     """Serves one sandbox. `log` is called by one thread at a time, and never after `close`."""
 
     def __init__(
-        self, rules: Sequence[HostRule], forges: Forges, log: Callable[[EgressEvent], None]
+        self,
+        rules: Sequence[HostRule],
+        own_hosts: Collection[str],
+        log: Callable[[EgressEvent], None],
     ) -> None:
         self._rules = tuple(rules)
-        self._forges = forges
+        self._own_hosts = own_hosts
         self._log = log
         self._lock = threading.Lock()
         self._open: set[socket.socket] = set()
@@ -88,7 +91,7 @@ class Proxy:
         rules = [rule for rule in self._rules if rule.matches(host, port)]
         wanted = HostRule(host, port)
         try:
-            if reason := self._forges.refusal(wanted):
+            if reason := forge_refusal(wanted, self._own_hosts):
                 raise Refused(HTTPStatus.FORBIDDEN, reason)
             if not rules:
                 raise Refused(HTTPStatus.FORBIDDEN, f"{wanted} is not allowed")
@@ -111,7 +114,7 @@ class Proxy:
         try:
             hello, asked = read_hello(chunks)
             name = normalise(asked or host)
-            reason = self._forges.refusal(HostRule(name, port))
+            reason = forge_refusal(HostRule(name, port), self._own_hosts)
         except ValueError:
             reason = "the TLS hello cannot be read"
         if not (reason or as_address(host) or any(r.matches(name, port) for r in self._rules)):

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from berbench.grading.hidden import HiddenTests
 from berbench.grading.overlay import overlay, write
-from berbench.grading.redact import Redactor
-from berbench.grading.snapshot import Guard
 from berbench.grading.trees import Edits
 from berbench.grading.workspace import SetupError, Workspace
 
@@ -83,9 +82,9 @@ def rebuild(
 
     trees = workspace.trees
     start = workspace.current
-    built = replace(workspace)  # the caller's stays at the tree before the patch
-    guard = Guard(start, Redactor(), lambda path: _is_new_hook(workspace, hidden, path), False)
-    tree = built.snapshot(guard).tree
+    after = workspace.peek(keep=partial(_is_new_hook, workspace, hidden), limited=False)
+    built = replace(workspace, current=after)  # the caller's stays at the tree before the patch
+    tree = after.tree
     # The commands ran the agent's code, so what they changed follows the rules for a patch.
     made = {path: file for path, file in trees.edits(start.tree, tree).items() if path not in final}
     allowed = overlay(workspace, hidden, pre=made, patch={}).edits

@@ -16,6 +16,7 @@ from berbench.units import format_size
 MAX_PATCH_BYTES = 64 * 1024**2
 MAX_PATCH_FILES = 20_000
 _MAX_RULE_FILE_BYTES = 256 * 1024
+_NO_SECRETS = Redactor()
 
 
 class TooLarge(Exception):
@@ -38,20 +39,21 @@ class Snapshot:
     redacted: bool = False
 
 
-@dataclass(frozen=True)
-class Guard:
-    """How an agent's work is taken, as opposed to what the image and setup leave."""
-
-    baseline: Snapshot
-    redactor: Redactor
-    keep: Callable[[str], bool] = field(default=lambda _: False)  # take it even if it is ignored
-    limited: bool = True
-
-
 def take_snapshot(
-    sandbox: Sandbox, trees: Trees, last: Snapshot, guard: Guard | None = None
+    sandbox: Sandbox,
+    trees: Trees,
+    last: Snapshot,
+    *,
+    baseline: Snapshot | None = None,
+    keep: Callable[[str], bool] = lambda path: False,
+    redactor: Redactor = _NO_SECRETS,
+    limited: bool = False,
 ) -> Snapshot:
-    """Takes the workdir's tree, reading only the files whose Stat has changed since `last`."""
+    """Takes the workdir's tree, reading only the files whose Stat has changed since `last`.
+
+    An agent's work has a `baseline`, the tree that it began with: no new ignore rule hides a file
+    from that. `keep` takes a file even if it is ignored. A `limited` change may raise TooLarge.
+    """
     stats = sandbox.scan(sandbox.workdir)
     touched = [path for path, stat in stats.items() if last.stats.get(path) != stat]
     gone = [path for path in last.blobs if path not in stats]
@@ -59,25 +61,25 @@ def take_snapshot(
         return replace(last, ignored=(), redacted=False)
 
     rules = _rules(sandbox, last, stats, touched=touched)
+    baseline = baseline or replace(last, rules=rules)
     wanted = [path for path in touched if path in last.blobs]
     ignored = set()
     if untracked := [path for path in touched if path not in last.blobs]:
-        start = guard.baseline if guard else replace(last, rules=rules)
-        ignored_as = ignoring(start.rules, rules, folders_of(start.blobs), paths=stats)
+        ignored_as = ignoring(baseline.rules, rules, folders_of(baseline.blobs), paths=stats)
         for path in untracked:
             cause = ignored_as(path)
-            if cause and guard and guard.keep(path):
+            if cause and keep(path):
                 cause = None
             if cause or not _storable(path, stats[path]):
                 ignored.add(cause or path)
             else:
                 wanted.append(path)
-    if guard and guard.limited:
+    if limited:
         _check_size(last, stats, wanted)
 
     read = sandbox.read(sandbox.workdir, wanted) if wanted else ()
     files = [file for file in read if Blob.of(file) != last.blobs.get(file.path)]
-    clean = [_redacted(file, trees, guard) for file in files] if guard else files
+    clean = [_redacted(file, redactor, trees, baseline=baseline) for file in files]
     blobs = dict(last.blobs) | {file.path: Blob.of(file) for file in clean}
     for path in gone:
         del blobs[path]
@@ -117,10 +119,9 @@ def _check_size(last: Snapshot, stats: Mapping[str, Stat], wanted: list[str]) ->
         raise TooLarge(sizes)
 
 
-def _redacted(file: File, trees: Trees, guard: Guard) -> File:
+def _redacted(file: File, redactor: Redactor, trees: Trees, baseline: Snapshot) -> File:
     """The file without secrets. This comes before the diff, so that the patch still applies."""
-    redactor = guard.redactor
-    before = guard.baseline.blobs.get(file.path)
+    before = baseline.blobs.get(file.path)
     content = redactor.bytes(file.content)
     if before and content != file.content:
         # What the repository itself holds is no secret, and changing it could break a fix.

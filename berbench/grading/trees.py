@@ -47,12 +47,6 @@ class Blob:
         return cls(file.kind, hasher.hexdigest())
 
 
-@dataclass(frozen=True)
-class Patch:
-    data: bytes = b""
-    lines_changed: int = 0
-
-
 def _quoted(path: str) -> bytes:
     return b'"%s"' % re.sub(rb'[^ -~]|["\\]', lambda m: b"\\%03o" % m[0][0], os.fsencode(path))
 
@@ -127,12 +121,12 @@ class Trees:
         script = b"".join([start % tree.encode(), *edits, end])
         return self._run("fast-import", "--quiet", stdin=script).split()[2].decode()
 
-    def diff(self, old: str, new: str) -> Patch:
+    def diff(self, old: str, new: str) -> bytes:
+        """Returns the patch that turns `old` into `new`."""
         if old == new:
-            return Patch()
-        options = ("-r", "-p", "--binary", "--full-index", "--no-renames", "--shortstat")
-        statistics, _, data = self._run("diff-tree", *options, old, new).partition(b"\n\n")
-        return Patch(data, sum(map(int, re.findall(rb"(\d+) (?:insertion|deletion)", statistics))))
+            return b""
+        options = ("-r", "-p", "--binary", "--full-index", "--no-renames")
+        return self._run("diff-tree", *options, old, new)
 
     def apply(self, tree: str, patch: bytes) -> str:
         """Returns the patched tree, or raises PatchError unless every hunk applies exactly."""

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from berbench.errors import InfrastructureError, Interrupted
-from berbench.grading.snapshot import Guard, Snapshot, take_snapshot
+from berbench.grading.snapshot import Snapshot, take_snapshot
 from berbench.grading.trees import Trees
 from berbench.sandbox.protocol import Command, File, Image, Sandbox, Sink
 from berbench.text import keep_tail, last_lines
@@ -41,10 +41,17 @@ class Workspace:
         assert self.opened_from, "grading itself must not need the image"
         return self.opened_from
 
-    def snapshot(self, guard: Guard | None = None) -> Snapshot:
+    def snapshot(self) -> Snapshot:
         """Reads the workdir's tree, and makes it `current`."""
-        self.current = take_snapshot(self.sandbox, self.trees, self.current, guard)
+        self.current = take_snapshot(self.sandbox, self.trees, self.current)
         return self.current
+
+    def peek(self, keep: Callable[[str], bool], limited: bool) -> Snapshot:
+        """Reads the workdir's tree as an agent's work on `current`, which stays as it is."""
+        start = self.current
+        return take_snapshot(
+            self.sandbox, self.trees, start, baseline=start, keep=keep, limited=limited
+        )
 
     def files(self, paths: Iterable[str]) -> list[File]:
         """Reads those of the paths that `current` has, as they are there."""

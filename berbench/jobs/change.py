@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -11,8 +11,8 @@ from pathlib import Path
 from berbench.grading.hooks import names
 from berbench.grading.hooks.roles import parents
 from berbench.grading.redact import Redactor
-from berbench.grading.snapshot import MAX_PATCH_BYTES, Guard, Snapshot, TooLarge, take_snapshot
-from berbench.grading.trees import Blob, Patch
+from berbench.grading.snapshot import MAX_PATCH_BYTES, Snapshot, TooLarge, take_snapshot
+from berbench.grading.trees import Blob
 from berbench.grading.workspace import Workspace
 from berbench.jobs.checkpoint import Checkpoint
 from berbench.jobs.collect import collect, read_files
@@ -22,6 +22,11 @@ from berbench.store import layout
 
 def handover_folder(sandbox: Sandbox) -> str:
     return f"{sandbox.scratch}/handover"
+
+
+def lines_changed(patch: bytes) -> int:
+    """Counts a patch's added and removed lines."""
+    return sum(_lines_by_path(patch).values())
 
 
 def source_lines(patch: bytes, reference_patch: bytes) -> int:
@@ -60,16 +65,16 @@ class AgentChanges:
         self._redactor = redactor
         self._after_setup = workspace.current.tree
         self._diff = cache(workspace.trees.diff)  # a lone step's patch is the whole one too
-        # A fix may need a file that the repository ignores, as the reference did.
-        needed = cache(lambda: workspace.trees.paths(reference_patch))
-        self._guard = Guard(workspace.current, redactor, keep=lambda path: path in needed())
+        self._baseline = workspace.current
+        self._fixed_paths = cache(lambda: workspace.trees.paths(reference_patch))
         self._left_out: dict[str, Blob | None] = {}  # with what the tree had there
         self._handover = handover_folder(workspace.sandbox)
         self._handover_seen: dict[str, Stat] = {}
         self._handover_stored: dict[str, Stat] = {}
 
     def is_part_of_the_fix(self, path: str) -> bool:
-        return self._guard.keep(path)
+        """Whether the reference changes the path. Such a file is taken even if it is ignored."""
+        return path in self._fixed_paths()
 
     def leave_out(self, paths: Iterable[str]) -> None:
         """Keeps what becomes of these files out of all patches. So a context is never graded."""
@@ -77,10 +82,11 @@ class AgentChanges:
         self._left_out = {path: current.blobs.get(path) for path in paths}
         self._workspace.current = self._without_left_out(current)
 
-    def after_pre(self) -> Patch:
+    def after_pre(self) -> bytes:
         """Makes the present tree the baseline, and returns what `pre` changed."""
-        after = self._snapshot(Guard(self._guard.baseline, self._redactor, limited=False))
-        self._guard = replace(self._guard, baseline=after)
+        after = self._peek(limited=False, keep=lambda path: False)
+        self._workspace.current = after
+        self._baseline = after
         self._handover_seen = self._sandbox.scan(self._handover)
         return self._diff(self._after_setup, after.tree)
 
@@ -93,27 +99,28 @@ class AgentChanges:
         except TooLarge:
             return True
 
-    def after_step(self) -> tuple[Patch, list[str]]:
+    def after_step(self) -> tuple[bytes, list[str]]:
         """Returns the step's patch and any note. A later step may clear up what is too large."""
         before = self._workspace.current
         try:
-            after = self._snapshot(self._guard)
+            after = self._peek()
         except TooLarge as error:
             self.violation = str(error)
-            return Patch(), []
+            return b"", []
+        self._workspace.current = after
         self.violation = ""
         self.ignored.update(after.ignored)
         notes = ["A secret was redacted from the patch."] if after.redacted else []
         return self._diff(before.tree, after.tree), notes
 
-    def whole(self) -> Patch:
+    def whole(self) -> bytes:
         """Returns the patch of all ended steps. It is empty when there is a `violation`."""
         if self.violation:
-            return Patch()
-        patch = self._diff(self._guard.baseline.tree, self._workspace.current.tree)
-        if len(patch.data) > 2 * MAX_PATCH_BYTES:
-            self.violation = str(TooLarge({layout.PATCH: len(patch.data)}))
-            return Patch()
+            return b""
+        patch = self._diff(self._baseline.tree, self._workspace.current.tree)
+        if len(patch) > 2 * MAX_PATCH_BYTES:
+            self.violation = str(TooLarge({layout.PATCH: len(patch)}))
+            return b""
         return patch
 
     def store_handover(self, step_folder: Path) -> list[str]:
@@ -126,14 +133,17 @@ class AgentChanges:
         _, notes = collect(self._sandbox, self._handover, new, into=into, redactor=self._redactor)
         return notes
 
-    def _snapshot(self, guard: Guard) -> Snapshot:
-        self._workspace.current = self._peek(guard)
-        return self._workspace.current
-
-    def _peek(self, guard: Guard | None = None) -> Snapshot:
+    def _peek(self, limited: bool = True, keep: Callable[[str], bool] | None = None) -> Snapshot:
         """Takes a snapshot without ending the step."""
-        last = self._workspace.current
-        found = take_snapshot(self._sandbox, self._trees, last, guard or self._guard)
+        found = take_snapshot(
+            self._sandbox,
+            self._trees,
+            self._workspace.current,
+            baseline=self._baseline,
+            keep=keep or self.is_part_of_the_fix,
+            redactor=self._redactor,
+            limited=limited,
+        )
         if found.blobs.keys().isdisjoint(self._left_out):
             return found
         originals = self._trees.files({path: blob for path, blob in self._left_out.items() if blob})
@@ -149,11 +159,11 @@ class AgentChanges:
 
     def with_work(self, checkpoint: Checkpoint, before_post: bool) -> Checkpoint | None:
         """Adds the tree and the handover files to a checkpoint. None if the tree is too large."""
-        baseline = self._guard.baseline.tree
-        patch = self._diff(baseline, self._workspace.current.tree).data
+        baseline = self._baseline.tree
+        patch = self._diff(baseline, self._workspace.current.tree)
         if before_post:
             try:
-                so_far = self._diff(baseline, self._peek().tree).data
+                so_far = self._diff(baseline, self._peek().tree)
             except TooLarge:
                 return None
             checkpoint = checkpoint.model_copy(update={"patch": so_far, "before_post": patch})
@@ -175,7 +185,7 @@ class AgentChanges:
             ended = self._trees.apply(baseline, checkpoint.before_post)
 
         self._move_to(baseline)
-        self._guard = replace(self._guard, baseline=self._workspace.current)
+        self._baseline = self._workspace.current
         self._move_to(ended)
         self._workspace.put(latest)  # still part of the step whose `post` is to come
         self.ignored.update(checkpoint.take.ignored_files)
@@ -195,4 +205,4 @@ class AgentChanges:
         # All of its files count as tracked, whatever the ignore rules say by now.
         moved = replace(workspace.current, tree=tree, blobs=self._trees.blobs(tree))
         workspace.current = self._without_left_out(moved)
-        self._snapshot(replace(self._guard, limited=False))
+        workspace.current = self._peek(limited=False)

@@ -3,14 +3,14 @@
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Self
 
 from berbench.config.project import Project
-from berbench.egress.hosts import Forges, HostRule
+from berbench.egress.hosts import HostRule
 from berbench.errors import BerbenchError, Interrupted, UserError
 from berbench.git import Git
 from berbench.grading.causes import CAUSES
@@ -37,13 +37,13 @@ class SandboxFactory:
         self,
         provider: Provider,
         source_of: Callable[[str, Sequence[str]], Source],
-        forges: Forges,
+        own_hosts: Collection[str],
         stop: threading.Event,
         build_log: Sink = lambda _: None,
     ) -> None:
         self.provider = provider
-        self.forges = forges
         self.stop = stop
+        self._own_hosts = own_hosts  # which serve the repository, and so are never allowed
         self._source_of = source_of
         self._build_log = build_log
         # All three are by the environment's key.
@@ -112,7 +112,7 @@ class SandboxFactory:
             if hosts or services:  # with no host allowed, it still logs what is denied
                 from berbench.egress.proxy import Proxy
 
-                proxy = Proxy([HostRule.parse(host) for host in hosts], self.forges, on_egress)
+                proxy = Proxy([HostRule.parse(host) for host in hosts], self._own_hosts, on_egress)
                 stack.callback(proxy.close)
                 services[PROXY_PORT] = proxy.serve
             sandbox = stack.enter_context(self.provider.open(image, mounts, services))

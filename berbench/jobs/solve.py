@@ -11,7 +11,7 @@ from berbench.errors import BerbenchError, Interrupted
 from berbench.grading.redact import Redactor
 from berbench.grading.trees import PatchError
 from berbench.grading.workspace import SetupError, Workspace
-from berbench.jobs.change import AgentChanges, source_lines
+from berbench.jobs.change import AgentChanges, lines_changed, source_lines
 from berbench.jobs.checkpoint import (
     Checkpoint,
     read_checkpoint,
@@ -228,7 +228,7 @@ def _prepare(
     except SetupError as error:
         draft.fail(Fault(kind="tool", message=error.message))
         raise
-    draft.update(pre_patch_digest=draft.write_patch(layout.PRE_PATCH, changes.after_pre().data))
+    draft.update(pre_patch_digest=draft.write_patch(layout.PRE_PATCH, changes.after_pre()))
 
 
 def _take_over(
@@ -279,8 +279,8 @@ def _end_step(runner: StepRunner, draft: Draft, changes: AgentChanges) -> None:
                 draft.update_step([error.message])
             draft.update_step(changes.store_handover(runner.folder))
     patch, notes = changes.after_step()
-    try_to_write(runner.folder / layout.STEP_PATCH, patch.data)
-    draft.update_step(notes, lines_changed=patch.lines_changed)
+    try_to_write(runner.folder / layout.STEP_PATCH, patch)
+    draft.update_step(notes, lines_changed=lines_changed(patch))
     ignored = sorted(changes.ignored)[:MAX_LISTED]
     draft.update(ignored_files=tuple(map(draft.storable, ignored)))
     if draft.has_next_step:
@@ -298,9 +298,9 @@ def _capture(draft: Draft, changes: AgentChanges) -> None:
     patch = changes.whole()
     draft.update(
         guard_violation=draft.storable(changes.violation),
-        patch_digest=draft.write_patch(layout.PATCH, patch.data),
-        lines_changed=patch.lines_changed,
-        source_lines_changed=source_lines(patch.data, draft.cell.exam.reference_patch),
+        patch_digest=draft.write_patch(layout.PATCH, patch),
+        lines_changed=lines_changed(patch),
+        source_lines_changed=source_lines(patch, draft.cell.exam.reference_patch),
     )
     draft.captured = True
     if draft.cell.config.paid and not draft.fault:  # a kill may yet come before it is published

@@ -3,9 +3,9 @@ import socket
 
 import pytest
 
-from berbench.egress.hosts import Forges, HostRule
+from berbench.egress.hosts import HostRule, forge_refusal
 
-FORGES = Forges(frozenset({"Git.Corp.Example.", "10.1.2.3", "my alias"}))
+OWN_HOSTS = {"Git.Corp.Example.", "10.1.2.3", "my alias"}
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_matching_goes_by_whole_labels_and_port():
     ],
 )
 def test_rules_that_reach_a_forge_are_refused(text):
-    assert "the fix" in FORGES.refusal(HostRule.parse(text))
+    assert "the fix" in forge_refusal(HostRule.parse(text), OWN_HOSTS)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_rules_that_reach_a_forge_are_refused(text):
     ],
 )
 def test_neighbours_of_forges_are_not(text):
-    assert FORGES.refusal(HostRule.parse(text)) is None
+    assert forge_refusal(HostRule.parse(text), OWN_HOSTS) is None
 
 
 def respelled(name, rng):
@@ -90,7 +90,7 @@ def test_a_forge_is_refused_in_every_spelling():
     rng = random.Random(1)
     for _ in range(500):
         name = rng.choice(["github.com", "gitlab.com", "sr.ht", "git.corp.example"])
-        assert name in FORGES.refusal(HostRule.parse(respelled(name, rng)))
+        assert name in forge_refusal(HostRule.parse(respelled(name, rng)), OWN_HOSTS)
 
 
 def test_numeric_addresses_mean_what_they_do_to_the_resolver():

@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from berbench.egress import proxy as proxy_module
-from berbench.egress.hosts import Forges, HostRule
+from berbench.egress.hosts import HostRule
 from berbench.egress.proxy import Proxy
 from tests.egress.servers import echo, read_all, read_until, serving
 
@@ -37,8 +37,8 @@ def stack():
 class Gate:
     def __init__(self, stack, *rules):
         self.events, self.stack = [], stack
-        forges = Forges(frozenset({"git.corp.test"}))
-        self.proxy = Proxy([HostRule.parse(rule) for rule in rules], forges, self.events.append)
+        own_hosts = {"git.corp.test"}
+        self.proxy = Proxy([HostRule.parse(rule) for rule in rules], own_hosts, self.events.append)
         stack.callback(self.proxy.close)
 
     def send(self, request):

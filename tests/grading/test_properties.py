@@ -10,9 +10,8 @@ import pytest
 
 from berbench.git import Git
 from berbench.grading.hooks.sections import with_runner_sections
-from berbench.grading.redact import Redactor
 from berbench.grading.runners import read_reports
-from berbench.grading.snapshot import Guard, Snapshot, take_snapshot
+from berbench.grading.snapshot import Snapshot, take_snapshot
 from berbench.grading.trees import Trees
 from berbench.jobs.grade import MAX_ID_LENGTH, stored_id
 from berbench.sandbox.local.folder import Folder
@@ -62,8 +61,8 @@ def test_the_baseline_and_the_patch_give_the_final_tree(tmp_path, seed):
     sandbox._let_the_clock_tick()
     edit(sandbox, rng, rng.randint(0, 15))
 
-    after = take_snapshot(sandbox, trees, before, Guard(before, Redactor()))
-    patch = trees.diff(before.tree, after.tree).data
+    after = take_snapshot(sandbox, trees, before, baseline=before, limited=True)
+    patch = trees.diff(before.tree, after.tree)
     applied = trees.apply(before.tree, patch)
 
     assert applied == after.tree and trees.blobs(applied) == after.blobs

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from berbench.egress.hosts import Forges, HostRule
+from berbench.egress.hosts import HostRule
 from berbench.egress.proxy import Proxy
 from berbench.errors import InfrastructureError
 from berbench.sandbox import provider
@@ -282,7 +282,7 @@ def test_a_server_of_the_host_is_reached_only_when_allowed(made, image):
 
     events, via = [], f"http://127.0.0.1:{PORT}"
     with serving(hello) as allowed, serving(hello) as other:
-        proxy = Proxy([HostRule.parse(f"127.0.0.1:{allowed}")], Forges(), events.append)
+        proxy = Proxy([HostRule.parse(f"127.0.0.1:{allowed}")], (), events.append)
         with made.open(image, services={PORT: proxy.serve}) as sandbox:
             assert "Connection refused" in fetch(allowed)
             assert "hello" in fetch(allowed, http_proxy=via)
