@@ -25,7 +25,6 @@ from berbench.config.challenge import Challenge, challenge_id, load_challenges
 from berbench.config.exclusion import is_excluded
 from berbench.config.files import read_text, write_atomically
 from berbench.config.project import Project
-from berbench.egress.hosts import Forges
 from berbench.engine.engine import Engine
 from berbench.engine.events import OnEvent, Progress
 from berbench.errors import BerbenchError, Interrupted, UserError
@@ -348,8 +347,8 @@ class _Work:
             self._progress.send("build", data.decode(errors="replace").rstrip())
 
         source_of = partial(Source.of, self._project.git)
-        forges = Forges(self._project.own_hosts)
-        sandboxes = SandboxFactory(self._provider, source_of, forges, self._stop, both)
+        own_hosts = self._project.own_hosts
+        sandboxes = SandboxFactory(self._provider, source_of, own_hosts, self._stop, both)
         image = sandboxes.image(environment)
         if image.built:
             purpose = engine_items.image_purpose(environment)

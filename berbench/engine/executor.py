@@ -14,7 +14,6 @@ from typing import Protocol, TypeVar
 from berbench.agents import protocol as agents
 from berbench.agents.folders import name_of
 from berbench.config.project import Project
-from berbench.egress.hosts import Forges
 from berbench.engine import machine
 from berbench.engine.budget import AskPrice, Declined
 from berbench.engine.ensure import Results, Wanted
@@ -132,7 +131,7 @@ class LocalExecutor:
         self._sandboxes = SandboxFactory(
             self.provider,
             partial(Source.of, project.git),
-            Forges(project.own_hosts),
+            project.own_hosts,
             results.stop,
             self._on_build_output,
         )

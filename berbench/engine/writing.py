@@ -11,7 +11,6 @@ from berbench.challenges.rewrite import Assignment
 from berbench.config.challenge import Challenge
 from berbench.config.pricing import Rates
 from berbench.config.project import Project
-from berbench.egress.hosts import Forges
 from berbench.engine.budget import Quote
 from berbench.engine.ensure import Results, Wanted
 from berbench.engine.machine import ready_steps, require_confinement
@@ -205,7 +204,7 @@ class PromptWriter:
             sandboxes = SandboxFactory(
                 provider,
                 partial(Source.of, project.git),
-                Forges(project.own_hosts),
+                project.own_hosts,
                 self._results.stop,
             )
             self._sandboxes = self._cleanup.enter_context(sandboxes)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from berbench.config.project import Project
-from berbench.egress.hosts import Forges, HostRule
+from berbench.egress.hosts import HostRule, forge_refusal
 from berbench.errors import UserError
 
 
@@ -15,7 +15,7 @@ def checked_hosts(project: Project, hosts: Iterable[str], where: str) -> tuple[s
             rule = HostRule.parse(text)
         except ValueError as error:
             raise UserError(f"{where}: {error}") from None
-        if reason := Forges(project.own_hosts).refusal(rule):
+        if reason := forge_refusal(rule, project.own_hosts):
             raise UserError(
                 f"{where}: '{text}' is refused: {reason.rstrip('.')}.",
                 "An agent that reaches a code forge can fetch the upstream fix. "

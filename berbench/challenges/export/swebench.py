@@ -128,7 +128,7 @@ def _whole_patch(task: Task, store: Store, take: Take) -> bytes:
         trees = Trees(Git.create(Path(folder), task.source.git))
         base = task.source.tree
         try:
-            return trees.diff(base, trees.apply(trees.apply(base, pre), patch)).data
+            return trees.diff(base, trees.apply(trees.apply(base, pre), patch))
         except PatchError:
             raise UserError(
                 "it builds on both `pre` and the image's own files, which one patch cannot say."

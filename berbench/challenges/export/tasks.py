@@ -13,7 +13,6 @@ from pathlib import Path
 
 from berbench.config.challenge import Challenge
 from berbench.config.project import Project
-from berbench.egress.hosts import Forges
 from berbench.errors import BerbenchError, Interrupted, UserError
 from berbench.git import Remote
 from berbench.jobs.grade import expected_by, shortened_ids, stored_id
@@ -157,10 +156,9 @@ def _long_ids(
 
 def _long_names_from_a_run(project: Project, store: Store, exam: Exam) -> Iterable[str]:
     source_of = partial(Source.of, project.git)
-    forges = Forges(project.own_hosts)
     with (
         SandboxFactory(
-            provider_of(project), source_of, forges, stop=threading.Event()
+            provider_of(project), source_of, project.own_hosts, stop=threading.Event()
         ) as sandboxes,
         tempfile.TemporaryDirectory(prefix="berbench-export-") as folder,
     ):

@@ -16,8 +16,7 @@ from berbench.errors import BerbenchError
 from berbench.git import Git
 from berbench.grading.hidden import HiddenTests
 from berbench.grading.judge import Expected, lay_patch
-from berbench.grading.redact import Redactor
-from berbench.grading.snapshot import Guard, Snapshot, TooLarge
+from berbench.grading.snapshot import Snapshot, TooLarge
 from berbench.grading.trees import Trees
 from berbench.grading.verify import verify
 from berbench.grading.workspace import Workspace
@@ -57,8 +56,8 @@ def _workspace(sandbox: ContainerSandbox) -> Workspace:
 
 def _change(workspace: Workspace, keep: Callable[[str], bool]) -> bytes:
     baseline = workspace.current
-    changed = workspace.snapshot(Guard(baseline, Redactor(), keep))
-    return workspace.trees.diff(baseline.tree, changed.tree).data
+    workspace.current = workspace.peek(keep, limited=True)
+    return workspace.trees.diff(baseline.tree, workspace.current.tree)
 
 
 def _grade(workspace: Workspace, exam: Mapping[str, Any], patch: bytes) -> tuple[bool, set[str]]:
