@@ -12,7 +12,7 @@ _MOST_CHOICES = 30
 class BerbenchError(Exception):
     """`message` says what is wrong and where; `hint` says what to do about it.
 
-    `cause` is a stable code, where the error can keep a challenge from being valid.
+    `cause` is a stable code, where a caller or a user has to tell one kind of error from another.
     """
 
     exit_code = EXIT_CHECK_FAILED

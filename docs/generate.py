@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from berbench.challenges.causes import LEFT_OUT
+from berbench.challenges.causes import FIXES, LEFT_OUT
 from berbench.cli import berbench
 from berbench.config.schemas import FILE_MODELS, schema_of
 
@@ -164,7 +164,7 @@ def settings() -> str:
 
 def left_out() -> str:
     """Returns the table of the causes for which a pull request makes no challenge."""
-    rows = [_row(f"`{code}`", cause.what, cause.fix) for code, cause in LEFT_OUT.items()]
+    rows = [_row(f"`{code}`", what, FIXES.get(code, "")) for code, what in LEFT_OUT.items()]
     return _table(["cause", "the pull request", "what to do"], rows)
 
 

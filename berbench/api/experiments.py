@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 from berbench.agents.credentials import model_hosts
@@ -10,27 +9,14 @@ from berbench.api.arguments import require_positive
 from berbench.api.bench import Bench, as_names
 from berbench.config.experiment import experiment_paths, load_experiment
 from berbench.config.pricing import load_rates
-from berbench.plan.cells import attempts_of, warnings_of
+from berbench.plan.cells import Matrix, attempts_of, warnings_of
 from berbench.plan.configs import Config, configs_of
 from berbench.plan.matrix import price_warnings
 from berbench.plan.scaffold import create_experiment
 
-__all__ = ["Config", "Experiment", "create", "hosts", "load", "paths", "validate"]
+__all__ = ["Config", "Matrix", "create", "hosts", "load", "paths", "validate"]
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Experiment:
-    """An experiment's file, with its lists multiplied out and its defaults filled in."""
-
-    title: str  # the file's `id`, or else its name
-    configs: list[Config]
-    attempts: int
-
-    @property
-    def cells_per_challenge(self) -> int:
-        return len(self.configs) * self.attempts
 
 
 def paths(bench: Bench) -> dict[str, Path]:
@@ -49,14 +35,17 @@ def create(
     return create_experiment(bench.project, name, as_names(specs), attempts=attempts)
 
 
-def load(bench: Bench, name: str) -> Experiment:
-    """Reads an experiment. Raises `UserError` for a mistake in its file or its tools' files."""
+def load(bench: Bench, name: str) -> Matrix:
+    """Gives an experiment's configs and attempts, and reads no challenge.
+
+    Raises `UserError` for a mistake in its file or its tools' files.
+    """
     project = bench.project
     file = load_experiment(project, name)
-    return Experiment(file.id or name, configs_of(project, file), attempts_of(project, file))
+    return Matrix(file, configs_of(project, file), attempts=attempts_of(project, file))
 
 
-def validate(bench: Bench, name: str) -> Experiment:
+def validate(bench: Bench, name: str) -> Matrix:
     """Reads an experiment as `load` does, and logs the warnings that a run of it would give."""
     experiment = load(bench, name)
     for warning in warnings_of(bench.project, experiment.configs):

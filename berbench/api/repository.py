@@ -10,9 +10,10 @@ from berbench.api.arguments import require_choice
 from berbench.api.bench import Bench
 from berbench.challenges.scaffold import remote_url, starting_files
 from berbench.config.files import write_atomically
+from berbench.config.pricing import load_rates
 from berbench.config.project import Project
 from berbench.doctor.checks import Diagnosis, examine
-from berbench.doctor.live import LivePlan, in_words, plan_probes, send
+from berbench.doctor.live import Probe, describe, in_words, plan_probes, send
 from berbench.errors import BerbenchError
 from berbench.git import Remote
 from berbench.models.ledger import Total
@@ -20,13 +21,12 @@ from berbench.records.recipe import SandboxKind
 
 __all__ = [
     "Diagnosis",
-    "LivePlan",
+    "Probe",
     "SandboxKind",
     "check_live",
     "doctor",
     "in_words",
     "init",
-    "plan_live",
 ]
 
 log = logging.getLogger(__name__)
@@ -93,23 +93,24 @@ def doctor(
     return diagnoses
 
 
-def plan_live(bench: Bench, experiment: str | None = None) -> LivePlan:
-    """Works out the requests that would try an experiment's keys and models, or those of all."""
-    names = list(experiments.paths(bench)) if experiment is None else [experiment]
-    configs = (config for name in names for config in experiments.load(bench, name).configs)
-    return plan_probes(bench.project, (step for config in configs for step in config.steps))
-
-
 def check_live(
     bench: Bench,
-    plan: LivePlan,
+    experiment: str | None = None,
     *,
+    confirm: Callable[[list[Probe], str], object] = lambda probes, summary: None,
     on_diagnosis: Callable[[Diagnosis], object] = lambda diagnosis: None,
 ) -> tuple[list[Diagnosis], Total]:
-    """Sends the plan's requests, which cost money, and one to the forge. It does not ask first.
+    """Tries the forge, and an experiment's keys and models or those of all. That costs money.
 
-    Gives what each showed, and the spend. A request that fails is a result, not an exception.
+    `confirm` first gets the requests and their price in words, and cancels by raising. Gives what
+    each showed, and the spend. A request that fails is a result, not an exception.
     """
+    names = list(experiments.paths(bench)) if experiment is None else [experiment]
+    configs = (config for name in names for config in experiments.load(bench, name).configs)
+    steps = (step for config in configs for step in config.steps)
+    probes, untried = plan_probes(bench.project, steps)
+    rates = load_rates(bench.project)
+    confirm(probes, "\n".join(describe(probes, rates)))
     diagnoses = []
     spent = Total()
 
@@ -117,11 +118,11 @@ def check_live(
         on_diagnosis(diagnosis)
         diagnoses.append(diagnosis)
 
-    for probe in plan.probes:
-        diagnosis, cost = send(probe, plan.rates)
+    for probe in probes:
+        diagnosis, cost = send(probe, rates)
         spent += cost
         note(diagnosis)
-    for diagnosis in plan.untried:
+    for diagnosis in untried:
         note(diagnosis)
     try:
         note(Diagnosis("forge", "ok", challenges.check_forge(bench)))

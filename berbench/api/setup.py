@@ -16,7 +16,7 @@ from berbench import __version__
 from berbench.api import challenges, repository
 from berbench.api.arguments import require_positive
 from berbench.api.bench import Bench, as_names
-from berbench.challenges.causes import LEFT_OUT
+from berbench.challenges.causes import FIXES, LEFT_OUT
 from berbench.challenges.environments import folder
 from berbench.challenges.environments.search import Search, commit_of, name_added_dependencies
 from berbench.challenges.environments.tries import Tries, Try
@@ -106,7 +106,7 @@ class Funnel:
 def explain(cause: str) -> str:
     """Says what to do about a cause in a funnel or, if nothing can be done, what it means."""
     if known := LEFT_OUT.get(cause):
-        return f"{known.what[0].upper()}{known.what[1:]}. {known.fix}".strip()
+        return f"{known[0].upper()}{known[1:]}. {FIXES.get(cause, '')}".strip()
     return CAUSES.get(cause, "")
 
 

@@ -50,8 +50,8 @@ class CommitRange(NamedTuple):
     def unsuitable(self) -> str:
         """Its cause in words, or nothing if it has none."""
         if self.detail:
-            return f"{LEFT_OUT[self.cause].what}: {self.detail}"
-        return self.cause and LEFT_OUT[self.cause].what
+            return f"{LEFT_OUT[self.cause]}: {self.detail}"
+        return self.cause and LEFT_OUT[self.cause]
 
 
 def day_of(time: int) -> str:

@@ -77,7 +77,7 @@ class Candidate:
 
     def leave_out(self, cause: str, reason: str = "") -> None:
         self.cause = cause
-        self.left_out = reason or LEFT_OUT[cause].what
+        self.left_out = reason or LEFT_OUT[cause]
         self.doubt = None
 
 

@@ -56,11 +56,11 @@ def checked_commands(harvester: Harvester, id: str, fix: Tree, split: Split) -> 
 def no_tests(split: Split) -> str:
     """Says what a pull request lacks, when its split has no tests."""
     if not split.reference:
-        return LEFT_OUT["no_code"].what
+        return LEFT_OUT["no_code"]
     for change in split.reference:
         if change.path.endswith(".rs"):
             return "changes no test file and no Rust unit test (documentation tests do not count)"
-    return LEFT_OUT["no_tests"].what
+    return LEFT_OUT["no_tests"]
 
 
 def _refuse_moved_submodules(id: str, split: Split) -> None:

@@ -159,7 +159,7 @@ def _print_counts(
     total = len(candidates) + len(left_out)
     output.note(f"{plural(len(candidates), 'candidate')} among {plural(total, 'pull request')}.")
     for doubt, count in Counter(each.doubt for each in candidates if each.doubt).items():
-        output.note(f"{count:>7} ranked last: {api.challenges.LEFT_OUT[doubt].what} [{doubt}]")
+        output.note(f"{count:>7} ranked last: {api.challenges.LEFT_OUT[doubt]} [{doubt}]")
     reasons = Counter(each.left_out.partition(":")[0] for each in left_out if each.left_out)
     for reason, count in reasons.most_common():
         output.note(f"{count:>7} left out: {reason}")

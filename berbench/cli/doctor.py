@@ -37,7 +37,13 @@ def doctor(experiment: str | None, live: bool, yes: bool, as_json: bool) -> None
         command = output.command(["doctor", "--live", experiment])
         raise UserError("Only --live takes an experiment.", f"To try its models: {command}")
     bench = berbench.open()
-    plan = api.repository.plan_live(bench, experiment) if live else None
+    if experiment is not None:
+        api.experiments.load(bench, experiment)  # a wrong name is refused before any check
+
+    def confirm(probes: list[api.repository.Probe], summary: str) -> None:
+        output.note(f"\n{summary}")
+        if probes and not yes:
+            output.confirm(f"Send {plural(len(probes), 'request')}?", "sent")
 
     def show(diagnosis: api.repository.Diagnosis) -> None:
         if not as_json:
@@ -45,11 +51,10 @@ def doctor(experiment: str | None, live: bool, yes: bool, as_json: bool) -> None
 
     diagnoses = api.repository.doctor(bench, on_diagnosis=show)
     cost = {}
-    if plan:
-        output.note("\n".join(["", *plan.summary()]))
-        if plan.probes and not yes:
-            output.confirm(f"Send {plural(len(plan.probes), 'request')}?", "sent")
-        found, spent = api.repository.check_live(bench, plan, on_diagnosis=show)
+    if live:
+        found, spent = api.repository.check_live(
+            bench, experiment, confirm=confirm, on_diagnosis=show
+        )
         diagnoses += found
         output.note(f"That cost {api.repository.in_words(spent)}.")
         cost = {"cost_usd": spent.usd if spent.exact else None, "cost_at_least_usd": spent.usd}

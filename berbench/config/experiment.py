@@ -15,23 +15,26 @@ from berbench.records.run import DEFAULT_TOLERANCE
 Axis = Annotated[Many[Text], Field(min_length=1)]
 
 
-class Sweep(Model):
+class StepSweep(Model):
+    """What a block varies in one step of a workflow. Every list is an axis, as in the block."""
+
+    tool: Axis = ()
+    tool_version: Axis = ()
+    model: Axis = ()
+    effort: Axis = ()
+    options: dict[str, Axis] = {}
+    timeout: Many[Seconds] = ()
+
+
+class Block(Model):
     """Every list is an axis: the configs are their cross product."""
 
+    tool: Axis
     tool_version: Axis = ()
     """`latest` is the pin in tools.lock."""
     model: Axis = ()
     effort: Axis = ()
     options: dict[str, Axis] = {}
-
-
-class StepSweep(Sweep):
-    tool: Axis = ()
-    timeout: Many[Seconds] = ()
-
-
-class Block(Sweep):
-    tool: Axis
     pre: Many[Text] = ()
     """Commands before the agent. What they write is baseline, not patch."""
     max_cost: Many[Annotated[float, Field(gt=0)]] = ()

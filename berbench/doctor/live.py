@@ -3,7 +3,7 @@
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,12 +13,12 @@ from berbench.agents.credentials import find_credentials
 from berbench.agents.protocol import Credentials
 from berbench.agents.step import Step
 from berbench.config.files import MAX_PATCH_BYTES, read_bytes
-from berbench.config.pricing import Rates, load_rates
+from berbench.config.pricing import Rates
 from berbench.config.project import Project
 from berbench.config.settings import Settings
 from berbench.doctor.checks import Diagnosis
-from berbench.errors import UserError
-from berbench.models.client import CHAT, GEMINI, MESSAGES, RESPONSES, NoAnswer, ask
+from berbench.errors import BerbenchError, UserError
+from berbench.models.client import CHAT, GEMINI, MESSAGES, RESPONSES, ask
 from berbench.models.gateway.upstream import Upstream
 from berbench.models.ledger import Ledger, Total
 from berbench.models.prices import cost_of, price_charges
@@ -90,35 +90,25 @@ class Probe:
         return f"{self.model} at {self.upstream.host} {key}"
 
 
-@dataclass(frozen=True)
-class LivePlan:
-    """What `doctor --live` would send. Making it sends nothing."""
+def describe(probes: Sequence[Probe], rates: Mapping[str, Rates]) -> list[str]:
+    """Says what will be sent, to whom, and at what price."""
+    forge = "One free request goes to the forge, if the repository has one."
+    if not probes:
+        return [f"There is no model to ask, so this costs nothing. {forge}"]
+    price = sum((_price(probe, rates) for probe in probes), Total())
+    return [
+        f'It will send "{_SYSTEM} {_QUESTION}", and nothing of the repository, to '
+        f"{plural(len(probes), 'model')}, for at most {_TOKENS.output} tokens each:",
+        *(f"  {probe.name}" for probe in probes),
+        f"That will cost {in_words(price, 'about ')}. {forge}",
+    ]
 
-    probes: tuple[Probe, ...]
-    untried: tuple[Diagnosis, ...]  # each says why nothing is sent for a model
-    rates: Mapping[str, Rates]
 
-    @property
-    def estimate(self) -> Total:
-        """About what the requests cost, if each reply is as long as it may be."""
-        total = Total()
-        for probe in self.probes:
-            used = price_charges([Charge(model=probe.model, tokens=_TOKENS)])
-            cost = cost_of(Usage(models=used, complete=True), self.rates)
-            total += Total(cost.at_least, unknown_requests=int(cost.usd is None))
-        return total
-
-    def summary(self) -> list[str]:
-        """Says what will be sent, to whom, and at what price."""
-        forge = "One free request goes to the forge, if the repository has one."
-        if not self.probes:
-            return [f"There is no model to ask, so this costs nothing. {forge}"]
-        return [
-            f'It will send "{_SYSTEM} {_QUESTION}", and nothing of the repository, to '
-            f"{plural(len(self.probes), 'model')}, for at most {_TOKENS.output} tokens each:",
-            *(f"  {probe.name}" for probe in self.probes),
-            f"That will cost {in_words(self.estimate, 'about ')}. {forge}",
-        ]
+def _price(probe: Probe, rates: Mapping[str, Rates]) -> Total:
+    """Works out about what the request costs, if its reply is as long as it may be."""
+    used = price_charges([Charge(model=probe.model, tokens=_TOKENS)])
+    cost = cost_of(Usage(models=used, complete=True), rates)
+    return Total(cost.at_least, unknown_requests=int(cost.usd is None))
 
 
 def in_words(total: Total, qualifier: str = "") -> str:
@@ -132,8 +122,11 @@ def in_words(total: Total, qualifier: str = "") -> str:
     return f"{amount}, and {unknown}" if total.usd else unknown
 
 
-def plan_probes(project: Project, steps: Iterable[Step]) -> LivePlan:
-    """Finds each step's key as a run would. Steps with the same key and model share a request."""
+def plan_probes(project: Project, steps: Iterable[Step]) -> tuple[list[Probe], list[Diagnosis]]:
+    """Gives the requests to send, and says of the other models why nothing is sent for them.
+
+    It finds each step's key as a run would. Steps with the same key and model share a request.
+    """
     probes = []
     untried = defaultdict(list)
     for step in steps:
@@ -145,7 +138,7 @@ def plan_probes(project: Project, steps: Iterable[Step]) -> LivePlan:
         else:
             untried[found].append("/".join(filter(None, [step.tool.name, step.model_name])))
     named = (replace(why, name=listed(sorted(set(names)))) for why, names in untried.items())
-    return LivePlan(tuple(dict.fromkeys(probes)), tuple(named), load_rates(project))
+    return list(dict.fromkeys(probes)), list(named)
 
 
 def _probe_or_why_not(project: Project, step: Step) -> Probe | Diagnosis:
@@ -206,7 +199,7 @@ def send(probe: Probe, rates: Mapping[str, Rates]) -> tuple[Diagnosis, Total]:
                 stop=threading.Event(),
                 seconds=_SECONDS,
             )
-        except NoAnswer as error:  # also for a reply that the limit cut short, which is fine here
+        except BerbenchError as error:  # also for a reply that the limit cut short, which is fine
             problem = error.message
     requests = account.requests()
     if not requests:

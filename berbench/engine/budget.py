@@ -14,14 +14,6 @@ _HIGH_QUANTILE = 0.9  # work that the cap cuts off is wasted, so plan for a dear
 _CUT_OFF_FACTOR = 2  # on average, a cut falls in the middle
 
 
-class Declined(BerbenchError):
-    """The work has to be paid for, and may not start now."""
-
-    def __init__(self, message: str, verdict: str = "budget") -> None:
-        super().__init__(message)
-        self.verdict = verdict
-
-
 @dataclass(frozen=True)
 class Quote:
     """What is known of the price of some work before this run."""
@@ -39,7 +31,7 @@ class Quote:
 
 
 AskPrice = Callable[[], Quote | None]
-"""Gives None for work that needs no money held. It may raise Declined."""
+"""Gives None for work that needs no money held. It raises if the work may not start."""
 
 
 @dataclass(eq=False)
@@ -68,7 +60,7 @@ class Budget:
 
     @contextmanager
     def reserve(self, key: str, ask: AskPrice) -> Iterator[Reservation]:
-        """Waits until the work fits, or raises Declined."""
+        """Waits until the work fits. If it never will, the error's cause is `declined`."""
         quote = None if self._ledger.budget_usd is None else ask()
         if not quote:
             yield Reservation(key, group="", usd=None, earlier_accounts=0)
@@ -91,7 +83,7 @@ class Budget:
         if self._stop.is_set():
             raise Interrupted
         if self._refusal:
-            raise Declined(self._refusal)
+            raise BerbenchError(self._refusal, cause="declined")
         known = len(quote.costs) + len(self._costs[quote.group])
         if self._running and not self._may_join(quote.group, known):
             return None
@@ -111,7 +103,7 @@ class Budget:
             return None
         # Going on with cheaper configs would buy results that cannot be ranked.
         self._refusal = self._why_not(quote.group, left=left, usual=usual, floor=floor)
-        raise Declined(self._refusal)
+        raise BerbenchError(self._refusal, cause="declined")
 
     def _may_join(self, group: str, known: int) -> bool:
         """Whether it may run beside other work. Each known cost lets one more of a group run."""

@@ -22,7 +22,7 @@ from berbench.engine.connection import Connection
 from berbench.engine.ensure import Results, Wanted
 from berbench.engine.executor import failure, wanted_take
 from berbench.engine.outcome import CellOutcome, stored_result
-from berbench.engine.worker import News, Request, WorkerReply
+from berbench.engine.worker import Message, Request
 from berbench.errors import BerbenchError, InfrastructureError, Interrupted, UserError
 from berbench.jobs.solve import Job
 from berbench.jobs.validate import Validation
@@ -71,7 +71,7 @@ class _MailboxReader:
         for message in found.messages:
             self._copy(pickle.loads(message), own=self.token == own_token)
 
-    def _copy(self, news: News, own: bool) -> None:
+    def _copy(self, news: Message, own: bool) -> None:
         folders.unpack(self._results.store, news.results)
         if not news.entry:
             return
@@ -233,14 +233,14 @@ class ClusterExecutor:
             raise answer
         return answer
 
-    def _wait(self, future: Any, watch: Callable[[], bool]) -> WorkerReply:
+    def _wait(self, future: Any, watch: Callable[[], bool]) -> Message:
         give_up_at: float | None = None
         with self._connection.errors():
             while not future.done():
                 time.sleep(_POLL_SECONDS)
                 if not watch():
                     future.cancel()
-                    return WorkerReply()
+                    return Message()
                 self._connection.require_any_worker()
                 if self._results.stop.is_set() and give_up_at is None:
                     self._connection.client.run(
@@ -252,13 +252,13 @@ class ClusterExecutor:
                 if give_up_at is not None and time.monotonic() > give_up_at:
                     raise Interrupted
             watch()
-            reply: WorkerReply = future.result()
+            reply: Message = future.result()
             return reply
 
     def _names(self, subjects: Sequence[str]) -> frozenset[str]:
         return frozenset(name for each in subjects for name in folders.names_in(self._store, each))
 
-    def _receive(self, reply: WorkerReply) -> object:
+    def _receive(self, reply: Message) -> object:
         folders.unpack(self._store, reply.results)
         for warning in reply.warnings:
             if warning not in self._warned:

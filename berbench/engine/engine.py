@@ -262,7 +262,7 @@ class Engine:
         return None
 
     def _quote(self, job: Job) -> Quote | None:
-        """Tells the budget the cell's price, or raises Declined if it is halted by now."""
+        """Tells the budget the cell's price, or raises if it is halted by now."""
         self._halts.check(job.cell)
         if not job.cell.config.paid:
             return None

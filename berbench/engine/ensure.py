@@ -126,7 +126,7 @@ class Results:
 
     @contextmanager
     def reserving(self, wanted: Wanted[R]) -> Iterator[Reservation]:
-        """Waits until the budget has room for the result, or raises Declined."""
+        """Waits until the budget has room for the result, or raises if it never will."""
         self.store.require_room()
         quote = wanted.quote or (lambda: Quote(f"a {wanted.kind.noun}"))
         with self._budget.reserve(wanted.key, quote) as reservation:

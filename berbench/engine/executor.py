@@ -15,7 +15,7 @@ from berbench.agents import protocol as agents
 from berbench.agents.folders import name_of
 from berbench.config.project import Project
 from berbench.engine import machine
-from berbench.engine.budget import AskPrice, Declined
+from berbench.engine.budget import AskPrice
 from berbench.engine.ensure import Results, Wanted
 from berbench.engine.events import Progress
 from berbench.engine.outcome import CellOutcome, stored_result
@@ -44,6 +44,8 @@ from berbench.store.kinds import GRADE, PROOF, REGRADE, SUITE, TAKE, grade_id_af
 from berbench.store.store import Claimed, counting_take
 
 log = logging.getLogger(__name__)
+
+_NOT_STARTED = {"declined": "budget", "halted": "adapter_error"}  # a cell's verdict, by the cause
 
 T = TypeVar("T")
 
@@ -92,8 +94,8 @@ def wanted_take(job: Job, store: Store, quote: AskPrice | None = None) -> Wanted
 def failure(job: Job, error: Exception, made: Sequence[Take] = ()) -> CellOutcome:
     """The outcome of a cell that `error` left unmeasured."""
     verdict = "infrastructure_error"
-    if isinstance(error, Declined):
-        verdict = error.verdict
+    if isinstance(error, BerbenchError) and error.cause in _NOT_STARTED:
+        verdict = _NOT_STARTED[error.cause]
     elif isinstance(error, Interrupted):
         verdict = "interrupted"
     elif isinstance(error, PatchError):

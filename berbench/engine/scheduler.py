@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from itertools import product
 
 from berbench.agents.step import Step
-from berbench.engine.budget import Declined
+from berbench.errors import BerbenchError
 from berbench.plan.cells import Cell
 from berbench.records.take import Fault
 
@@ -171,13 +171,13 @@ class Halts:
         return self._account_of(step), service_of(step), f"the config {cell.config.name}"
 
     def check(self, cell: Cell) -> None:
-        """Raises Declined for a cell that is halted."""
+        """Raises an error with the cause `halted`, if the cell is."""
         for step in cell.config.steps:
             scopes = ("", f" with {step.recipe.model}", f" on challenge {cell.exam.id}")
             for halted in product(self._owners(cell, step), scopes):
                 if reason := self._reasons.get(halted):
                     message = f"Not started, as an earlier cell met: {reason}"
-                    raise Declined(message, verdict="adapter_error")
+                    raise BerbenchError(message, cause="halted")
 
     def went_well(self, cell: Cell) -> None:
         with self._lock:

@@ -69,40 +69,31 @@ class Request:
 
 
 @dataclass(frozen=True)
-class WorkerReply:
-    """What a worker sends back at the end of a request."""
+class Message:
+    """What a worker sends: its reply to a request or, before that, news of the cell."""
 
     answer: object = None  # what was asked for, or a BerbenchError
     results: folders.Packed = field(default_factory=dict)
     warnings: Sequence[str] = ()
     needs_source: bool = False
-
-
-@dataclass(frozen=True)
-class News:
-    """A message to the client, while a cell is being measured."""
-
-    account: str = ""
+    account: str = ""  # whose ledger has a new `entry`
     entry: Entry | None = None
     saved: Mapping[str, bytes] = field(default_factory=dict)  # the account's folder
-    results: folders.Packed = field(default_factory=dict)
 
 
 def interrupt(run: str) -> None:
     _stops[run].set()
 
 
-async def serve_aside(version: str, request: bytes) -> WorkerReply:
+async def serve_aside(version: str, request: bytes) -> Message:
     """Answers on a thread, for `Client.run`, which goes past the queue and onto the event loop."""
     return await asyncio.to_thread(serve, version, request)
 
 
-def serve(version: str, pickled: bytes) -> WorkerReply:
+def serve(version: str, pickled: bytes) -> Message:
     """Answers a request, which stays pickled until the versions are known to match."""
     if (own := metadata.version("berbench")) != version:
-        return WorkerReply(
-            UserError(f"A worker has berbench {own}, and this machine has {version}.")
-        )
+        return Message(UserError(f"A worker has berbench {own}, and this machine has {version}."))
     request: Request = pickle.loads(pickled)
     if request.exam:
         commit = request.exam.environment.base_commit
@@ -110,7 +101,7 @@ def serve(version: str, pickled: bytes) -> WorkerReply:
         if request.source:
             Source.unpack(commit, request.source, skip)
         elif not Source.is_here(commit, skip):
-            return WorkerReply(needs_source=True)
+            return Message(needs_source=True)
     store = Store(data_dir() / "worker")
     with _collecting_warnings() as records:
         try:
@@ -120,7 +111,7 @@ def serve(version: str, pickled: bytes) -> WorkerReply:
             answer = error
         warnings = [record.getMessage() for record in records]
     names = {name for subject in request.subjects for name in folders.names_in(store, subject)}
-    return WorkerReply(answer, folders.pack(store, names - request.known), warnings)
+    return Message(answer, folders.pack(store, names - request.known), warnings)
 
 
 @contextmanager
@@ -179,14 +170,14 @@ def _measure(
     key = job.cell.key
     ledger = results.ledger
 
-    def post(news: News) -> None:
+    def post(news: Message) -> None:
         with suppress(Exception):  # this machine's own ledger has it too
             message = pickle.dumps(news)
             on_scheduler(relay.post, key, request.token, message, request.run, ledger.charged_usd)
 
     def on_entry(account: Account, entry: Entry) -> None:
         saved = _files_of(account) if entry.event == "saved" else {}
-        post(News(account.id, entry, saved))
+        post(Message(account=account.id, entry=entry, saved=saved))
 
     def charged_elsewhere() -> float:
         with suppress(Exception):
@@ -197,7 +188,7 @@ def _measure(
         return None
     ledger.on_entry = on_entry
     ledger.charged_elsewhere = charged_elsewhere
-    results.on_paid = lambda name: post(News(results=folders.pack(results.store, [name])))
+    results.on_paid = lambda name: post(Message(results=folders.pack(results.store, [name])))
     try:
         while True:
             try:

@@ -18,7 +18,7 @@ from berbench.errors import BerbenchError, Interrupted
 from berbench.jobs.sandboxes import SandboxFactory, provider_of
 from berbench.jobs.solve import Job, solve
 from berbench.jobs.write import Writer, last_message, read_reply, stored
-from berbench.models.client import NoAnswer, ask
+from berbench.models.client import ask
 from berbench.models.ledger import Account
 from berbench.models.prices import cost_of, price_charges
 from berbench.plan.cells import Cell
@@ -133,7 +133,7 @@ class PromptWriter:
             if self._results.stop.is_set():
                 raise Interrupted
             if self._halt:
-                raise NoAnswer(f"not asked, after {self._halt}")
+                raise BerbenchError(f"not asked, after {self._halt}")
             answering = self._prepare(challenge, key, system, parts)
             made, _ = self._results.ensure(wanted, make)
         return made
@@ -162,10 +162,10 @@ class PromptWriter:
                         account=account,
                         stop=self._results.stop,
                     )
-                except NoAnswer as error:
+                except BerbenchError as error:
                     if error.cause != "overflow":
                         raise
-            raise NoAnswer("even a fifth of the request does not fit the model's context")
+            raise BerbenchError("even a fifth of the request does not fit the model's context")
 
         return answering
 

@@ -201,7 +201,8 @@ def _escape(workspace: Workspace, hidden: HiddenTests, kept: Edits, own: Edits) 
     new = [file for file in new if hidden.reference.get(file.path) != file]
     if not new:
         return None
-    old = {path: blob for path, blob in workspace.current.blobs.items() if blob.kind == "symlink"}
+    blobs = workspace.current.blobs
+    old = {path: blobs[path] for path, (kind, _) in blobs.items() if kind == "symlink"}
     tree = {**{file.path: file for file in workspace.trees.files(old)}, **kept}
     links = {p: os.fsdecode(f.content) for p, f in tree.items() if f and f.kind == "symlink"}
     for file in new:

@@ -9,7 +9,7 @@ from pathspec import GitIgnoreSpec
 
 from berbench.grading.ignore import folders_of, ignoring, is_rule_file, parse_rules
 from berbench.grading.redact import Redactor
-from berbench.grading.trees import Blob, Trees
+from berbench.grading.trees import Blob, Trees, blob_of
 from berbench.sandbox.protocol import MAX_PATH_BYTES, File, Sandbox, Stat
 from berbench.units import format_size
 
@@ -78,9 +78,9 @@ def take_snapshot(
         _check_size(last, stats, wanted)
 
     read = sandbox.read(sandbox.workdir, wanted) if wanted else ()
-    files = [file for file in read if Blob.of(file) != last.blobs.get(file.path)]
+    files = [file for file in read if blob_of(file) != last.blobs.get(file.path)]
     clean = [_redacted(file, redactor, trees, baseline=baseline) for file in files]
-    blobs = dict(last.blobs) | {file.path: Blob.of(file) for file in clean}
+    blobs = dict(last.blobs) | {file.path: blob_of(file) for file in clean}
     for path in gone:
         del blobs[path]
     tree = trees.edited(last.tree, clean, gone)

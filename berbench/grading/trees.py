@@ -9,7 +9,6 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from berbench.errors import BerbenchError
@@ -35,16 +34,18 @@ class PatchError(BerbenchError):
     """A patch does not apply."""
 
 
-@dataclass(frozen=True, slots=True)
-class Blob:
-    kind: FileKind
-    id: str
+Blob = tuple[FileKind, str]
+"""A file in a tree: its kind, and git's id of its content."""
 
-    @classmethod
-    def of(cls, file: File) -> "Blob":
-        hasher = hashlib.sha1(b"blob %d\0" % len(file.content), usedforsecurity=False)
-        hasher.update(file.content)
-        return cls(file.kind, hasher.hexdigest())
+
+def blob_of(file: File) -> Blob:
+    return file.kind, git_id(file.content)
+
+
+def git_id(content: bytes) -> str:
+    hasher = hashlib.sha1(b"blob %d\0" % len(content), usedforsecurity=False)
+    hasher.update(content)
+    return hasher.hexdigest()
 
 
 def _quoted(path: str) -> bytes:
@@ -66,7 +67,7 @@ class Trees:
         for entry in _fields(self._run("ls-tree", "-rz", tree)):
             description, _, path = entry.partition(b"\t")
             mode, _, id = description.decode().split()
-            found[os.fsdecode(path)] = Blob(_KINDS[mode], id)
+            found[os.fsdecode(path)] = (_KINDS[mode], id)
         return found
 
     def changes(self, old: str, new: str) -> dict[str, Blob | None]:
@@ -77,7 +78,7 @@ class Trees:
         found: dict[str, Blob | None] = {}
         for description, path in zip(fields[::2], fields[1::2], strict=True):
             _, mode, _, blob, _ = description.decode().split()
-            found[os.fsdecode(path)] = Blob(_KINDS[mode], blob) if mode in _KINDS else None
+            found[os.fsdecode(path)] = (_KINDS[mode], blob) if mode in _KINDS else None
         return found
 
     def edits(self, old: str, new: str) -> Edits:
@@ -90,14 +91,14 @@ class Trees:
         """Reads the blobs' contents."""
         if not blobs:
             return []
-        wanted = "".join(f"{blob.id}\n" for blob in blobs.values())
+        wanted = "".join(f"{id}\n" for _, id in blobs.values())
         output = self._run("cat-file", "--batch", stdin=wanted.encode())
         files = []
         at = 0
-        for path, blob in blobs.items():
+        for path, (kind, _) in blobs.items():
             start = output.index(b"\n", at) + 1
             at = start + int(output[at:start].split()[2]) + 1
-            files.append(File(path, output[start : at - 1], blob.kind))
+            files.append(File(path, output[start : at - 1], kind))
         return files
 
     def paths(self, patch: bytes) -> set[str]:

@@ -16,9 +16,9 @@ from berbench.config.challenge import Challenge
 from berbench.config.files import MAX_PATCH_BYTES, read_bytes
 from berbench.config.project import Project
 from berbench.config.tool import ModelSpec, StepSpec
-from berbench.errors import UserError
+from berbench.errors import BerbenchError, UserError
 from berbench.models.catalogue import provider_of, require_model
-from berbench.models.client import CHAT, MESSAGES, RESPONSES, NoAnswer
+from berbench.models.client import CHAT, MESSAGES, RESPONSES
 from berbench.models.gateway.upstream import Upstream
 from berbench.records.base import canonical, digest
 from berbench.records.prompt import WrittenPrompt
@@ -165,10 +165,10 @@ def stored(store: Store, key: str) -> WrittenPrompt | None:
 def last_message(take: Take, folder: Path, agent: Step) -> str:
     """Gives what the agent said at the end of a take that was made in `folder`."""
     if take.fault:
-        raise NoAnswer(take.fault.message, cause=take.fault.kind)
+        raise BerbenchError(take.fault.message, cause=take.fault.kind)
     [result] = take.steps
     if result.ending != "finished":
-        raise NoAnswer(f"{agent.tool.name} did not finish: {result.ending}")
+        raise BerbenchError(f"{agent.tool.name} did not finish: {result.ending}")
     adapter = adapter_for(agent.tool.name, agent.tool.kind)
     log = layout.step_folder(folder, 0, result.name) / layout.STDOUT
     lines = log.read_text(encoding="utf-8", errors="replace").split("\n")
@@ -178,26 +178,26 @@ def last_message(take: Take, folder: Path, agent: Step) -> str:
 
 
 def read_reply(reply: str) -> tuple[str, str]:
-    """Gives the issue, or else the reason why the challenge is unfair. Raises NoAnswer."""
+    """Gives the issue, or else the reason why the challenge is unfair. Raises BerbenchError."""
     text = reply.replace("\r\n", "\n").replace("\0", "").strip()
     if text.startswith("<think>"):  # a local server leaves a model's reasoning in its text
         text = text.partition("</think>")[2].strip()
     if fenced := re.fullmatch(r"(`{3,})(?:markdown|md|text)\n(.*)\n\1", text, re.DOTALL):
         text = fenced[2].strip()
     if not text:
-        raise NoAnswer("the reply is empty")
+        raise BerbenchError("the reply is empty")
     if unfair := re.search(rf"^[#* ]*{UNFAIR}\**(.*)", text, re.MULTILINE | re.DOTALL):
         reason = " ".join(unfair[1].split())[:_MAX_REASON]
         if not reason:
-            raise NoAnswer("the reply calls the challenge unfair, and gives no reason")
+            raise BerbenchError("the reply calls the challenge unfair, and gives no reason")
         return "", reason
     if _REFUSAL.match(text.replace("\u2019", "'")):
-        raise NoAnswer(f"the model refused: {' '.join(text.split())[:200]}")
+        raise BerbenchError(f"the model refused: {' '.join(text.split())[:200]}")
     text = re.sub(r"\A(?:[^\n#`]*\n+){1,2}?(?:---\n+)?(?=# )", "", text)  # "Here is the issue:"
     words = len(re.findall(r"\w+", text))
     is_data = re.match(r'(?:```json\s*)?(?:\{\s*["}]|\[\s*[{"\]])|<(?:!doctype|html)', text, re.I)
     if is_data or words < _MIN_WORDS:
-        raise NoAnswer(f"the reply is not an issue: {' '.join(text.split())[:80]}")
+        raise BerbenchError(f"the reply is not an issue: {' '.join(text.split())[:80]}")
     if words > MAX_WORDS:
-        raise NoAnswer(f"the reply has {words:,} words, and the limit is {MAX_WORDS:,}")
+        raise BerbenchError(f"the reply has {words:,} words, and the limit is {MAX_WORDS:,}")
     return text + "\n", ""

@@ -31,10 +31,6 @@ _CUTS = ("max_tokens", "length", "max_output_tokens", "model_context_window_exce
 _POLL_SECONDS = 0.1
 
 
-class NoAnswer(BerbenchError):
-    """The model gave no text. `cause` is `overflow`, the kind of a fault, or empty."""
-
-
 def ask(
     upstream: Upstream,
     routes: Sequence[str],
@@ -49,7 +45,8 @@ def ask(
 ) -> str:
     """Returns the model's text, from the first of the routes that the server has.
 
-    With `seconds`, it waits only that long for a reply, and does not wait out a rate limit.
+    With `seconds`, it waits only that long for a reply, and does not wait out a rate limit. If the
+    model gives no text, the error's `cause` is `overflow`, the kind of a fault, or empty.
     """
     refusals: list[BerbenchError] = []
 
@@ -81,12 +78,12 @@ def ask(
     requests = account.requests()
     if requests and (last := requests[-1]).error:
         if last.overflow:
-            raise NoAnswer(last.error, cause="overflow")
-        raise NoAnswer(last.error, cause=last.fault or "")
+            raise BerbenchError(last.error, cause="overflow")
+        raise BerbenchError(last.error, cause=last.fault or "")
     if status != 200:
         if stop.is_set():
             raise Interrupted
-        raise NoAnswer(Json.parse(data)["error"]["message"].text or "the reply broke off")
+        raise BerbenchError(Json.parse(data)["error"]["message"].text or "the reply broke off")
     return _text_of(route, data)
 
 
@@ -131,7 +128,7 @@ def _post(
             response = connection.getresponse()
             data = response.read(MAX_REPLY_BYTES + 1)
             if len(data) > MAX_REPLY_BYTES:
-                raise NoAnswer(f"the reply is larger than {format_size(MAX_REPLY_BYTES)}")
+                raise BerbenchError(f"the reply is larger than {format_size(MAX_REPLY_BYTES)}")
             return response.status, data
     return 0, b""
 
@@ -144,7 +141,7 @@ def _await_reply(connection: socket.socket, stop: threading.Event, seconds: floa
     started = time.monotonic()
     while not poller.poll(_POLL_SECONDS * 1000):
         if time.monotonic() - started >= seconds:
-            raise NoAnswer(f"no reply came in {format_duration(seconds)}", cause="outage")
+            raise BerbenchError(f"no reply came in {format_duration(seconds)}", cause="outage")
         if stop.is_set():
             deadline = min(deadline, time.monotonic() + seconds_from("BERBENCH_DRAIN", 30))
         if time.monotonic() >= deadline:
@@ -152,7 +149,7 @@ def _await_reply(connection: socket.socket, stop: threading.Event, seconds: floa
 
 
 def _text_of(route: str, data: bytes) -> str:
-    """Reads the text of a reply. Raises NoAnswer if the model refused, or was cut off."""
+    """Reads the text of a reply. Raises BerbenchError if the model refused, or was cut off."""
     reply = Json.parse(data)
     if route == MESSAGES:
         parts = list(reply["content"])
@@ -175,9 +172,9 @@ def _text_of(route: str, data: bytes) -> str:
         if choice["message"]["refusal"]:
             ending = "refusal"
     if ending in _REFUSALS or any(part["type"].text == "refusal" for part in parts):
-        raise NoAnswer("the model refused")
+        raise BerbenchError("the model refused")
     if ending in _CUTS:
-        raise NoAnswer("the reply was cut off at its length limit")
+        raise BerbenchError("the reply was cut off at its length limit")
     texts = (part["text"].text for part in parts if part["type"].text in ("text", "output_text"))
     return "".join(texts)
 

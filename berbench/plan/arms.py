@@ -10,7 +10,7 @@ from itertools import combinations
 from berbench.agents.contexts import is_context_path
 from berbench.agents.conventions import files_to_lay, read_by
 from berbench.git import Git, GitError
-from berbench.grading.trees import Blob
+from berbench.grading.trees import git_id
 from berbench.loose_json import Json
 from berbench.plan.cells import Cell, Matrix
 from berbench.plan.configs import Config
@@ -91,7 +91,9 @@ def _given(config: Config, base: Mapping[str, str]) -> list[object]:
     tree = {path: content for path, content in base.items() if is_context_path(path)}
     servers: object = ()
     if context := config.context:
-        laid = {file.path: Blob.of(file).id for file in files_to_lay(context, config.steps, base)}
+        laid = {
+            file.path: git_id(file.content) for file in files_to_lay(context, config.steps, base)
+        }
         tree = {
             path: content
             for path, content in laid.items()

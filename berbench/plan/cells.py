@@ -64,13 +64,15 @@ class Cell:
 
 @dataclass(frozen=True)
 class Matrix:
+    """An experiment's file, with its lists multiplied out and its defaults filled in."""
+
     experiment: ExperimentFile
     configs: Sequence[Config]
-    exams: Sequence[Exam]
     attempts: int
-    cells: Sequence[Cell]  # attempt by attempt, then by challenge, as they are listed
-    skipped: Sequence[Skipped]
-    warnings: Sequence[str]
+    exams: Sequence[Exam] = ()
+    cells: Sequence[Cell] = ()  # attempt by attempt, then by challenge, as they are listed
+    skipped: Sequence[Skipped] = ()
+    warnings: Sequence[str] = ()
     shard: str = ""  # I/N, when `cells` is only that part
     whole_keys: frozenset[str] = frozenset()  # then, those of all the shards
     earlier_stores: Sequence[Path] = ()  # the repository's others, which may hold its results
@@ -83,6 +85,14 @@ class Matrix:
     @property
     def name(self) -> str:
         return self.experiment.name
+
+    @property
+    def title(self) -> str:
+        return self.experiment.id or self.name
+
+    @property
+    def cells_per_challenge(self) -> int:
+        return len(self.configs) * self.attempts
 
     @property
     def racers(self) -> list[str]:

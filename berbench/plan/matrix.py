@@ -10,7 +10,7 @@ from typing import Any
 from berbench.agents.models import model_of
 from berbench.agents.registry import Registry, Tool, Workflow
 from berbench.agents.step import Step, Where, resolve_step
-from berbench.config.experiment import Block, ExperimentFile, StepSweep, Sweep
+from berbench.config.experiment import Block, ExperimentFile, StepSweep
 from berbench.config.pricing import Rates
 from berbench.config.tool import StepSpec
 from berbench.errors import UserError, suggest
@@ -57,7 +57,7 @@ def price_warnings(steps: Iterable[Step], rates: Mapping[str, Rates]) -> list[st
     ]
 
 
-def _size(sweep: Sweep) -> int:
+def _size(sweep: Block | StepSweep) -> int:
     axes: list[Sequence[Any]] = [sweep.tool_version, sweep.model, sweep.effort]
     axes += sweep.options.values()
     axes += (getattr(sweep, name, ()) for name in ("tool", "timeout", "max_cost", "context"))
@@ -65,7 +65,7 @@ def _size(sweep: Sweep) -> int:
     return math.prod(len(axis) or 1 for axis in axes) * math.prod(map(_size, steps))
 
 
-def choices_of(sweep: Sweep) -> Iterator[StepSpec]:
+def choices_of(sweep: Block | StepSweep) -> Iterator[StepSpec]:
     """Yields each combination of a version, a model, an effort and the options' values."""
     axes = [sweep.tool_version, sweep.model, sweep.effort, *sweep.options.values()]
     for version, model, effort, *values in itertools.product(*(axis or [""] for axis in axes)):

@@ -49,7 +49,7 @@ def check(repo, *blocks):
     if blocks:
         repo.add_experiment("e", *blocks)
     bench = berbench.open(repo.path)
-    diagnoses, spent = api.repository.check_live(bench, api.repository.plan_live(bench, "e"))
+    diagnoses, spent = api.repository.check_live(bench, "e")
     return diagnoses[:-1], spent
 
 

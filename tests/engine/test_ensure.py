@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 from berbench.config.pricing import Rates
-from berbench.engine.budget import Declined, Quote
+from berbench.engine.budget import Quote
 from berbench.engine.ensure import Results, Wanted
 from berbench.errors import BerbenchError
 from berbench.models.ledger import Ledger, Total
@@ -81,7 +81,7 @@ class Machine:
         with ThreadPoolExecutor(len(topics)) as threads:
             tries = [threads.submit(self.haiku, topic, work, **quote) for topic in topics]
         errors = [each.exception() for each in tries if each.exception()]
-        assert all(isinstance(error, Declined) for error in errors), errors
+        assert all(error.cause == "declined" for error in errors), errors
         return len(errors)
 
 
@@ -160,12 +160,12 @@ def test_running_work_holds_its_money(tmp_path):
 
 
 def test_it_plans_for_a_dear_piece_and_not_for_the_mean(tmp_path):
-    with pytest.raises(Declined, match=r"may need \$1.00"):
+    with pytest.raises(BerbenchError, match=r"may need \$1.00"):
         Machine(tmp_path, budget=0.9).haiku("frog", costs=[0.05, 0.05, 1])
 
 
 def test_what_was_cut_off_needs_more_than_it_had(tmp_path):
-    with pytest.raises(Declined, match=r"more than \$0.50"):
+    with pytest.raises(BerbenchError, match=r"more than \$0.50"):
         Machine(tmp_path, budget=0.5).haiku("frog", costs=[0.1], more_than_usd=0.5)
     assert Machine(tmp_path, budget=0.6).haiku("frog", costs=[0.1], more_than_usd=0.5)
 

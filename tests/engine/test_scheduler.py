@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from berbench.engine.budget import Declined
 from berbench.engine.scheduler import Halts, Scheduler
+from berbench.errors import BerbenchError
 from berbench.records.take import Fault
 from tests.support.shop import wait_for
 
@@ -148,7 +148,7 @@ def test_a_stop_frees_every_cell_that_waits(rig):
 def is_halted(halts, cell):
     try:
         halts.check(cell)
-    except Declined as declined:
+    except BerbenchError as declined:
         assert "last words" in declined.message
         return True
     return False

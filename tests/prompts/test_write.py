@@ -8,8 +8,8 @@ import pytest
 import berbench
 from berbench import api
 from berbench.challenges.origin import prompt_origin
+from berbench.errors import BerbenchError
 from berbench.jobs.write import read_reply
-from berbench.models.client import NoAnswer
 from tests.harvest.shop import Shop, change
 from tests.prompts.model_server import ChatServer, completion
 from tests.support.agent_clis import use_real_clis
@@ -176,7 +176,7 @@ def test_a_reply_of_no_use_changes_nothing_and_the_next_run_asks_again(cart, ser
     "reply", ['{"issue": "a b c d e f"}', "Done.", "UNFAIR:", "<think>a b c d e f", "word " * 2001]
 )
 def test_what_is_no_issue(reply):
-    with pytest.raises(NoAnswer):
+    with pytest.raises(BerbenchError):
         read_reply(reply)
 
 

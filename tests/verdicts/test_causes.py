@@ -165,4 +165,5 @@ def test_every_code_in_the_source_is_in_the_table():
     used = set(re.findall(r'(?:\bcause ?= ?|_refusal\(\s*)"([a-z_]+)"', source))
 
     no_refusals = {*LEFT_OUT, "excluded", "outage", "overflow"}  # a scan's, a review's, a model's
+    no_refusals |= {"budget", "declined", "halted", "max_cost", "no_price"}  # those of paid work
     assert {"build_failed", "base_passes"} <= used - no_refusals <= CAUSES.keys()

@@ -12,7 +12,7 @@ from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from shlex import join
-from typing import Any, Literal
+from typing import Any
 
 from docker.errors import APIError, NotFound
 from filelock import FileLock, Timeout
@@ -47,20 +47,15 @@ _FACTS = f"{LABEL}.facts"
 _BUILDKIT = "install the docker CLI and its buildx plugin."
 
 
-@dataclass(frozen=True)
-class ImageFacts:
-    """What layer.sh found out; kept in a label, so no sandbox has to ask again."""
+ImageFacts = Mapping[str, Any]
+"""What layer.sh found out: the agent's `owner` as UID:GID, its `home`, the `libc`, and the programs
+`find`, `tar` and `python`, each of which is empty where the image has none that will do."""
 
-    owner: str  # the agent's UID:GID
-    home: str
-    libc: Literal["glibc", "musl", "unknown"]
-    find: str  # each program is empty where the image has none that will do
-    tar: str
-    python: str
 
-    @classmethod
-    def of(cls, image: Mapping[str, Any]) -> "ImageFacts":
-        return cls(**json.loads(image["Config"]["Labels"][_FACTS]))
+def facts_of(image: Mapping[str, Any]) -> ImageFacts:
+    """Reads the facts from the image's label, so that no sandbox has to find them out again."""
+    facts: ImageFacts = json.loads(image["Config"]["Labels"][_FACTS])
+    return facts
 
 
 @dataclass

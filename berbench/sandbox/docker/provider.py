@@ -11,7 +11,7 @@ from berbench.records.recipe import Environment, Resources
 from berbench.sandbox.common import architecture
 from berbench.sandbox.docker import volumes
 from berbench.sandbox.docker.engine import Engine
-from berbench.sandbox.docker.image import ImageBuild, ImageFacts
+from berbench.sandbox.docker.image import ImageBuild, ImageFacts, facts_of
 from berbench.sandbox.docker.sandbox import DockerSandbox
 from berbench.sandbox.docker.shell import open_shell
 from berbench.sandbox.docker.sidecar import open_relay
@@ -66,7 +66,7 @@ class DockerProvider:
                 stop=stop,
             )
             found, built = build.find_or_make()
-        libc = self._facts.setdefault(found["Id"], ImageFacts.of(found)).libc
+        libc = self._facts.setdefault(found["Id"], facts_of(found))["libc"]
         machine = architecture(found["Architecture"])
         return Image(environment, source, found["Id"], architecture=machine, libc=libc, built=built)
 
@@ -83,7 +83,7 @@ class DockerProvider:
         resources = image.environment.resources
         with ExitStack() as stack:
             with engine.errors("start a container"):
-                facts = self._facts.get(name) or ImageFacts.of(engine.api.inspect_image(name))
+                facts = self._facts.get(name) or facts_of(engine.api.inspect_image(name))
                 host = _limits(engine, resources)
                 host["Mounts"] = [volumes.mount(each) for each in mounts]
                 host["ExtraHosts"] = ["sandbox:127.0.0.1"]
@@ -95,7 +95,7 @@ class DockerProvider:
                         engine,
                         shell.container,
                         name,
-                        python=facts.python,
+                        python=facts["python"],
                         services=services,
                         mirrors=self._settings.images,
                     )

@@ -70,7 +70,7 @@ class DockerSandbox:
         resources: Resources,
         check_relay: Callable[[], None] | None,
     ) -> None:
-        self.home = facts.home
+        self.home = facts["home"]
         self._engine = shell.engine
         self._shell = shell
         self._facts = facts
@@ -97,18 +97,18 @@ class DockerSandbox:
     def scan(self, folder: str) -> dict[str, Stat]:
         with self._engine.errors(f"list {folder}"):
             return container_files.scan(
-                self._shell, folder, base=self._base_of(folder), gnu_find=bool(self._facts.find)
+                self._shell, folder, base=self._base_of(folder), gnu_find=bool(self._facts["find"])
             )
 
     def read(self, folder: str, paths: Sequence[str]) -> Iterator[File]:
         with self._engine.errors(f"read from {folder}"):
             yield from container_files.read(
-                self._shell, folder, paths, base=self._base_of(folder), tar=bool(self._facts.tar)
+                self._shell, folder, paths, base=self._base_of(folder), tar=bool(self._facts["tar"])
             )
 
     def write(self, folder: str, files: Iterable[File], remove: Sequence[str] = ()) -> None:
         base = self._base_of(folder)
-        owner = _ROOT if base == self.fixed else self._facts.owner
+        owner = _ROOT if base == self.fixed else self._facts["owner"]
         with self._engine.errors(f"write to {folder}"):
             container_files.write(
                 self._shell, folder, list(files), remove=remove, base=base, owner=owner
@@ -214,7 +214,7 @@ class DockerSandbox:
             files += [File("stdout", b""), File("stderr", b"")]
             redirections += f" >>{_RUN}/stdout 2>>{_RUN}/stderr"
         if files:
-            container_files.write(self._shell, _RUN, files, base=_RUN, owner=self._facts.owner)
+            container_files.write(self._shell, _RUN, files, base=_RUN, owner=self._facts["owner"])
         identity = {"HOME": self.home, "USER": "agent", "LOGNAME": "agent"}
         if command.as_root:
             identity = {"HOME": "/root", "USER": "root", "LOGNAME": "root"}
@@ -231,10 +231,10 @@ class DockerSandbox:
 
     def _hand_over(self) -> None:
         """Gives the agent what root has left in its folders."""
-        owner = self._facts.owner
-        folders = f"{WORKDIR} {self.scratch} {quote(self._facts.home)}"
+        owner = self._facts["owner"]
+        folders = f"{WORKDIR} {self.scratch} {quote(self.home)}"
         script = f"chown -hR {owner} {folders}"
-        if self._facts.find:  # leaves the other files, and so their Stats, as they are
+        if self._facts["find"]:  # leaves the other files, and so their Stats, as they are
             others = f"-ignore_readdir_race ! -uid {owner.partition(':')[0]}"
             script = f"find {folders} {others} -exec chown -h {owner} {{}} +"
         self._shell.run(f"{script} || {script}")  # a kept process may remove a file meanwhile
