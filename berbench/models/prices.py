@@ -41,7 +41,7 @@ _PARTS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # not frozen, which would double the time to make one for each step
 class Cost:
     usd: float | None
     source: CostSource | None  # None exactly when `usd` is

@@ -26,7 +26,7 @@ _CACHED = "in the cache"
 _NEW = "not measured yet"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, which would double the time to make one for each cell
 class PlannedCell:
     cell: Cell
     status: Status
@@ -196,6 +196,8 @@ def pulled_plan(matrix: Matrix, store: Store, cache: Cache) -> Plan:
 def _plan(cell: Cell, store: Store, cache: Cache, generation: int) -> PlannedCell:
     grader = cell.exam.grader.key
     summary = store.summary(cell.key, grader)
+    if summary and summary.take.generation >= generation and not cache.shared:
+        return PlannedCell(cell, "reused", summary)
     absent = cache.absent(TAKE.subject(cell.key)) if summary else set()
     if summary and absent and counting_take(store.takes(cell.key)) != summary.take:
         summary = None

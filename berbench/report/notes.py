@@ -46,10 +46,14 @@ def _on_takes(cells: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
     if some := [cell for cell in cells if cell.refused_requests]:
         requests = _distinct(request for cell in some for request in cell.refused_requests)
         yield "refused_requests", f"The gateway refused requests in {_results(some)}: {requests}."
-    if some := [cell for cell in cells if any(step.route == "tunnel" for step in cell.steps)]:
+    routes = {step.route for cell in cells for step in cell.steps}
+    endings = {step.ending for cell in cells for step in cell.steps}
+    if "tunnel" in routes:
+        some = [cell for cell in cells if any(step.route == "tunnel" for step in cell.steps)]
         risk = "the agent held its credentials, and its cost is its own word"
         yield "not_sealed", f"Not sealed by the gateway, so {risk}: {_results(some)}."
-    if some := [cell for cell in cells if any(step.ending == "max_cost" for step in cell.steps)]:
+    if "max_cost" in endings:
+        some = [cell for cell in cells if any(step.ending == "max_cost" for step in cell.steps)]
         yield "max_cost", f"Stopped at max_cost, and graded as they stood: {_results(some)}."
     if some := [cell for cell in cells if cell.weak]:
         challenges = _distinct(cell.challenge for cell in some)

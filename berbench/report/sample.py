@@ -115,10 +115,10 @@ class Sample:
         """Per cell, with the same weight for each challenge however many attempts it has."""
         means = []
         for cells in self.attempts:
-            known = [each for each in map(value, cells) if each is not None]
-            if len(known) < len(cells):
+            values = list(map(value, cells))
+            if None in values:
                 return None
-            means.append(sum(known) / len(known))
+            means.append(sum(filter(None, values)) / len(values))
         return round(stats.mean(means), 9)  # so that float noise breaks no tie
 
 
