@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 # Development needs no graph, and goes on while berbench, the store or a user's config is broken.
-if not {"demo", "test", "lint", "bench", "schemas", "docs"} & set(sys.argv[1:2]):
+if not {"demo", "test", "quick", "lint", "bench", "schemas", "docs"} & set(sys.argv[1:2]):
     from berbench.dodo import *  # noqa: F403
 
 Task = dict[str, object]
@@ -30,6 +30,11 @@ def task_demo() -> Task:
 def task_test() -> Task:
     """Run the tests. The slow ones too: ./dev test -- tests. Some: ./dev test -- tests/plan"""
     return _commands("pytest -q -n auto --dist worksteal")
+
+
+def task_quick() -> Task:
+    """Run the tests in tests/quick.txt, which take under a minute."""
+    return _commands("pytest -q -n auto --dist worksteal @tests/quick.txt")
 
 
 def task_lint() -> Task:

@@ -136,5 +136,7 @@ def _run(
     if done.returncode:
         lines = without_credentials(last_lines(done.stderr, 30)).splitlines()
         said = "\n".join(lines[-3:] if client == "pip" else lines[:3])  # where each gives the cause
+        if client != "pip" and len(lines) > 3:
+            said += " …"
         raise UserError(f"{client} could not fetch {package}:\n{said}", hint)
     return done.stdout

@@ -1,5 +1,6 @@
 """What the adapters share in reading output."""
 
+import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
@@ -8,6 +9,14 @@ from berbench.loose_json import Json
 from berbench.records.take import Fault, FaultKind
 from berbench.records.usage import Usage
 from berbench.text import last_lines
+
+# Codex tries a WebSocket first. The gateway declines that, and Codex goes on over HTTP.
+_NO_ERROR = re.compile(r"(?m)^.*: failed to connect to Responses WebSocket.*\n?")
+
+
+def without_false_alarms(stderr: str) -> str:
+    """Drops the lines that only look like errors, for what a person is shown."""
+    return _NO_ERROR.sub("", stderr)
 
 
 def json_lines(lines: Iterable[bytes]) -> Iterator[Json]:

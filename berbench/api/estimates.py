@@ -57,7 +57,7 @@ def in_words(plan: RunPlan) -> Iterator[str]:
     """A line for the matrix, one for a race if there could be one, and one for a guess's source."""
     can_race = len(plan.matrix.racers) > 1 and not plan.matrix.shard
     if plan.race or can_race:
-        yield f"Estimate: the full matrix, {_matrix_in_words(plan)}"
+        yield f"Estimate: for every cell that is left, {_matrix_in_words(plan)}"
         yield f"          {_race_in_words(plan)}"
     else:
         yield f"Estimate: {_matrix_in_words(plan)}"
@@ -89,14 +89,14 @@ def _race_in_words(plan: RunPlan) -> str:
     name = "this race" if plan.race else "with --race"
     share = _share(plan)
     if share == 1:
-        return f"{name}, as much: the matrix is too small for a race to stop any config"
+        return f"{name}, the same: there are too few challenges to stop any config early"
     price = plan.race_price
     if price and not any(price):
         return f"{name}, nothing more"
     amount = _amount(price) if price else f"about {share:.0%} of that"
     text = f"{name}, typically {amount}"
     if share > _SAVES_LITTLE:
-        text += ": the matrix is too small for a race to save much"
+        text += ": the experiment is too small for a race to save much"
     return text
 
 

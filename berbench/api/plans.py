@@ -70,7 +70,7 @@ def make(
         matrix = replace(matrix, race=matrix.experiment.race if race is None else race)
     if shard and matrix.race:
         raise UserError(
-            "A shard cannot race: each rung is decided on the results of all configs.",
+            "A shard cannot race: losers are found from the results of all configs.",
             "Add --no-race to measure the shard in full, or spread a race with --scheduler.",
         )
     if shard:
@@ -397,7 +397,8 @@ def race_as_json(race: Race | None) -> dict[str, object] | None:
 
 def _race_in_brief(race: Race) -> str:
     rungs = ", ".join(map(str, race.rungs)) or "no"
-    terms = f"Race: rungs of {rungs} challenges, within {race.tolerance * 100:g} points"
+    tolerance = f"a tolerance of {race.tolerance * 100:g} points"
+    terms = f"Race: it looks for losers after {rungs} challenges, with {tolerance}"
     if not race.pick:
         return terms
     if race.provisional:

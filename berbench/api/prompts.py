@@ -219,7 +219,8 @@ def offer(bench: Bench, model: str = "") -> tuple[str, str] | None:
         return None
     price = made.price_in_words if made.to_buy else "nothing, since that is paid for"
     sentence = (
-        f"{plural(len(made.assignments), 'prompt')} may be too weak for a fair ranking. "
+        f"{plural(len(made.assignments), 'prompt')} may be too weak for a fair ranking, counting "
+        "both raw commit messages and those that lint warns of. "
         f"{made.writer.model.id} can write proper issues for {price}."
     )
     return sentence, shlex.join(["berbench", "challenge", "write", "--model", model])

@@ -1,6 +1,7 @@
 """The files that a repository starts with."""
 
 import re
+from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from berbench.config.files import yaml_files
 from berbench.config.model import API_VERSION
 from berbench.config.project import Project
 from berbench.config.schemas import editor_line
+from berbench.config.settings import Language
 from berbench.errors import UserError, suggest
 
 _OPTIONAL_SETTINGS = """
@@ -35,6 +37,7 @@ _DOCKERFILE_HEAD = """\
 # Commits with the same manifests share all the steps before `COPY . .`.
 """
 # By template: the manifest that names the oldest toolchain that will do, and how.
+_LANGUAGE_OF_TEMPLATE = {"javascript": "node"}
 _OLDEST_ALLOWED = {
     "python": ("pyproject.toml", r"""requires-python *= *["'][>~=]= *(3\.\d\d)"""),
     "rust": ("Cargo.toml", r'^rust-version *= *"(1\.\d{1,3})'),
@@ -96,11 +99,23 @@ def _dockerfile(project: Project) -> str:
     text = files(__package__).joinpath("dockerfiles", f"{name}.txt").read_text()
     if name in _OLDEST_ALLOWED:
         text = _new_enough(text, root, name)
+    text = _from_own_image(text, name, project.settings.environment.images)
     if not language:  # the older builder refuses a COPY that finds no file
         text = re.sub(r"(?s)# As much as can be installed.*?\n\n", "", text)
     if name == "python":
         text = _with_own_names(text, project)
     return _DOCKERFILE_HEAD + text
+
+
+def _from_own_image(template: str, name: str, images: Mapping[Language, str]) -> str:
+    """Starts the template from the image that `environment.images` names for its language."""
+    language = _LANGUAGE_OF_TEMPLATE.get(name, name)
+    own = next((image for each, image in images.items() if each == language), None)
+    if not own:
+        return template
+    first, _, rest = template.partition("\n")
+    version = re.findall(r"\d[\d.]*", first)[-1]
+    return f"FROM {own.replace('{version}', version)}\n{rest}"
 
 
 def _new_enough(template: str, root: Path, language: str) -> str:

@@ -66,7 +66,7 @@ def list_challenges(as_json: bool) -> None:
     if states["untried"] or (states["refused"] and not states["valid"]):
         output.next_step("berbench challenge validate")
     elif states["valid"]:
-        output.next_step("berbench experiment create NAME")
+        output.next_step("berbench experiment create NAME TOOL/MODEL/EFFORT...")
 
 
 def _as_json(standing: api.review.Standing) -> dict[str, object]:

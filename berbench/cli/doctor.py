@@ -69,8 +69,9 @@ def doctor(experiment: str | None, live: bool, yes: bool, as_json: bool) -> None
             again.append(experiment)
         output.next_step(f"fix what failed, then: {output.command(again)}")
         raise click.exceptions.Exit(EXIT_CHECK_FAILED)
-    if api.experiments.paths(bench):
-        output.next_step("berbench experiment list")
+    if names := list(api.experiments.paths(bench)):
+        name = experiment or (names[0] if len(names) == 1 else "EXPERIMENT")
+        output.next_step(output.command(["run", name, "--dry-run"]))
     else:
         output.next_step("berbench challenge scan")
 

@@ -58,7 +58,8 @@ def lint(ids: tuple[str, ...], fix: bool, as_json: bool) -> None:
         counts = f"{plural(len(errors), 'error')}, {plural(len(problems) - len(errors), 'warning')}"
         checked = plural(len(challenges), "challenge")
         output.say(f"{checked} checked: {counts if problems else 'ok'}.")
-        _advise(problems, named=[each.id for each in challenges] if ids else [])
+        named = [each.id for each in challenges] if ids else []
+        _advise(problems, named, are_valid=all(each.file.opted_in for each in challenges))
     if errors:
         raise click.exceptions.Exit(EXIT_CHECK_FAILED)
 
@@ -71,7 +72,9 @@ def _say_finding(id: str, finding: api.challenges.Finding) -> None:
         output.say(text, fg=_COLOURS[finding.level])
 
 
-def _advise(problems: list[tuple[str, api.challenges.Finding]], named: list[str]) -> None:
+def _advise(
+    problems: list[tuple[str, api.challenges.Finding]], named: list[str], are_valid: bool
+) -> None:
     errors = [(id, finding) for id, finding in problems if finding.level == "error"]
     fixable = sorted({id for id, finding in problems if finding.fixable})
     with_fix = output.command(["challenge", "lint", *fixable, "--fix"])
@@ -88,7 +91,10 @@ def _advise(problems: list[tuple[str, api.challenges.Finding]], named: list[str]
         if any(not finding.fixable for _, finding in problems):
             command = output.command(["challenge", "write", *named, "--model", "MODEL"])
             output.note(f"To have a model write fair prompts: {command}")
-        output.next_step(output.command(["challenge", "validate", *named]))
+        if are_valid:
+            output.next_step("berbench experiment create NAME TOOL/MODEL/EFFORT...")
+        else:
+            output.next_step(output.command(["challenge", "validate", *named]))
 
 
 @cloup.command("write")

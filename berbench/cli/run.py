@@ -1,5 +1,6 @@
 """`berbench run`."""
 
+import math
 import re
 import sys
 import threading
@@ -17,6 +18,7 @@ from berbench.cli.signals import stopping_on_signals
 from berbench.errors import BerbenchError, Interrupted
 from berbench.text import plural
 
+_BUDGET_MARGIN = 1.25  # over the price, since a cell starts only if what is left will cover it
 _MAX_CAUSES = 5
 
 
@@ -125,7 +127,7 @@ def run(
             stop=stop,
         )
     show_result(result, as_json)
-    output.next_step(output.command(["report", name]))
+    output.next_step(output.command(["report", name, "--html"]))
 
 
 def _show_plan(plan: "berbench.RunPlan", budget: float | None, as_json: bool) -> None:
@@ -136,7 +138,11 @@ def _show_plan(plan: "berbench.RunPlan", budget: float | None, as_json: bool) ->
     elif plan.matrix.exams:
         output.say(str(plan))
     plan.require_challenges()
-    output.next_step(output.command(arg for arg in sys.argv[1:] if arg != "--dry-run"))
+    args = [arg for arg in sys.argv[1:] if arg != "--dry-run"]
+    if budget is None and plan.paid_cells and plan.price:
+        _, most = plan.price
+        args += ["--budget", str(math.floor(most * _BUDGET_MARGIN) + 1)]
+    output.next_step(output.command(args))
 
 
 def _ask(plan: "berbench.RunPlan") -> None:

@@ -117,14 +117,14 @@ def _show_funnel(funnel: api.setup.Funnel) -> None:
 
     _stage(funnel.pull_requests, "pull request")
     for cause, count in Counter(funnel.left_out.values()).most_common():
-        output.say(f"{-count:>9}  {cause}: {api.setup.explain(cause)}")
+        output.say(f"{_less(count)}  {cause}: {api.setup.explain(cause)}")
     _stage(funnel.candidates, "candidate")
     for cause, ids in sorted(refused.items(), key=lambda entry: -len(entry[1])):
         refusal = funnel.refused[ids[0]]
-        output.say(f"{-len(ids):>9}  {cause}: {listed(ids, most=6)}")
+        output.say(f"{_less(len(ids))}  {cause}: {listed(ids, most=6)}")
         advice = [_gist(refusal.message), *refusal.hint.splitlines()]
-        output.say("\n".join(f"{'':11}{line}" for line in advice if line), dim=True)
-    shared = f", in {plural(funnel.environments, 'environment')}" if funnel.environments else ""
+        output.say("\n".join(f"{'':15}{line}" for line in advice if line), dim=True)
+    shared = f", with {plural(funnel.environments, 'Dockerfile')}" if funnel.environments else ""
     _stage(len(funnel.valid), "valid challenge", shared)
 
     if gap := funnel.detectable_gap:
@@ -133,6 +133,10 @@ def _show_funnel(funnel: api.setup.Funnel) -> None:
         )
     elif funnel.valid:
         output.say("\nThat is too few to detect any gap between two configs.")
+
+
+def _less(count: int) -> str:
+    return f"less {count}".rjust(13)
 
 
 def _stage(count: int, noun: str, more: str = "") -> None:

@@ -122,6 +122,8 @@ def _show(validation: "berbench.Validation") -> None:
             if title != "pass-to-pass":
                 for test in tests[:_MAX_LISTED]:
                     output.say(f"    {test[:150]}")
+                if len(tests) > _MAX_LISTED:
+                    output.say(f"    and {len(tests) - _MAX_LISTED} more")
         if proof.weak:
             output.say("  graded by exit code alone, which is weaker than by named tests")
     for warning in validation.warnings:

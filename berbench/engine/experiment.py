@@ -117,7 +117,7 @@ class ExperimentRun:
         if race and race.provisional:
             size = min(size for size in race.rungs if size > max(race.rates, default=0))
             alive = f"{len(race.alive)} of {plural(len(race.configs), 'config')}"
-            log.info("Race: %s on to %d of %d challenges", alive, size, len(race.order))
+            log.info("Race: %s still in, until challenge %d of %d", alive, size, len(race.order))
 
     def to_check(self, cells: Sequence[PlannedCell]) -> list[Cell]:
         """The cells whose agents must be able to start before this round may spend."""

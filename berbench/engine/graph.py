@@ -165,6 +165,8 @@ class Graph:
         """Begins a phase that validates on today's images, and gives its tasks."""
         self._to_validate.update(exam.id for exam in exams)
         title = f"Validating {plural(len(exams), 'challenge')}"
+        if all(self.engine.store.proofs(exam.grader.key) for exam in exams):
+            title += " again, in case an image has changed"
         self.engine.progress.begin(title, [""] * len(exams))
         return [task_name("validate", exam.id) for exam in exams]
 

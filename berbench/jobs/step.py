@@ -25,6 +25,7 @@ from berbench.agents.protocol import (
     Output,
     SandboxPaths,
 )
+from berbench.agents.reading import without_false_alarms
 from berbench.agents.step import Step
 from berbench.config.pricing import Rates
 from berbench.errors import Interrupted
@@ -203,7 +204,7 @@ class StepRunner:
         if private:
             self._sandbox.write(self._paths.home, private)
         stdout = self._log(layout.STDOUT, adapter.events)
-        stderr = self._log(layout.STDERR, lambda line: [Event("error", line)])
+        stderr = self._log(layout.STDERR, _error_events)
 
         metered = self._metered
         if not metered:
@@ -414,3 +415,7 @@ class StepRunner:
     def _note_usage(self, usage: Usage) -> None:
         self._draft.update_step(usage=usage)
         self._draft.account.used(usage, self._index)
+
+
+def _error_events(line: str) -> list[Event]:
+    return [Event("error", line)] if without_false_alarms(line) else []

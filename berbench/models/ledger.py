@@ -59,7 +59,7 @@ class Total:
         return f"the cost of {' and '.join(parts)} is unknown"
 
     def __str__(self) -> str:
-        amount = f"${self.usd:,.2f}"
+        amount = f"${self.usd:.4f}" if 0 < self.usd < 0.005 else f"${self.usd:,.2f}"
         return amount if self.exact else f"at least {amount}"
 
 

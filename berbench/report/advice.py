@@ -109,9 +109,9 @@ def _among(
         return _saying(
             advice,
             decision.too_few(leader, missing, unfinished),
-            f"Even with {count + missing} challenges, a config wins only if it does better on "
-            f"every one. It takes about {more_to_show(_LARGE_GAP)} more "
-            f"{_to_show(_LARGE_GAP, rivals)}.",
+            f"Aim for about {more_to_show(_LARGE_GAP)} more challenges, "
+            f"{_to_show(_LARGE_GAP, rivals)}. With only {count + missing} in all, a config would "
+            "have to do better on every one.",
         )
 
     running = [row for row in rivals if row.standing != "stopped"]

@@ -138,7 +138,15 @@ def demands_of(failure: str, tests_patch: bytes, reference: bytes) -> list[str]:
         )
         if is_new and _has(tested, name) and not _has(older.decode(errors="replace"), name):
             demands.append(name)
-    return list(dict.fromkeys(demands))
+    distinct = list(dict.fromkeys(demands))
+    return [each for each in distinct if not _is_part_of_another(each, distinct)]
+
+
+def _is_part_of_another(value: str, values: Sequence[str]) -> bool:
+    """Whether it is a number that was read out of a text, as 10 is out of "3/10"."""
+    within = re.compile(rf"(?<![\w.]){re.escape(value)}(?!\w)")
+    others = (other for other in values if other != value)
+    return bool(_NUMBER.fullmatch(value)) and any(map(within.search, others))
 
 
 def _is_expected(value: str, tests: str) -> bool:
@@ -171,7 +179,9 @@ def sentence(failure: CommonFailure) -> str:
         f"On {failure.challenge}, {who} that made a patch fail {one_line(failure.test)}{more}."
     ]
     if failure.assertion:
-        parts.append(f"It says “{failure.assertion.rstrip('.')}”.")
+        lines = failure.assertion.rstrip(".").splitlines()
+        told = [line for line in lines if not line.startswith(("- ", "+ ", "? "))]  # no diff
+        parts.append(f"It says “{'; '.join(told or lines)}”.")
     if failure.not_in_prompt:
         quoted = listing(f"“{each}”" for each in failure.not_in_prompt)
         parts.append(f"The prompt does not mention {quoted}, so it may be unfair.")

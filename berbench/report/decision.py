@@ -47,8 +47,8 @@ def alone(row: Row) -> tuple[str, ...]:
 
 def too_few(leader: Row, missing: int, unfinished: int) -> tuple[str, ...]:
     """`missing` more challenges are needed, and `unfinished` only wait to be measured."""
-    needed = f"about {missing} more {'are' if missing > 1 else 'is'} needed"
-    sure = f"Any lead could be chance: {needed} before one can count."
+    needed = plural(missing, "more challenge")
+    sure = f"Any lead could be chance: even the largest takes {needed} to count."
     if unfinished >= missing:
         waiting = plural(unfinished, "more challenge")
         sure = f"Any lead could be chance: first finish the run, which has {waiting} to go."

@@ -21,8 +21,8 @@ from berbench.store import Store
 Price = tuple[float, float]  # the low and the high end, in USD
 
 GUESS_SOURCE = (
-    "each model's rates, and 0.7 to 2.6 million tokens a step, which is what Claude's and GPT's "
-    "costs on SWE-bench Verified come to in the OpenHands Index"
+    "each model's prices, and the 0.7 to 2.6 million tokens that an agent used for one task in "
+    "public results (the OpenHands Index, on SWE-bench Verified)"
 )
 
 _TYPICAL_PROMPT_TOKENS = (700_000, 2_600_000)

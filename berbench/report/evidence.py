@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from berbench.agents.adapters import transcript_adapter
 from berbench.agents.protocol import Event
+from berbench.agents.reading import without_false_alarms
 from berbench.records.base import Record
 from berbench.records.grade import Grade
 from berbench.records.recipe import Solver, ToolKind
@@ -145,7 +146,7 @@ def transcript(folder: Path | str, tool: str, kind: ToolKind, limit: int) -> lis
 def errors_of(step_folder: str, limit: int) -> str:
     """Reads what a step wrote to stderr."""
     path = f"{step_folder}/{layout.STDERR}"
-    return excerpt(path, limit).strip() if _has_content(path) else ""
+    return without_false_alarms(excerpt(path, limit)).strip() if _has_content(path) else ""
 
 
 def connections(take_folder: Path | str) -> list[str]:

@@ -43,7 +43,9 @@ def _quality(configs: Sequence[quality.ConfigQuality], report: Report) -> Sectio
         [labelled(each.config, report.configs[each.config]), *quality.row(each)[1:]]
         for each in shown
     ]
-    unknown = f" {UNKNOWN} is unknown." if any(UNKNOWN in row for row in rows) else ""
+    unknown = ""
+    if any(UNKNOWN in row for row in rows):
+        unknown = f" {UNKNOWN} is unknown, as the checks are until config.yaml names `checks`."
     pick_first = sorted(shown, key=lambda each: each.config != report.recommendation.pick)
     return Section(
         "Would it be merged?",

@@ -88,7 +88,7 @@ def render(result: HeadToHead, width: int = 80, colour: bool = False) -> str:
     p_value = "p<0.001" if gap.p_value < 0.001 else f"p={gap.p_value:.2g}"
     page.bullet(f"Over {plural(count, 'challenge')}: {gap_text(gap)}; {p_value}.")
     if looks > 1:
-        page.bullet(f"The test and the intervals allow for the race's {looks} rungs.")
+        page.bullet(f"The test and the intervals allow for the race's {looks} looks for losers.")
 
     rows = [
         [
@@ -101,7 +101,7 @@ def render(result: HeadToHead, width: int = 80, colour: bool = False) -> str:
         for name, sample in zip(shown, result.samples, strict=True)
     ]
     page.line()
-    page.table(Table(["config", "pass", "95% range", "solved", "cost"], rows, 0))
+    page.table(Table(["config", "pass", "95% range", "solved", "$/attempt"], rows, 0))
     page.line()
     paired = differences(*(sample.outcomes for sample in result.samples))
     for name, sign in zip(result.names, (1, -1), strict=True):

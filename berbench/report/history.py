@@ -32,7 +32,7 @@ from berbench.store import Store
 from berbench.store.store import counting_take
 from berbench.text import plural
 
-HEADER = ("date", "version", "solved", "pass", "95% range", "cost", "change")
+HEADER = ("date", "version", "solved", "pass", "95% range", "$/attempt", "change")
 
 
 _Results = dict[tuple[str, int], tuple[Take, bool | None]]
@@ -265,9 +265,13 @@ def headline(history: History) -> str:
     if history.worse:
         verb = "has" if len(history.worse) == 1 else "have"
         return f"{listing(history.worse)} {verb} got worse, with 95% confidence."
-    if any(each.generations and each.generations[-1].versus_previous for each in history.configs):
-        return "No config is shown to have got worse."
-    return "There is nothing to compare: no config's latest results have earlier ones."
+    latest = [each.generations[-1] for each in history.configs if each.generations]
+    compared = [each.versus_previous.challenges for each in latest if each.versus_previous]
+    if not compared:
+        return "There is nothing to compare: no config has been measured twice on a challenge."
+    if max(compared) < (fewest := stats.fewest_challenges(history.comparisons)):
+        return f"Too few challenges to tell whether a config has got worse: that takes {fewest}."
+    return "No config is shown to have got worse."
 
 
 def rows(config: ConfigHistory) -> list[tuple[str, ...]]:
@@ -292,7 +296,7 @@ def _brief(gap: Gap | None) -> str:
     points = signed(round(100 * gap.difference))
     if gap.significant:
         return f"{points}, {'worse' if is_worse(gap) else 'better'}"
-    return f"{points}, could be chance" if gap.difference else points
+    return f"{points}, could be chance" if gap.difference else "none"
 
 
 def remarks(config: ConfigHistory, comparisons: int) -> list[str]:

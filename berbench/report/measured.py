@@ -61,7 +61,9 @@ def spending(report: Report) -> str:
         noun = "attempt" if kind == "counted" else f"{kind} attempt"
         if spend.takes:
             parts[kind] = f"{spent(spend)} on {plural(spend.takes, noun)}"
-    counted = f"Spent {parts.pop('counted')}." if "counted" in parts else ""
+    counted = ""
+    if "counted" in parts:
+        counted = f"Spent {parts.pop('counted')}, whichever run paid for them."
     apart = f"Spent apart from the leaderboard: {listing(parts.values())}." if parts else ""
     return f"{counted} {apart}".strip()
 

@@ -1,5 +1,6 @@
 """`berbench setup` in the local sandbox, where there is no environment to derive."""
 
+import re
 import shutil
 
 import pytest
@@ -39,11 +40,11 @@ def shop(history, tmp_path):
 def test_goes_back_until_enough_are_valid_and_shows_the_funnel(shop):
     result = shop.ber("setup", "--no-api", "--want", 1)
     lines = [" ".join(line.split()) for line in result.out.splitlines()]
-    assert [line.partition(":")[0] for line in lines if line.lstrip("-")[:1].isdigit()] == [
+    assert [line.partition(":")[0] for line in lines if re.match(r"(less )?\d", line)] == [
         "3 pull requests",
-        "-1 no_code",
+        "less 1 no_code",
         "2 candidates",
-        "-1 base_passes",
+        "less 1 base_passes",
         "1 valid challenge",
     ]
     assert "Check that the command runs the new tests" in result.out

@@ -46,6 +46,14 @@ def test_finds_the_remote_and_writes_no_credentials(tmp_path, url, source):
     repo.ber("challenge", "list")
 
 
+def test_the_dockerfile_starts_from_the_users_mirror(repo):
+    repo.commit("Start", {"package.json": "{}"})
+    images = {"node": "mirror.example/node:{version}-slim"}
+    repo.write({".ber/bench/config.yaml": {"environment": {"images": images}}})
+    repo.ber("init")
+    assert "FROM mirror.example/node:22-slim\n" in (repo.path / "Dockerfile.berbench").read_text()
+
+
 def test_chooses_a_remote_by_name(shop):
     shop.git("remote", "add", "upstream", "git@github.com:real/shop.git")
     assert "Did you mean 'upstream'" in shop.ber("init", "--remote", "upstraem", code=2).err

@@ -25,8 +25,10 @@ def test_the_guess_is_a_range_with_its_source_beside_the_race(repo):
     assert planned["estimate"]["cost_usd"] is None
     assert planned["price"]["matrix_usd"] == pytest.approx([1200 * usd for usd in CELL])
     assert planned["price"]["race_usd"] == pytest.approx([0.28 * 1200 * usd for usd in CELL])
-    text = repo.ber("run", "exp", "--dry-run").out
-    assert "the full matrix, $1,906.80 to $7,082.40" in text
+    dry_run = repo.ber("run", "exp", "--dry-run")
+    text = dry_run.out
+    assert "Next: berbench run exp --budget 8854" in dry_run.err
+    assert "for every cell that is left, $1,906.80 to $7,082.40" in text
     assert "with --race, typically $533.90 to $1,983.07\n" in text
     assert "a guess for 1200 cells" in text and "OpenHands Index" in text
 

@@ -21,9 +21,9 @@ def test_three_challenges_are_too_few_however_many_attempts(repo):
     found = advice(repo)
     assert (found["outcome"], found["pick"]) == ("too_few", None)
     assert found["more_challenges"] == 3
-    assert "Too few challenges" in found["headline"] and "about 3 more are needed" in found["text"]
-    assert "Even with 6 challenges, a config wins only if it does better on" in found["text"]
-    assert "about 14 more to show a gap of 30 points" in found["text"]
+    assert "Too few challenges" in found["headline"] and "takes 3 more challenges" in found["text"]
+    assert "With only 6 in all, a config would have to do better on every one" in found["text"]
+    assert "about 14 more challenges, to show a gap of 30 points" in found["text"]
 
 
 def test_an_unfinished_run_is_told_to_finish_and_not_to_find_challenges(repo):
