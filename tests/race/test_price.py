@@ -59,11 +59,12 @@ def test_a_built_in_model_is_guessed_and_a_script_without_one_is_not(repo):
 
 
 @pytest.mark.parametrize(
-    ("challenges", "words"), [(12, "to stop any config"), (20, "to save much")]
+    ("challenges", "words"),
+    [(12, "too few challenges to stop any config"), (20, "too small for a race to save much")],
 )
 def test_a_small_matrix_is_called_so(repo, challenges, words):
     bench_of(repo, challenges)
-    assert f"too small for a race {words}" in repo.ber("run", "exp", "--race", "--dry-run").out
+    assert words in repo.ber("run", "exp", "--race", "--dry-run").out
 
 
 def test_a_race_can_detect_less_than_the_full_matrix(repo):
