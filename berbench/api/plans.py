@@ -334,9 +334,9 @@ class RunPlan:
         yield ""
         yield from self.summary()
         if gap := self.detectable_gap:
-            yield f"This experiment can detect a gap of about {gap * 100:.0f} points between configs."
+            yield f"This run can detect a gap of about {gap * 100:.0f} points between configs."
         elif self._rivals > 1:
-            yield "This experiment has too few challenges to detect any gap between configs."
+            yield "This run has too few challenges to detect any gap between configs."
 
     def as_json(self, run: Run | None = None) -> dict[str, object]:
         """What `run --dry-run --json` prints. With `run`, it says what was done."""
