@@ -259,7 +259,7 @@ class GitHistory:
             # A line is followed to its end, and then its merges are opened oldest first.
             while id not in merges and (commit := self.commits.get(id)):
                 merges[id] = merge
-                if len(commit.parents) > 1:
-                    pending += [(parent, id) for parent in commit.parents[1:]]
+                for parent in commit.parents[1:]:
+                    pending.append((parent, id))
                 id = commit.first_parent
         return merges

@@ -108,14 +108,14 @@ def _mention(fields: dict[str, str], title: str) -> Mention:
     branch = fields.get("branch", "")
     if branch == fields.get("target"):  # only a fork's branch can have the name of its target
         branch = ""
-    return Mention(
-        number,
-        _REVIEWERS.sub("", title),
-        branch=branch,
-        owner=fields.get("owner", ""),
-        repository=fields.get("repository", ""),
-        batch=tuple(map(int, fields.get("batch", "").split(" #")[1:])),
-    )
+    if " r=" in title:
+        title = _REVIEWERS.sub("", title)
+    batch: tuple[int, ...] = ()
+    if others := fields.get("batch"):
+        batch = tuple(map(int, others.split(" #")[1:]))
+    owner = fields.get("owner", "")
+    repository = fields.get("repository", "")
+    return Mention(number, title, branch=branch, owner=owner, repository=repository, batch=batch)
 
 
 def _first_line(body: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -68,9 +69,12 @@ def scan(
       berbench challenge scan --since '1 year ago' --max 20 --create
     """
     with api.challenges.PullRequests(berbench.open(), use_api=not no_api) as pulls:
+        gc.disable()  # a scan keeps all that it reads, so a search for cycles finds nothing
         found = pulls.scan(
             max_gold_files=max_gold_files, since=since, until=until, limit=limit, most=most
         )
+        gc.freeze()
+        gc.enable()
         next_step = show_scan(pulls, found, create=create, verbose=verbose, as_json=as_json)
     output.next_step(next_step)
 
