@@ -42,7 +42,7 @@ def rows(bench: Bench) -> Iterator[Row]:
 
     yield row(_filled(work, *_SMALL), "no output", target=1, rounds=5)
     large = _filled(work, *_LARGE)
-    yield row(large, "no output", target=0.5, rounds=3)
+    yield row(large, "no output", target=0.5, rounds=7)
     add_output(large)
     yield row(large, "long output", target=0.5, rounds=2)
 
