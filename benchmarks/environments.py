@@ -122,7 +122,7 @@ def measure_yield(
 
 
 @contextmanager
-def uncached(images: dict[str, str]) -> Iterator[dict[str, str]]:
+def uncached(images: dict[str, str], *, keep: bool) -> Iterator[dict[str, str]]:
     """Gives the engine's toolchain images new identities, so that no step on them is cached."""
     name = f"berbench-cold-{secrets.token_hex(4)}"
     present = run("docker", "images", "--format", "{{.Repository}}:{{.Tag}}").split()
@@ -137,12 +137,17 @@ def uncached(images: dict[str, str]) -> Iterator[dict[str, str]]:
     try:
         yield {language: f"{name}/{language}:{{version}}" for language in toolchains.KNOWN}
     finally:
-        run("docker", "rmi", *tags)
+        if not keep:
+            run("docker", "rmi", *tags)
 
 
-def measure_cold(repository: Path, folder: Path, want: int, images: dict[str, str]) -> float:
+def measure_cold(
+    repository: Path, folder: Path, *, want: int, images: dict[str, str], keep: bool
+) -> float:
     """Gives the seconds that `setup` takes for each valid challenge, with no build cache."""
-    with uncached(images) as fresh:
+    if folder.exists():
+        sys.exit(f"{folder} exists, so the start would not be cold. Name another with --keep.")
+    with uncached(images, keep=keep) as fresh:
         clone = bare_clone(repository, folder, fresh)
         started = time.monotonic()
         result = ber(clone, "setup", "--want", want, "--no-api")
@@ -195,20 +200,19 @@ def main() -> None:
     parser.add_argument("--years", type=int, default=5, help="to spread them over")
     parser.add_argument("--want", type=int, default=30, help="valid challenges, from cold")
     parser.add_argument("--image", action="append", default=[], metavar="LANGUAGE=IMAGE")
-    parser.add_argument("--keep", type=Path, help="a folder for `yield` to work and resume in")
+    parser.add_argument("--keep", type=Path, help="a folder to work in; `yield` resumes there")
     options = parser.parse_args()
     images = dict(each.split("=", 1) for each in options.image)
     repositories = [path.resolve() for path in options.repositories]
     with tempfile.TemporaryDirectory() as scratch:
+        root = (options.keep or Path(scratch)).resolve()
         if options.measure == "yield":
-            folder = (options.keep or Path(scratch)).resolve()
-            measure_yield(
-                repositories, folder, each=options.each, years=options.years, images=images
-            )
+            measure_yield(repositories, root, each=options.each, years=options.years, images=images)
             return
         for repository in repositories:
-            folder = Path(scratch, repository.name)
-            ours = measure_cold(repository, folder, want=options.want, images=images)
+            folder = root / repository.name
+            keep = bool(options.keep)
+            ours = measure_cold(repository, folder, want=options.want, images=images, keep=keep)
             if options.measure == "repobench":
                 theirs = measure_repobench(repository, folder, options.want)
                 print(f"repobench takes {theirs / ours:.2f} times as long for each")
