@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -14,6 +13,7 @@ import cloup
 import berbench
 from berbench import api
 from berbench.cli import output
+from berbench.cli.memory import keeping_everything
 from berbench.cli.params import no_api_option, since_option, until_option
 from berbench.errors import EXIT_CHECK_FAILED, EXIT_USAGE, BerbenchError
 from berbench.text import plural
@@ -69,12 +69,10 @@ def scan(
       berbench challenge scan --since '1 year ago' --max 20 --create
     """
     with api.challenges.PullRequests(berbench.open(), use_api=not no_api) as pulls:
-        gc.disable()  # a scan keeps all that it reads, so a search for cycles finds nothing
-        found = pulls.scan(
-            max_gold_files=max_gold_files, since=since, until=until, limit=limit, most=most
-        )
-        gc.freeze()
-        gc.enable()
+        with keeping_everything():
+            found = pulls.scan(
+                max_gold_files=max_gold_files, since=since, until=until, limit=limit, most=most
+            )
         next_step = show_scan(pulls, found, create=create, verbose=verbose, as_json=as_json)
     output.next_step(next_step)
 

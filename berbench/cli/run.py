@@ -11,6 +11,7 @@ import cloup
 
 import berbench
 from berbench.cli import completion, output
+from berbench.cli.memory import keeping_everything
 from berbench.cli.params import budget_option, challenge_option
 from berbench.cli.progress import Display, spend_in_words
 from berbench.cli.report import show
@@ -91,20 +92,21 @@ def run(
     of their inputs, so the same command resumes after Ctrl-C and reuses every finished cell.
     """
     bench = berbench.open()
-    plan = bench.plan(
-        name,
-        challenges=only,
-        include_unvalidated=include_unvalidated,
-        shard=shard,
-        allow_hosts=allow_hosts,
-        fresh=fresh,
-        regrade=regrade,
-        race=race,
-        tolerance=tolerance,
-        seed=seed,
-        concurrency=concurrency,
-        fetch=not dry_run,
-    )
+    with keeping_everything():
+        plan = bench.plan(
+            name,
+            challenges=only,
+            include_unvalidated=include_unvalidated,
+            shard=shard,
+            allow_hosts=allow_hosts,
+            fresh=fresh,
+            regrade=regrade,
+            race=race,
+            tolerance=tolerance,
+            seed=seed,
+            concurrency=concurrency,
+            fetch=not dry_run,
+        )
     if dry_run or not plan.matrix.exams:
         _show_plan(plan, budget, as_json)
         return
