@@ -112,3 +112,19 @@ def test_spends_no_build_on_what_no_environment_mends(commit, cause):
 )
 def test_a_base_that_passes_gets_the_python_that_the_fix_was_for(commit, said, rung):
     assert rungs(replace(commit, **said), "base_passes")[0] == rung
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [
+        '@pytest.mark.skipif(\n    shop.fancy_trace is None, reason="Not installed."\n)',
+        '@unittest.skipUnless(has_it(), "Needs Fancy-Trace.")',
+    ],
+)
+def test_skipped_tests_get_the_package_that_the_skip_names(pull_request, mark):
+    tox = "[testenv:py3{,-ft}]\ndeps =\n    ft: fancy-trace>=2\n    other: rope\n    -r more.txt"
+    tests = {"tests/test_a.py": f"{mark}\ndef test_a(): pytest.skip('needs stranger')  # rope"}
+    commit = pull_request(FILES | {"tox.ini": tox}, tests)
+    start = languages.first_choices(commit)
+    _, choices = next(ladder.alternatives(commit, start, "tests_skipped", ""))
+    assert choices.added == ("fancy-trace",)

@@ -221,6 +221,7 @@ def _with_everything(commit: FixCommit, choices: Choices) -> Rung:
     if "python" in choices.versions:
         known = tox_variables(commit.fix, python_needs.projects(commit)[0])
         optional = {python_needs.package_of(commit, it) for it in python_needs.imports(commit)}
+        optional |= python_needs.named_by_skips(commit)
         choices = replace(choices, added=_more(choices.added, optional - {""}))
     return "all extras, and what CI sets up", replace(
         choices,

@@ -1,8 +1,8 @@
 """What a Python project declares, in each of the places where one may.
 
 Nothing of the project is run. A *list* is a named list of requirements: `runtime`, `build`,
-`extra:NAME`, `group:NAME`, `file:PATH`, `runner` (tox, nox and Hatch), `ci` or `named in ci`.
-A line `@LIST` stands for another list.
+`extra:NAME`, `group:NAME`, `file:PATH`, `runner` (tox, nox and Hatch), `ci`, `named in ci` or
+`named in tox`. A line `@LIST` stands for another list.
 """
 
 import posixpath
@@ -55,6 +55,7 @@ def lists_of(tree: Tree, folder: PurePosixPath) -> Lists:
         found["ci"] += _pip_arguments(words, folder)
     for words in ci.arguments(tree, "pip3? install"):  # most are CI's own tools
         found["named in ci"] += _pip_arguments(words, folder, packages=_ANY_PACKAGE)
+    found["named in tox"] += _named_in_tox(tree, folder)
     return dict(found)
 
 
@@ -261,6 +262,15 @@ def _runners(tree: Tree, folder: PurePosixPath) -> Iterator[tuple[str, list[str]
             yield "runner", _pip_arguments(words, folder)
     for words in nox_installs(read(tree, folder / "noxfile.py")):
         yield "runner", _pip_arguments(words, folder, packages=_ANY_PACKAGE)
+
+
+def _named_in_tox(tree: Tree, folder: PurePosixPath) -> list[str]:
+    """Names what any of tox's runs installs, without the versions, on which they differ."""
+    sections = ini(tree, folder / "tox.ini")
+    runs = [table(sections, name) for name in sections if name.startswith("testenv")]
+    lines = [line for run in runs for line in texts(run.get("deps"))]
+    names = (re.match(r"(?:[\w!{},.-]+: +)?(\w[\w.-]*) *(?:[<>=~!\[;]|$)", line) for line in lines)
+    return [name[1] for name in names if name]
 
 
 def tox_variables(tree: Tree, folder: PurePosixPath) -> dict[str, str]:

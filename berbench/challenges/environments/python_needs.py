@@ -44,6 +44,7 @@ _TOOL = re.compile(
     r"|hatch|flit|pdm|ipdb|pudb|asv|seed-isort-config|pyupgrade|slotscheck|python-semantic-release"
     r"|portray|pdoc3?|mdx-.*|proselint|diff-cover|reno"
 )
+_SKIP = re.compile(r"\bskip(?:if|If|Unless)?\(((?:[^()]|\([^()]{0,100}\)){0,300})")
 _NAMES_SETTINGS = re.compile(r"""(?:DJANGO_SETTINGS_MODULE|--settings)["'\] ,=:]+(\w[\w.]*)""")
 _USUAL_SETTINGS = ("tests.settings", "test_settings", "settings")
 # Modules whose package has another name.
@@ -219,12 +220,22 @@ def _imported_by_tests(commit: FixCommit) -> Iterator[str]:
 
 def imports(commit: FixCommit) -> set[str]:
     """Gives the modules that the pull request's tests, or a conftest.py above them, import."""
+    pattern = r"""(?m)(?:^[ \t]*(?:from|import) +|importorskip\(\s*["'])(\w[\w.]*)"""
+    found = set(re.findall(pattern, _code_of_tests(commit)))
+    return {name for name in found if name.partition(".")[0] not in sys.stdlib_module_names}
+
+
+def named_by_skips(commit: FixCommit) -> set[str]:
+    """Names the packages of the projects' lists that the condition or reason of a skip mentions."""
+    skips = _SKIP.findall(_code_of_tests(commit))
+    words = {canonicalize_name(word) for word in re.findall(r"\w[\w-]*", " ".join(skips))}
+    return {name for name in _declared(commit) if name in words and not _TOOL.fullmatch(name)}
+
+
+def _code_of_tests(commit: FixCommit) -> str:
     above = upwards(PurePosixPath(path).parent for path in commit.tests)
     paths = [*commit.tests, *(str(folder / "conftest.py") for folder in above)]
-    code = "\n".join(commit.fix.read_many(p for p in paths if p.endswith(".py")).values())
-    pattern = r"""(?m)(?:^[ \t]*(?:from|import) +|importorskip\(\s*["'])(\w[\w.]*)"""
-    found = set(re.findall(pattern, code))
-    return {name for name in found if name.partition(".")[0] not in sys.stdlib_module_names}
+    return "\n".join(commit.fix.read_many(p for p in paths if p.endswith(".py")).values())
 
 
 @lru_cache(maxsize=32)

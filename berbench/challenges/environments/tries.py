@@ -31,7 +31,14 @@ _ECHO = re.compile(
     r'(?m)^(?:#\d+ \[| > \[| *\d+ \||Step \d|RUN |ERROR: `|The command |.*"/bin/sh -c).*\n?'
 )
 # How far a try came. Any other cause is a failure of the reference patch, which counts 2.
-_PROGRESS = {"missing_image": 0, "build_failed": 1, "tests_skipped": 3, "base_passes": 4}
+# Tests that reach for the network have got past whatever skipped them.
+_PROGRESS = {
+    "missing_image": 0,
+    "build_failed": 1,
+    "tests_skipped": 3,
+    "needs_network": 4,
+    "base_passes": 5,
+}
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ class Try:
     @property
     def progress(self) -> int:
         if self.valid:
-            return 5
+            return 6
         return _PROGRESS.get(self.found.cause, 2)
 
 
