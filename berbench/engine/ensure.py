@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Generic, TypeVar, overload
 
@@ -143,7 +143,8 @@ class Results:
                 yield Account(self.ledger, wanted.key, folder.name)
             return
         with self.reserving(wanted), self.store.staging_paid_work() as folder:
-            yield self.ledger.open(wanted.key, folder.name)
+            with closing(self.ledger.open(wanted.key, folder.name)) as account:
+                yield account
 
     def publish(self, wanted: Wanted[R], record: R, account: Account) -> None:
         """Stores the account's folder as a result, which from then on holds its spend."""

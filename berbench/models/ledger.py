@@ -5,6 +5,7 @@ another when it ends. The account goes once a stored result holds its sum. So th
 remain are of work that is running, or that was killed.
 """
 
+import io
 import os
 import threading
 from collections.abc import Callable, Collection, Mapping
@@ -72,6 +73,7 @@ class Account:
         self.max_cost_usd: float | None = None
         self._ledger = ledger
         self._lock = threading.RLock()
+        self._file: io.FileIO | None = None
         self._in_flight: dict[int, int] = {}  # each of these is by step
         self._requests: dict[int, list[ModelRequest]] = {}
         self._used: dict[int, Usage] = {}
@@ -140,22 +142,22 @@ class Account:
         # The line break comes first, so that a line which a full disk cut short spoils no other.
         line = f"\n{entry.model_dump_json(exclude_defaults=True)}".encode()
         with suppress(OSError):  # the sum is still in memory, and goes into the result
-            descriptor = self._open()
-            try:
-                os.write(descriptor, line)
-                if entry.event in ("used", "saved"):
-                    os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            if not self._file:
+                self.path.parent.mkdir(exist_ok=True)
+                self._file = io.FileIO(self.path, "a")
+            self._file.write(line)
+            if entry.event in ("used", "saved"):
+                os.fsync(self._file.fileno())
+        if entry.event in ("used", "saved"):
+            self.close()
 
-    def _open(self) -> int:
-        """Opens the file in one system call: each costs a request its turn among the threads."""
-        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-        try:
-            return os.open(self.path, flags, 0o666)
-        except FileNotFoundError:
-            self.path.parent.mkdir(exist_ok=True)
-            return os.open(self.path, flags, 0o666)
+    def close(self) -> None:
+        """Closes the file. It stays open between a step's requests, since each system call costs
+        a request its turn among the threads."""
+        with self._lock, suppress(OSError):
+            file, self._file = self._file, None
+            if file:
+                file.close()
 
     def count(self, entry: Entry) -> None:
         """Adds an entry to the sums, and not to the file."""
@@ -224,6 +226,7 @@ class Account:
 
     def remove(self) -> None:
         """Deletes the file, once a stored result holds the sum."""
+        self.close()
         with suppress(OSError):
             self.path.unlink()
 

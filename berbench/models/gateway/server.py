@@ -38,9 +38,6 @@ MAX_RETRY_GAP_SECONDS = 60.0  # a client that takes longer to ask again has done
 
 _POLL_SECONDS = 0.05
 _UNUSUAL = 3  # times the longest silence so far
-# Threads share one interpreter. In a burst, this lets the first requests leave without waiting
-# for the last to be checked.
-_VETTING = threading.Lock()
 
 Span = tuple[float, float]
 """A start and an end, by `time.monotonic`."""
@@ -458,14 +455,13 @@ def _vetted(
     received: bytearray, protocol: WireProtocol, route: str, what: str
 ) -> tuple[str, bytes]:
     """The model, and the body written anew, so that the provider reads just what was checked."""
-    with _VETTING:
-        body, encode = _decoded(received)
-        if not isinstance(body.value, dict):
-            raise Refused(HTTPStatus.BAD_REQUEST, f"{what} is not an uncompressed JSON object")
-        if unwanted := objection(protocol, body.value):
-            raise Refused(HTTPStatus.FORBIDDEN, f"{what} asks for {unwanted}")
-        protocol.ask_for_usage(route, body)
-        return body["model"].text[:200], encode(body.value)
+    body, encode = _decoded(received)
+    if not isinstance(body.value, dict):
+        raise Refused(HTTPStatus.BAD_REQUEST, f"{what} is not an uncompressed JSON object")
+    if unwanted := objection(protocol, body.value):
+        raise Refused(HTTPStatus.FORBIDDEN, f"{what} asks for {unwanted}")
+    protocol.ask_for_usage(route, body)
+    return body["model"].text[:200], encode(body.value)
 
 
 def _decoded(data: bytearray) -> tuple[Json, Callable[[object], bytes]]:
