@@ -274,3 +274,22 @@ def test_a_package_is_run_by_its_workspaces_manager(tmp_path, root, start):
 )
 def test_checks_of_style_are_left_out_and_tests_of_types_are_not(tmp_path, files, test, command):
     assert verify_commands(tree_of(tmp_path, files), [test], "") == [command]
+
+
+@pytest.mark.parametrize(
+    ("setting", "code", "is_named"),
+    [
+        ("norecursedirs = .git tests/typing", "reveal_type(1)", False),
+        ("norecursedirs = typ*", "reveal_type(1)", False),
+        ("addopts = -v --ignore=./tests/typing/", "reveal_type(1)", False),
+        ("addopts = --ignore-glob '*/test_b.py'", "reveal_type(1)", False),
+        ("norecursedirs = tests/typing", "def test_b(): ...", True),
+        ("norecursedirs = ping", "assert True", True),
+    ],
+)
+def test_a_file_for_another_tool_is_not_given_to_pytest(tmp_path, setting, code, is_named):
+    tests = {"tests/test_a.py": "def test_a(): ...", "tests/typing/test_b.py": code}
+    tree = tree_of(tmp_path, {"setup.cfg": f"[tool:pytest]\n{setting}", **tests})
+    [command] = verify_commands(tree, list(tests), "")
+    assert "tests/test_a.py" in command
+    assert ("tests/typing/test_b.py" in command) == is_named

@@ -5,6 +5,7 @@ import re
 import shlex
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 from berbench.challenges.runners.shell import ROOT, by_folder, command, words
@@ -23,6 +24,7 @@ _LINTERS = re.compile(
     r"--(?:flake8|flakes|pep8|pep257|pylint|black|isort|ruff(?:-format)?|(?:py)?(?:code|doc)style"
     r"|mccabe|mypy|mypy-ignore-missing-imports)"
 )
+_DEFINES_A_TEST = re.compile(r"\bdef +test|\bclass +(?:Test|\w+\([\w.]*Test)")
 _MAY_NAME_PYTEST = re.compile(r"(?:^|/)(?:pyproject\.toml|setup\.\w+|Pipfile|.*requirements.*)$")
 
 
@@ -34,6 +36,7 @@ def for_files(tree: Tree, paths: Sequence[str]) -> list[str]:
             labels = (".".join(file.with_suffix("").parts) for file in files)
             commands.append(command("python manage.py test", words(labels), site))
     others = [path for path in paths if path not in in_django]
+    others = [path for path in others if not _is_for_another_tool(tree, path)] or others
     if others or not paths:
         projects = list(_projects(tree, others))
         start = _pytest(tree, projects[0], [source_folder(tree, each) for each in projects])
@@ -57,6 +60,21 @@ def pytest_argument(path: str) -> str:
     while "[" in path or "::" in path:
         path = str(PurePosixPath(path).parent)
     return path
+
+
+def _is_for_another_tool(tree: Tree, path: str) -> bool:
+    """Whether pytest's settings pass the file over, and it has no test: a type checker's, say."""
+    settings = _settings(tree, tree.nearest(path, "pyproject.toml", "setup.py"))
+    options = " ".join(_options(settings.get("addopts", "")))
+    patterns = _options(settings.get("norecursedirs", ""))
+    patterns += re.findall(r"--ignore(?:-glob)?[= ](\S+)", options)
+    file = PurePosixPath("/", path)
+    is_passed_over = any(
+        fnmatchcase(str(each), f"*/{pattern.removeprefix('./').rstrip('/')}")
+        for each in (file, *file.parents)
+        for pattern in patterns
+    )
+    return is_passed_over and not _DEFINES_A_TEST.search(tree.read(path))
 
 
 def _projects(tree: Tree, paths: Sequence[str]) -> Iterable[PurePosixPath]:
