@@ -142,9 +142,12 @@ class Results:
             with self.store.staging() as folder:
                 yield Account(self.ledger, wanted.key, folder.name)
             return
-        with self.reserving(wanted), self.store.staging_paid_work() as folder:
-            with closing(self.ledger.open(wanted.key, folder.name)) as account:
-                yield account
+        with (
+            self.reserving(wanted),
+            self.store.staging_paid_work() as folder,
+            closing(self.ledger.open(wanted.key, folder.name)) as account,
+        ):
+            yield account
 
     def publish(self, wanted: Wanted[R], record: R, account: Account) -> None:
         """Stores the account's folder as a result, which from then on holds its spend."""
