@@ -6,9 +6,10 @@ from importlib.resources import files
 from pathlib import Path
 
 from berbench.challenges.create import to_yaml
+from berbench.challenges.environments.languages import toolchain_of
 from berbench.challenges.environments.python import remove_copies
 from berbench.challenges.environments.python_manifests import name_of, packages_in
-from berbench.challenges.environments.toolchains import number
+from berbench.challenges.environments.toolchains import image, number
 from berbench.challenges.forge.site import Site, shareable
 from berbench.challenges.runners import language_of
 from berbench.challenges.runners.shell import ROOT
@@ -37,7 +38,6 @@ _DOCKERFILE_HEAD = """\
 # Commits with the same manifests share all the steps before `COPY . .`.
 """
 # By template: the manifest that names the oldest toolchain that will do, and how.
-_LANGUAGE_OF_TEMPLATE = {"javascript": "node"}
 _OLDEST_ALLOWED = {
     "python": ("pyproject.toml", r"""requires-python *= *["'][>~=]= *(3\.\d\d)"""),
     "rust": ("Cargo.toml", r'^rust-version *= *"(1\.\d{1,3})'),
@@ -109,13 +109,13 @@ def _dockerfile(project: Project) -> str:
 
 def _from_own_image(template: str, name: str, images: Mapping[Language, str]) -> str:
     """Starts the template from the image that `environment.images` names for its language."""
-    language = _LANGUAGE_OF_TEMPLATE.get(name, name)
-    own = next((image for each, image in images.items() if each == language), None)
-    if not own:
+    language = toolchain_of(name)
+    own = {str(each): mirror for each, mirror in images.items()}
+    if not own.get(language):
         return template
     first, _, rest = template.partition("\n")
     version = re.findall(r"\d[\d.]*", first)[-1]
-    return f"FROM {own.replace('{version}', version)}\n{rest}"
+    return f"FROM {image(language, version, own)}\n{rest}"
 
 
 def _new_enough(template: str, root: Path, language: str) -> str:

@@ -26,8 +26,9 @@ def init(sandbox: api.repository.SandboxKind | None, remote: str | None) -> None
     Example:
       berbench init --remote upstream
     """
-    api.repository.init(berbench.open(), sandbox=sandbox, remote=remote, on_file=_show_file)
-    if (berbench.open().root / "Dockerfile.berbench").exists():
+    bench = berbench.open()
+    api.repository.init(bench, sandbox=sandbox, remote=remote, on_file=_show_file)
+    if (bench.root / "Dockerfile.berbench").exists():
         output.note("Make Dockerfile.berbench install all that your tests need.")
     output.next_step("berbench doctor")
 

@@ -141,14 +141,15 @@ class Account:
     def _append(self, entry: Entry) -> None:
         # The line break comes first, so that a line which a full disk cut short spoils no other.
         line = f"\n{entry.model_dump_json(exclude_defaults=True)}".encode()
+        must_last = entry.event in ("used", "saved")
         with suppress(OSError):  # the sum is still in memory, and goes into the result
             if not self._file:
                 self.path.parent.mkdir(exist_ok=True)
                 self._file = io.FileIO(self.path, "a")
             self._file.write(line)
-            if entry.event in ("used", "saved"):
+            if must_last:
                 os.fsync(self._file.fileno())
-        if entry.event in ("used", "saved"):
+        if must_last:
             self.close()
 
     def close(self) -> None:

@@ -47,6 +47,11 @@ PROGRAMS = {
 _NAMES = {"javascript": "node"}
 
 
+def toolchain_of(language: str) -> str:
+    """Gives the name that `environment.images` has for a test runner's language."""
+    return _NAMES.get(language, language)
+
+
 def needed(commit: FixCommit) -> list[str]:
     """Lists the languages of the tests, and those that the fix has to be compiled in."""
     start = r"(?m)(?:^|[(;&|] *)(?:\w+=\S* +)*(?:\./)?"
@@ -56,7 +61,7 @@ def needed(commit: FixCommit) -> list[str]:
     if not found:  # a command of the project's own, such as `make test`
         found = of_files(commit, commit.tests + commit.sources)
     if not found and (main := language_of(commit.base.__contains__)):
-        found = {_NAMES.get(main.name, main.name)}
+        found = {toolchain_of(main.name)}
     found |= of_files(commit, commit.sources) & {"rust", "go"}
     if "python" in found and python.builds_rust(commit):
         found.add("rust")
@@ -72,7 +77,7 @@ def of_files(commit: FixCommit, paths: tuple[str, ...]) -> set[str]:
                 folder = commit.base.nearest(path, *language.manifests)
                 is_declared = any(folder / name in commit.base for name in language.manifests)
                 if is_declared or (language.name == "python" and path in commit.tests):
-                    found.add(_NAMES.get(language.name, language.name))
+                    found.add(toolchain_of(language.name))
     return found
 
 

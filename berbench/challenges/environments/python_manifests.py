@@ -35,6 +35,7 @@ from berbench.loose_json import Json
 Lists = dict[str, list[str]]
 
 _PLUGIN = r"^pytest[\w\[\]<>=.,-]*$"
+_TOX_CONDITION = r"([\w!{},.-]+): +"  # before a line that holds in only some runs
 _ANY_PACKAGE = r"^(?!.*\.(?:whl|gz|txt)$)[A-Za-z][\w\[\]<>=~!.,-]*$"
 _NO_PACKAGES = ("tasks", "scripts", "tools", "utils")
 _REQUIREMENTS_FILE = re.compile(r"\.(?:txt|in|pip)$")
@@ -269,8 +270,8 @@ def _named_in_tox(tree: Tree, folder: PurePosixPath) -> list[str]:
     sections = ini(tree, folder / "tox.ini")
     runs = [table(sections, name) for name in sections if name.startswith("testenv")]
     lines = [line for run in runs for line in texts(run.get("deps"))]
-    names = (re.match(r"(?:[\w!{},.-]+: +)?(\w[\w.-]*) *(?:[<>=~!\[;]|$)", line) for line in lines)
-    return [name[1] for name in names if name]
+    pattern = rf"(?:{_TOX_CONDITION})?(?P<name>\w[\w.-]*) *(?:[<>=~!\[;]|$)"
+    return [found["name"] for line in lines if (found := re.match(pattern, line))]
 
 
 def tox_variables(tree: Tree, folder: PurePosixPath) -> dict[str, str]:
@@ -284,7 +285,7 @@ def _for_tests(value: object) -> Iterator[str]:
     """Yields those of tox's lines that hold in an ordinary run of the tests."""
     for line in texts(value):
         line = re.sub(r"\{(?:toxinidir|tox_root)\}/?", "", line)
-        condition = re.match(r"([\w!{},.-]+): +(.*)", line)
+        condition = re.match(rf"{_TOX_CONDITION}(.*)", line)
         if not condition:
             yield line
         elif re.search(r"(?:^|,)(?:tests?|![\w!-]+)(?:,|$)", condition[1]):
