@@ -86,6 +86,36 @@ def test_the_last_steps_do_what_a_builder_would_and_the_agent_owns_it_all(pair):
         assert sh(sandbox, "find /workspace ~ ! -user agent") == ""
 
 
+LOOK = "{ find /t -printf '%y %m %U:%G %l %p\\n'; grep -r . /t; } | sort | cat -v"
+CHANGES = f"""\
+RUN mkdir -p /t/gone/a /t/anew /t/to-file /t/moved /t/deep/er && cd /t && chown -R 7:8 deep \\
+ && chmod 2750 deep && for f in gone/a/f anew/old anew/kept to-file/f moved/f deep/er/f \\
+    deep/er/g same-size mode owner to-folder to-link linked; do echo old >$f; done
+COPY . /workspace
+RUN cd /t && rm -r gone anew to-file to-folder deep/er/g && mv moved there \\
+ && mkdir anew to-folder && cp -p same-size /tmp/time && chmod 4711 mode && chown 5:6 owner \\
+ && ln -sf mode to-link && ln linked twin && mkfifo pipe \\
+ && for f in same-size anew/kept to-file to-folder/f deep/er/f -C $(seq -s x 70) \\
+    "$(printf 'a \\\\t\\n\\377')"; do echo new >"./$f"; done \\
+ && touch -r /tmp/time same-size && {LOOK} >/seen
+"""
+
+
+def test_a_later_commits_image_has_the_files_as_its_last_step_left_them(project):
+    require_docker()
+    engine = provider("docker")
+    first = project.build(engine, CHANGES)
+    environment = first.environment.model_copy(update={"base_commit": project.fix})
+    source = Source.of(Git(project.repo.path), project.fix)
+    second = engine.build(environment, source, lambda _: None, threading.Event())
+    with engine.open(second) as sandbox:
+        found = sh(sandbox, LOOK, as_root=True).splitlines()
+        assert found == sh(sandbox, "cat /seen").splitlines()
+    assert "/t/same-size:new" in found
+    if Engine().commits_slowly:  # only a commit gives an image a parent
+        assert inspect(first.digest)["Parent"] and not inspect(second.digest)["Parent"]
+
+
 def test_a_last_step_that_fails_shows_its_log(project):
     require_docker()
     with pytest.raises(InfrastructureError, match=r"(?s)did not build.*cause-42.*exit code: 3"):

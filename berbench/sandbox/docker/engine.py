@@ -102,6 +102,7 @@ class Engine:
         self.cpus: int = info["NCPU"]
         self.memory_bytes: int | None = info.get("MemTotal")
         self.limits_cpus: bool = info.get("CpuCfsQuota", True)
+        self.commits_slowly: bool = info.get("Driver") == "fuse-overlayfs"
         self.missing_helpers = _drop_missing_helpers(api)  # a hint, if a registry refuses
 
     @cached_property

@@ -24,7 +24,7 @@ from berbench.records.base import digest
 from berbench.records.recipe import Environment
 from berbench.sandbox import servers
 from berbench.sandbox.common import OURS, WORKDIR
-from berbench.sandbox.docker import build_secrets, steps
+from berbench.sandbox.docker import build_secrets, layers, steps
 from berbench.sandbox.docker.archive import packed
 from berbench.sandbox.docker.builders import DOCKERFILE, has_buildx, with_buildx, with_sdk
 from berbench.sandbox.docker.engine import LABEL, OWNER, Engine, own_tag
@@ -60,13 +60,18 @@ def facts_of(image: Mapping[str, Any]) -> ImageFacts:
 
 @dataclass
 class ImageBuild:
-    """The making of one image. `shared` has the ids of what this process built for others."""
+    """The making of one image.
+
+    `shared` has the ids of what this process built for others. `listings` has a key for each image
+    that it has committed a layer onto, with that image's files once a second layer needed them.
+    """
 
     engine: Engine
     environment: Environment
     source: Source
     settings: EnvironmentSettings
     shared: dict[str, str]
+    listings: dict[str, bytes]
     log: Sink
     stop: threading.Event
     _secret_words: Sequence[bytes] = field(default=(), repr=False)
@@ -156,12 +161,14 @@ class ImageBuild:
     def _finish(self, image: str, last_steps: Sequence[Instruction], tree: Path, tag: str) -> None:
         """Adds all that is this commit's own as one layer."""
         engine = self.engine
-        config = engine.api.inspect_image(image)["Config"]
+        parent = engine.api.inspect_image(image)
+        config = parent["Config"]
         downloads = self.environment.services or any(step.word == "RUN" for step in last_steps)
         host = {}
         if downloads and engine.has_network:
             host["NetworkMode"] = "default"
         with _unfit_image(), open_shell(engine, image, **host) as shell:
+            before = self._listing(parent["Id"], shell)
             env = steps.run(shell, config, last_steps, tree=tree, log=self._record, stop=self.stop)
             if env is None:
                 raise self._failure()
@@ -171,7 +178,18 @@ class ImageBuild:
             facts = _add_layer(shell, tree)
             labels = {LABEL: "image", OWNER: "", _FACTS: json.dumps(facts)}
             changes = {"Labels": labels, "Entrypoint": [], "Cmd": ["/bin/sh"], "Env": env}
-            engine.api.commit(shell.container, *tag.split(":"), conf=changes)
+            if not (before and layers.save(shell, before, tag, changes)):
+                engine.api.commit(shell.container, *tag.split(":"), conf=changes)
+                self.listings.setdefault(parent["Id"], b"")
+
+    def _listing(self, image: str, shell: Shell) -> bytes:
+        """Gives the files of an untouched container's image, if a commit is better avoided.
+
+        The first layer is always committed: the engine keeps an unnamed image only for such a one.
+        """
+        if self.engine.commits_slowly and self.listings.get(image) == b"":
+            self.listings[image] = layers.listing(shell)
+        return self.listings.get(image, b"")
 
     def _install_servers(self, shell: Shell) -> None:
         proxies = [f"{name}={value}" for name, value in self.engine.build_proxies.items()]

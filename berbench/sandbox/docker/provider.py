@@ -28,6 +28,7 @@ class DockerProvider:
     def __init__(self, settings: EnvironmentSettings) -> None:
         self._settings = settings
         self._shared_images: dict[str, str] = {}
+        self._listings: dict[str, bytes] = {}
         self._connecting = threading.Lock()
         self._connected: Engine | None = None
         self._facts: dict[str, ImageFacts] = {}
@@ -62,6 +63,7 @@ class DockerProvider:
                 source,
                 settings=self._settings,
                 shared=self._shared_images,
+                listings=self._listings,
                 log=log,
                 stop=stop,
             )
