@@ -68,6 +68,7 @@ def made(tmp_path_factory):
     test = "def test(%s):\n    from idna.part%d import VALUE\n"
     adds_six = {"pyproject.toml": PROJECT % '"six"'}
     land(repo, 1, "2023-06-01", "import six\nVALUE = 1\n", test % ("", 1), **adds_six)
+    land(repo, 3, "2023-06-30", "VALUE = 3\n", "def test():\n    import idna\n")  # cannot fail
     land(repo, 2, "2023-07-01", "VALUE = 2\n", test % ("mocker", 2))  # declared nowhere
     repo.write({".ber/bench/config.yaml": {"environment": {"images": {"python": IMAGE}}}})
     with pytest.MonkeyPatch.context() as patch:
@@ -85,6 +86,12 @@ def test_neighbours_share_one_environment_and_no_other_is_kept(made):
     assert (result.json["valid"], result.json["environments"]) == (["2", "1"], 1)
     assert list(repo.bench.glob("environments/*/Dockerfile")) == [dockerfile(repo, 1)]
     assert not (repo.path / "Dockerfile.berbench").exists()
+
+
+def test_a_refused_challenge_is_not_built_again_with_the_same_versions(made):
+    repo, result = made
+    assert [each["cause"] for each in result.json["refused"]] == ["base_passes"]
+    assert dockerfile(repo, 3) == dockerfile(repo, 2)
 
 
 def test_the_dockerfile_has_the_versions_of_the_day(made):

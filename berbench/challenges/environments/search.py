@@ -170,7 +170,7 @@ class Search:
         first = last
         if not last.valid and last.found.cause not in ladder.FINAL:
             assert last.choices
-            if replace(last.choices, pins={}) != tries.available(commit, start):
+            if not self._is_as_its_own(challenge, commit, last.choices, start):
                 last = attempt("its own dependencies", start)
         best = last
         others = _alternatives(commit, best)
@@ -204,6 +204,17 @@ class Search:
             if isinstance(found, Choices):
                 self._resolved.append(found)
             return found
+
+    def _is_as_its_own(
+        self, challenge: Challenge, commit: FixCommit, tried: Choices, start: Choices
+    ) -> bool:
+        """Whether the choices that were tried are `start`, or give all the same versions."""
+        own = self._tries.available(commit, start)
+        if replace(tried, pins={}) == own:
+            return True
+        if tried.pins.keys() != own.versions.keys():  # the date decides what is not pinned
+            return False
+        return self._tries.resolved(challenge, commit, own) == replace(tried, date=own.date)
 
     def _note_undated(self, tried: Try) -> None:
         if not self._is_undated and ladder.NO_UPLOAD_TIMES.search(tried.log):
