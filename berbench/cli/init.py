@@ -28,8 +28,9 @@ def init(sandbox: api.repository.SandboxKind | None, remote: str | None) -> None
     """
     bench = berbench.open()
     api.repository.init(bench, sandbox=sandbox, remote=remote, on_file=_show_file)
-    if (bench.root / "Dockerfile.berbench").exists():
-        output.note("Make Dockerfile.berbench install all that your tests need.")
+    dockerfile = bench.project.settings.dockerfile
+    if (bench.root / dockerfile).exists():
+        output.note(f"Make {dockerfile} install all that your tests need.")
     output.next_step("berbench doctor")
 
 
