@@ -3,11 +3,13 @@
     python -m benchmarks.environments yield REPOSITORY... [--each 12] [--years 5] [--keep FOLDER]
     python -m benchmarks.environments cold REPOSITORY [--want 30]
     python -m benchmarks.environments repobench REPOSITORY [--want 30]
+    python -m benchmarks.environments validation REPOSITORY [--want 30] [--against REV]
 
 Each takes paths of full clones, works in copies of them, and needs a Docker engine. Add
 `--image python=mirror.example/python:{version}` for each language that has a mirror.
 `repobench` does what `cold` does, and then has repobench validate as many tasks. It needs a
-project with a uv.lock, uv and micromamba.
+project with a uv.lock, uv and micromamba. `validation` has this checkout and an earlier commit
+take turns to validate the same challenges, once each has its images.
 """
 
 import argparse
@@ -15,6 +17,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -22,14 +25,14 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from datetime import date, timedelta
 from pathlib import Path
 
 import yaml
 
 import berbench
-from benchmarks import timing
+from benchmarks import timing, versions
 from benchmarks.peers import REPOBENCH
 from berbench import api
 from berbench.challenges.environments import toolchains
@@ -127,8 +130,8 @@ def uncached(images: dict[str, str], *, keep: bool) -> Iterator[dict[str, str]]:
     name = f"berbench-cold-{secrets.token_hex(4)}"
     present = run("docker", "images", "--format", "{{.Repository}}:{{.Tag}}").split()
     tags = []
-    for language, versions in toolchains.KNOWN.items():
-        for version in versions:
+    for language, known in toolchains.KNOWN.items():
+        for version in known:
             if (image := toolchains.image(language, version, images)) in present:
                 tags.append(f"{name}/{language}:{version}")
                 run("docker", "build", "-qt", tags[-1], "-", stdin=f"FROM {image}\nENV COLD={name}")
@@ -190,16 +193,38 @@ def measure_repobench(repository: Path, folder: Path, want: int) -> float:
     return seconds / valid
 
 
+def measure_validation(
+    repository: Path, folder: Path, *, want: int, images: dict[str, str], against: str
+) -> None:
+    clone = bare_clone(repository, folder, images)
+    valid = ber(clone, "setup", "--want", want, "--no-api")["valid"]
+    # The first release refuses these settings, and validation reads neither.
+    (clone / ".ber/bench/config.yaml").unlink()
+    for path in clone.glob(".ber/bench/challenges/*/challenge.yaml"):
+        path.write_text(re.sub(r"(?m)^  suite: .*\n", "", path.read_text()))
+    both = [versions.of_checkout(folder), versions.of_commit(against, folder)]
+    trials = []
+    for version in both:
+        own = shutil.copytree(clone, folder / f"clone-{version.name}", symlinks=True)
+        env = os.environ | {"BERBENCH_RESULTS": f"{own}-results", "XDG_CACHE_HOME": f"{own}-cache"}
+        command = [version.program, "challenge", "validate", *valid, "--repeat", "3"]
+        trials.append(timing.timed([*command, "--concurrency", "2"], cwd=own, env=env))
+    [[ours, theirs]] = timing.Bench(folder, ExitStack(), False, both).medians(trials, rounds=3)
+    print(f"validating {len(valid)} challenges: {ours:.1f} s, and {theirs:.1f} s with {against}")
+    print(f"ratio: {ours / theirs:.2f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("measure", choices=["yield", "cold", "repobench"])
+    parser.add_argument("measure", choices=["yield", "cold", "repobench", "validation"])
     parser.add_argument("repositories", nargs="+", type=Path)
     parser.add_argument("--each", type=int, default=12, help="candidates of each repository")
     parser.add_argument("--years", type=int, default=5, help="to spread them over")
     parser.add_argument("--want", type=int, default=30, help="valid challenges, from cold")
     parser.add_argument("--image", action="append", default=[], metavar="LANGUAGE=IMAGE")
+    parser.add_argument("--against", default="b86c472", metavar="REV", help="for `validation`")
     parser.add_argument("--keep", type=Path, help="a folder to work in; `yield` resumes there")
     options = parser.parse_args()
     images = dict(each.split("=", 1) for each in options.image)
@@ -211,6 +236,11 @@ def main() -> None:
             return
         for repository in repositories:
             folder = root / repository.name
+            if options.measure == "validation":
+                measure_validation(
+                    repository, folder, want=options.want, images=images, against=options.against
+                )
+                continue
             keep = bool(options.keep)
             ours = measure_cold(repository, folder, want=options.want, images=images, keep=keep)
             if options.measure == "repobench":
