@@ -54,6 +54,12 @@ def test_the_dockerfile_starts_from_the_users_mirror(repo):
     assert "FROM mirror.example/node:22-slim\n" in (repo.path / "Dockerfile.berbench").read_text()
 
 
+def test_the_advice_names_the_configured_dockerfile(repo):
+    repo.commit("Start", {"package.json": "{}"})
+    repo.write({".ber/bench/config.yaml": {"dockerfile": "ci/Dockerfile"}})
+    assert "Make ci/Dockerfile install" in repo.ber("init").err
+
+
 def test_chooses_a_remote_by_name(shop):
     shop.git("remote", "add", "upstream", "git@github.com:real/shop.git")
     assert "Did you mean 'upstream'" in shop.ber("init", "--remote", "upstraem", code=2).err
