@@ -122,7 +122,8 @@ def _show_funnel(funnel: api.setup.Funnel) -> None:
     for cause, ids in sorted(refused.items(), key=lambda entry: -len(entry[1])):
         refusal = funnel.refused[ids[0]]
         output.say(f"{_less(len(ids))}  {cause}: {listed(ids, most=6)}")
-        advice = [_gist(refusal.message), *refusal.hint.splitlines()]
+        whose = f"For example, {ids[0]}: " if ids[1:] else ""
+        advice = [whose + _gist(refusal.message), *refusal.hint.splitlines()]
         output.say("\n".join(f"{'':15}{line}" for line in advice if line), dim=True)
     shared = f", with {plural(funnel.environments, 'Dockerfile')}" if funnel.environments else ""
     _stage(len(funnel.valid), "valid challenge", shared)

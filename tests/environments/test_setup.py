@@ -52,6 +52,11 @@ def test_goes_back_until_enough_are_valid_and_shows_the_funnel(shop):
     assert not shop.file(1, "").exists()
 
 
+def test_the_funnel_says_whose_details_it_shows(shop):
+    shop.commit("Mend the dates (#5)", fix("d", before="absent"))
+    assert "For example, 5: The tests pass" in shop.ber("setup", "--no-api", "--want", 1).out
+
+
 def test_resumes_and_tries_nothing_twice(shop):
     first = shop.ber("setup", "--no-api", "--want", 1, "--json").json
     before = files(shop)
