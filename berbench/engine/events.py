@@ -66,6 +66,7 @@ class Progress:
         self._spent = spent
         self._lock = threading.RLock()
         self._running: dict[str, float] = {}
+        self._busy_since: dict[int, float] = {}  # by thread, since activities can nest
         self._failed = False
         self._backlog: deque[Event] = deque()  # the first is being delivered
         self._backlog_bytes = 0
@@ -92,13 +93,18 @@ class Progress:
 
     @contextmanager
     def activity(self, label: str) -> Iterator[None]:
+        thread = threading.get_ident()
+        is_outermost = thread not in self._busy_since
         self._running[label] = time.monotonic()
-        self._most_at_once = max(self._most_at_once, len(self._running))
+        self._busy_since.setdefault(thread, time.monotonic())
+        self._most_at_once = max(self._most_at_once, len(self._busy_since))
         self.send("started", label)
         try:
             yield
         finally:
             self._running.pop(label, None)
+            if is_outermost:
+                del self._busy_since[thread]
 
     def finish(self, subject: str, result: str, text: str, *, group: str, seconds: float) -> None:
         """Ends an item. `seconds` is 0 for one that did not start."""
@@ -183,5 +189,5 @@ class Progress:
         longest = max(usual.values())  # a group that has not ended yet is likely a slow one
         work = sum(count * usual.get(group, longest) for group, count in self._left.items())
         now = time.monotonic()
-        behind_us = sum(min(now - since, longest) for since in list(self._running.values()))
+        behind_us = sum(min(now - since, longest) for since in list(self._busy_since.values()))
         return max(0.0, work - behind_us) / min(self._most_at_once, self._left.total())
