@@ -61,3 +61,27 @@ def test_the_fix_builds_offline_with_the_module_that_it_adds(pull_request, tmp_p
     shutil.rmtree(tmp_path / "proxy")
     check_out(fix)
     sh(commit.commands, home="image")
+
+
+def test_a_commit_from_before_modules_imports_itself(pull_request, tmp_path):
+    require(shutil.which("go"), "go")
+    base = {"cart.go": "package shop\n", "till/till.go": "package till\n"}
+    own = '\t_ "forge.test/us/go-shop"\n'
+    fix = {
+        "cart.go": "package shop\n\nconst Size = 1\n",
+        "till/till_test.go": (TEST % own).replace("package shop", "package till"),
+        "tools/tools.go": 'package tools\n\nimport _ "forge.test/them/other"\n',
+    }
+    commit = pull_request(base, fix)
+    tree = tmp_path / "tree"
+    for name, text in (base | fix).items():
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        (tree / name).write_text(text)
+
+    gopath = tmp_path / "gopath"
+    script = [f"export GOPATH={gopath}"]
+    for step in go.project_steps(commit, languages.first_choices(commit)):
+        step = step.replace("/workspace", str(tree)).replace("/home/agent/go", str(gopath))
+        script.append(step.replace("ENV ", "export ").removeprefix("RUN "))
+    subprocess.run(["sh", "-ec", "\n".join([*script, commit.commands])], cwd=tree, check=True)
+    assert [path.name for path in gopath.glob("src/*/*/*")] == ["go-shop"]

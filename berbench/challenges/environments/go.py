@@ -5,12 +5,17 @@ from pathlib import PurePosixPath
 
 from berbench.challenges.environments import toolchains
 from berbench.challenges.environments.commit import Choices, FixCommit, named, read, upwards
-from berbench.challenges.environments.steps import copy, inside, run, wrapped
+from berbench.challenges.environments.steps import WORKSPACE, copy, inside, quote, run, wrapped
 from berbench.challenges.tree import Tree
 from berbench.git import GitError
 
 _REQUIRED = r"(?m)^(?:require)?[ \t]+([\w~/-]+\.[\w.~/-]+) +(v[\w.+-]+)(.*)"
 _IMPORT = r'^(import +|[[:space:]]+)([[:alnum:]_.]+ +)?"[[:alnum:]._~/-]+"'
+# Gives a repository, and a folder in it.
+_HOSTED_IMPORT = re.compile(
+    r'(?m)^(?:import)?[ \t]+(?:[\w.]+ +)?"(\w[\w-]*\.[\w.-]+(?:/\w[\w.-]*){1,2})/?([\w./-]*)"$'
+)
+_GOPATH = PurePosixPath("/home/agent/go")
 _TEST_MAIN = "testing/internal/testdeps"  # which every test program has
 _STANDARD = re.compile(r"testing|net/http(?:/httptest)?|encoding/json|os/exec|regexp|text/template")
 
@@ -58,8 +63,7 @@ def tool_steps(commit: FixCommit, choices: Choices) -> list[str]:
     if toolchains.number(choices.versions["go"]) < (1, 18):  # which would refuse the flag
         flags = ""
     return [
-        "ENV GOPATH=/home/agent/go GOCACHE=/home/agent/.cache/go-build \\\n"
-        f"    GOTOOLCHAIN=local{flags}"
+        f"ENV GOPATH={_GOPATH} GOCACHE=/home/agent/.cache/go-build \\\n    GOTOOLCHAIN=local{flags}"
     ]
 
 
@@ -111,6 +115,33 @@ def _steps_for_added(commit: FixCommit) -> list[str]:
     return ["# What the pull request adds.", run("cd /", *commands)]
 
 
+def _own_paths(tree: Tree) -> list[PurePosixPath]:
+    """Guesses the paths by which a tree without a go.mod imports itself."""
+    files = tree.read_many(it for it in tree.modes if it.endswith(".go") and "vendor/" not in it)
+    folders = {str(PurePosixPath(path).parent) for path in files}
+    at_root = "\n".join(text for path, text in files.items() if "/" not in path)
+    packages = set(re.findall(r"(?m)^package (\w+)", at_root))
+    found = set()
+    for text in files.values():
+        for root, folder in _HOSTED_IMPORT.findall(text):
+            words = re.findall(r"\w+", PurePosixPath(root).name)
+            if folder in folders or packages.intersection(words):
+                found.add(PurePosixPath(root))
+    return sorted(found)
+
+
+def _steps_before_modules(commit: FixCommit) -> list[str]:
+    """Go then found a package by its path below GOPATH."""
+    commands = []
+    for path in _own_paths(commit.fix):
+        link = _GOPATH / "src" / path
+        commands += [f"mkdir -p {quote(link.parent)}", f"ln -s {WORKSPACE} {quote(link)}"]
+    steps = ["# This commit has no go.mod.", "ENV GO111MODULE=auto"]
+    if commands:
+        steps.append(run(*commands))
+    return steps
+
+
 def project_steps(commit: FixCommit, choices: Choices) -> list[str]:
     commands = []
     for module in _modules(commit):
@@ -119,7 +150,7 @@ def project_steps(commit: FixCommit, choices: Choices) -> list[str]:
             commands.append("go mod download")
         commands.append("{ go build ./... || true; }")
     # The proxy is the download cache, so that `go get` finds what the pull request adds.
-    offline = "ENV GOPROXY=file:///home/agent/go/pkg/mod/cache/download GOSUMDB=off"
+    offline = f"ENV GOPROXY=file://{_GOPATH}/pkg/mod/cache/download GOSUMDB=off"
     if not commands:
-        return [offline]
+        return [*_steps_before_modules(commit), offline]
     return [run(*commands), offline]
