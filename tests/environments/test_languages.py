@@ -178,6 +178,9 @@ def test_a_rust_extension_is_compiled_in_the_image_as_it_is_after_a_patch(pull_r
     commit = pull_request(base, {"src/lib.rs": "fix", "tests/test_a.py": ""})
     [rebuild] = languages.setup_commands(commit, languages.first_choices(commit))
     assert rebuild in rendered(commit)
+    unpacked = rebuild.split()[-1]
+    assert unpacked.startswith("/home/agent/")  # the rebuild after a patch is not root's
+    assert f'sys.path.insert(0, "{unpacked}")' in rendered(commit)  # ahead of the base's build
     assert "cargo test" not in rendered(commit)  # it would have PyO3 compiled again in each run
 
 

@@ -38,6 +38,14 @@ PIN = re.compile(r"[a-z0-9][a-z0-9-]*(?:==[\w.!+]+| @ (?:\w+\+)?(?:https|ssh)://
 _EDITABLE_SINCE = datetime(2023, 1, 1, tzinfo=UTC)
 _WHEELS_FOLLOW = timedelta(days=90)  # after a release of Python
 _COMPILED = (".c", ".h", ".cc", ".cpp", ".hpp", ".pyx", ".pxd", ".rs")
+# Unless the project has Python code too, the compiled module is only in the wheel. That is
+# unpacked where the agent's user can write, since the rebuild after a patch is not root's.
+_UNPACKED = "/home/agent/target/python"
+_MATURIN_REBUILD = (
+    "out=$(mktemp -d)"
+    " && maturin pep517 build-wheel --editable --profile dev --offline --out $out"
+    f" && python -m zipfile -e $out/*.whl {_UNPACKED}"
+)
 
 
 def versions(commit: FixCommit) -> list[str]:
@@ -116,8 +124,7 @@ def rebuild_commands(commit: FixCommit) -> list[str]:
         if re.search(r"ext_modules|rust_extensions", read(commit.base, folder / "setup.py")):
             commands.append(command("python setup.py -q build_ext --inplace", folder=folder))
         elif _backend(commit, folder) == "maturin":
-            wheel = "maturin pep517 build-wheel --editable --profile dev --offline"
-            commands.append(command(f'{wheel} --out "$(mktemp -d)"', folder=folder))
+            commands.append(command(_MATURIN_REBUILD, folder=folder))
     return commands
 
 
@@ -233,16 +240,21 @@ def project_steps(commit: FixCommit, choices: Choices) -> list[str]:
         options = "--no-deps --no-sources"
         if choices.install == "usual":
             options += _date_options(choices, _EDITABLE_SINCE)
-        if any(_backend(commit, folder) == "maturin" for folder in projects(commit)):
-            commands.append("export MATURIN_PEP517_ARGS='--profile dev'")  # it compiles sooner
         # From elsewhere, since the project's settings may ask for another release of uv.
-        commands += ["cd /", f"uv pip install {options}{wrapped(packages)}"]
-    if plain:
+        commands = ["cd /", f"uv pip install {options}{wrapped(packages)}"]
+        if any(_backend(commit, folder) == "maturin" for folder in projects(commit)):
+            commands.insert(0, "export MATURIN_PEP517_ARGS='--profile dev'")  # it compiles sooner
+            commands.append("rm -rf /home/agent/target/wheels")  # a second copy of the project
+    rebuilds = rebuild_commands(commit)
+    search_path = list(map(str, plain))
+    if any(_UNPACKED in rebuild for rebuild in rebuilds):
+        search_path.append(f'import sys; sys.path.insert(0, "{_UNPACKED}")')
+    if search_path:
         site = '"$(echo /opt/venv/lib/*/site-packages)/workspace.pth"'
-        commands.append(write(map(str, plain), site))
+        commands.append(write(search_path, site))
     steps = [run(*commands)]
     # Once here, so that each sandbox compiles only what its patch changes.
-    steps += [run(f"{{ {rebuild} || true; }}") for rebuild in rebuild_commands(commit)]
+    steps += [run(f"{{ {rebuild} || true; }}") for rebuild in rebuilds]
     return steps
 
 
