@@ -27,7 +27,7 @@ from berbench.challenges.environments.python_manifests import (
 )
 from berbench.challenges.environments.python_needs import added, projects
 from berbench.challenges.environments.setup_py import setup_arguments
-from berbench.challenges.environments.steps import WORKSPACE, run, wrapped, write
+from berbench.challenges.environments.steps import CARGO_TARGET, WORKSPACE, run, wrapped, write
 from berbench.challenges.runners.python import source_folder
 from berbench.challenges.runners.shell import command
 
@@ -40,7 +40,7 @@ _WHEELS_FOLLOW = timedelta(days=90)  # after a release of Python
 _COMPILED = (".c", ".h", ".cc", ".cpp", ".hpp", ".pyx", ".pxd", ".rs")
 # Unless the project has Python code too, the compiled module is only in the wheel. That is
 # unpacked where the agent's user can write, since the rebuild after a patch is not root's.
-_UNPACKED = "/home/agent/target/python"
+_UNPACKED = f"{CARGO_TARGET}/python"
 _MATURIN_REBUILD = (
     "out=$(mktemp -d)"
     " && maturin pep517 build-wheel --editable --profile dev --offline --out $out"
@@ -244,7 +244,7 @@ def project_steps(commit: FixCommit, choices: Choices) -> list[str]:
         commands = ["cd /", f"uv pip install {options}{wrapped(packages)}"]
         if any(_backend(commit, folder) == "maturin" for folder in projects(commit)):
             commands.insert(0, "export MATURIN_PEP517_ARGS='--profile dev'")  # it compiles sooner
-            commands.append("rm -rf /home/agent/target/wheels")  # a second copy of the project
+            commands.append(f"rm -rf {CARGO_TARGET}/wheels")  # a second copy of the project
     rebuilds = rebuild_commands(commit)
     search_path = list(map(str, plain))
     if any(_UNPACKED in rebuild for rebuild in rebuilds):

@@ -22,7 +22,15 @@ from berbench.challenges.environments.commit import (
     toml,
     upwards,
 )
-from berbench.challenges.environments.steps import copy, inside, quote, run, wrapped, write
+from berbench.challenges.environments.steps import (
+    CARGO_TARGET,
+    copy,
+    inside,
+    quote,
+    run,
+    wrapped,
+    write,
+)
 from berbench.challenges.tree import Tree
 
 _KINDS = ("dependencies", "dev-dependencies", "build-dependencies")
@@ -206,7 +214,7 @@ def _meets(version: str, wanted: str) -> bool:
 def tool_steps(commit: FixCommit, choices: Choices) -> list[str]:
     nightly = " RUSTC_BOOTSTRAP=1" if "nightly" in _channel(commit) else ""
     return [
-        "ENV CARGO_HOME=/home/agent/.cargo CARGO_TARGET_DIR=/home/agent/target \\\n"
+        f"ENV CARGO_HOME=/home/agent/.cargo CARGO_TARGET_DIR={CARGO_TARGET} \\\n"
         "    RUSTC_WORKSPACE_WRAPPER=/usr/local/bin/cap-lints \\\n"
         f"    RUSTUP_TOOLCHAIN=$RUST_VERSION{nightly}",
         "# A newer compiler has new warnings, which `#![deny(warnings)]` would make errors of.",

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 WORKSPACE = PurePosixPath("/workspace")
+CARGO_TARGET = PurePosixPath("/home/agent/target")
 _WIDTH = 96
 _CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
