@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
 from berbench.grading.redact import Redactor
 from berbench.units import format_size
@@ -37,9 +37,10 @@ class Log:
         self._held = b""
         self._line = b""
         self._tail = bytearray()
-        self._append(b"")
+        self._file: BinaryIO | None = None  # kept open, since a runner may write a dot at a time
 
     def __enter__(self) -> Self:
+        self._append(b"")
         return self
 
     def write(self, data: bytes) -> None:
@@ -67,17 +68,32 @@ class Log:
         if self.lost:
             return
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("ab") as file:
-                file.write(data)
+            if not self._file:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self._file = self.path.open("ab")
+            self._file.write(data)
+            self._file.flush()
         except OSError:
+            self._close()
             if not self._expendable:
                 raise
             self.lost = True
             with suppress(OSError):
                 self.path.unlink()
 
+    def _close(self) -> None:
+        if self._file:
+            with suppress(OSError):  # only what `_append` could not flush fails here
+                self._file.close()
+            self._file = None
+
     def __exit__(self, *exception: object) -> None:
+        try:
+            self._finish()
+        finally:
+            self._close()
+
+    def _finish(self) -> None:
         self._keep(self._redactor.bytes(self._held))
         if self._on_line and self._line:
             self._on_line(self._line.decode(errors="replace"))
