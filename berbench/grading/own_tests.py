@@ -34,6 +34,8 @@ _BEGINNINGS = {
 _PYTHON_TESTS = re.compile(r"(?:^|/)(?:test_[^/]*|[^/]*_test|tests)\.py$")
 _DATA = re.compile(r"(?:^|/)(?:testdata|_*fixtures_*|node_modules)/")
 
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+
 
 @dataclass(frozen=True)
 class OwnTest:
@@ -94,10 +96,8 @@ def own_tests(workspace: Workspace, hidden: HiddenTests) -> list[OwnTest]:
     found = {}
     for path, content in after.items():
         if not _DATA.search(path):
-            old = set(_tests_in(path, before.get(path, b"")))
-            for name, text in _tests_in(path, content):
-                if (name, text) not in old:
-                    found[OwnTest(path, name)] = True
+            for name in _changed_tests(path, old=before.get(path, b""), new=content):
+                found[OwnTest(path, name)] = True
     return list(found)
 
 
@@ -107,11 +107,15 @@ def new_files(workspace: Workspace, hidden: HiddenTests) -> list[str]:
     return [path for path, file in hidden.reference.items() if file and path not in blobs]
 
 
+def _changed_tests(path: str, *, old: bytes, new: bytes) -> list[str]:
+    if _PYTHON_TESTS.search(path):
+        return _changed_python_tests(old=old, new=new)
+    known = set(_tests_in(path, old))
+    return [name for name, text in _tests_in(path, new) if (name, text) not in known]
+
+
 def _tests_in(path: str, content: bytes) -> Iterator[tuple[str, str]]:
     """Yields each test's name and its text."""
-    if _PYTHON_TESTS.search(path):
-        yield from _python_tests(content)
-        return
     text = content.decode(errors="replace")
     for ending, beginning in _BEGINNINGS.items():
         if re.search(f"{ending}$", path):
@@ -128,27 +132,48 @@ def _up_to_its_end(text: str, indent: str) -> str:
     return text.rstrip()
 
 
-def _python_tests(content: bytes) -> Iterator[tuple[str, str]]:
+def _changed_python_tests(*, old: bytes, new: bytes) -> list[str]:
+    """Compares the tests' syntax, but only where their lines differ, since that is slow."""
+    before = _python_tests(old)
+    after = _python_tests(new)
+    known = {(name, _syntax(before[name, text])) for name, text in before.keys() - after.keys()}
+    return [
+        name
+        for (name, text), function in after.items()
+        if (name, text) not in before and (name, _syntax(function)) not in known
+        if not (function and _is_fixture(function))
+    ]
+
+
+def _python_tests(content: bytes) -> dict[tuple[str, bytes], _Function | None]:
+    """Gives each function that is named as a test, by its name and its lines."""
     try:
         with warnings.catch_warnings(action="ignore"):  # about the file's escapes
             module = ast.parse(content)
     except (SyntaxError, ValueError, RecursionError):  # it is for a later Python
-        for name in re.findall(rb"(?m)^(?:async )?def (test\w*)", content):
-            yield name.decode(), ""
-        return
+        names = re.findall(rb"(?m)^(?:async )?def (test\w*)", content)
+        return {(name.decode(), b""): None for name in names}
+    lines = content.splitlines(keepends=True)
+    found: dict[tuple[str, bytes], _Function | None] = {}
     ahead: list[tuple[str, ast.AST]] = [("", module)]
     for prefix, parent in ahead:
         for node in ast.iter_child_nodes(parent):
-            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-                if node.name.startswith("test") and not _is_fixture(node):
-                    yield prefix + node.name, ast.dump(node)
+            if isinstance(node, _Function):
+                if node.name.startswith("test"):
+                    first = min(part.lineno for part in (node, *node.decorator_list))
+                    found[prefix + node.name, b"".join(lines[first - 1 : node.end_lineno])] = node
             elif isinstance(node, ast.ClassDef):
                 ahead.append((f"{prefix}{node.name}.", node))
             elif isinstance(node, ast.stmt):
                 ahead.append((prefix, node))
+    return found
 
 
-def _is_fixture(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
+def _syntax(function: _Function | None) -> str:
+    return ast.dump(function) if function else ""
+
+
+def _is_fixture(function: _Function) -> bool:
     return any("fixture" in ast.unparse(each).partition("(")[0] for each in function.decorator_list)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from berbench.grading.own_tests import OwnTest, _tests_in
+from berbench.grading.own_tests import OwnTest, _changed_tests
 from tests.grading.bench import expect, put
 from tests.grading.test_runners import use
 from tests.verdicts.proofs import as_first_released
@@ -148,7 +148,7 @@ LANGUAGES = {
 def test_a_test_is_read_from_its_file_and_found_among_the_ids(path):
     text, own, other = LANGUAGES[path]
 
-    [(name, _)] = _tests_in(path, text.encode())
+    [name] = _changed_tests(path, old=b"", new=text.encode())
 
     assert OwnTest(path, name).among([other, own]) == [own]
     assert OwnTest(path, name).among([other]) == []
@@ -159,4 +159,22 @@ def test_what_follows_a_test_does_not_change_it(path):
     text = LANGUAGES[path][0]
     longer = text + "\nhelper = 1\n"
 
-    assert list(_tests_in(path, longer.encode())) == list(_tests_in(path, text.encode()))
+    assert _changed_tests(path, old=text.encode(), new=longer.encode()) == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "changed"),
+    [
+        ("assert f('a')", 'assert f(\n"a",\n)  # formatted', []),
+        ("assert f('a')", "assert f('b')", ["test_a"]),
+        ("[1]", "[1, 2]", ["test_a"]),
+        ("@cases", "@pytest.fixture", []),
+    ],
+)
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_python_test_changes_with_its_syntax_and_not_its_layout(old, new, changed, newline):
+    text = "\f\n@cases([1])\ndef test_a(n):\n    assert f('a')\ndef test_b(): pass\n"
+    before = text.replace("\n", newline).encode()
+    after = text.replace(old, new).replace("\n", newline).encode()
+
+    assert _changed_tests("test_a.py", old=before, new=after) == changed
