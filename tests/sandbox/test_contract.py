@@ -99,7 +99,7 @@ def test_arguments_input_and_output_are_exact(sandbox):
     words = ["", "it's $HOME `x` \\n", "two\nlines\n", "é\udcff\x01", "-n"]
     printed = run(sandbox, "printf", "%s|", *words).stdout
     assert printed == os.fsencode("".join(f"{word}|" for word in words))
-    for size in (0, 300, 3_000_000):
+    for size in (0, 300, 300_000, 3_000_000):
         data = random.Random(size).randbytes(size)
         ran = run(sandbox, "sh", "-c", "cat; printf oops >&2; exit 3", stdin=data)
         assert (ran.exit, ran.stderr) == (Exit(3), b"oops") and ran.stdout == data

@@ -5,7 +5,7 @@ link, and is checked before it is entered. The shell must have run `FUNCTIONS`.
 """
 
 import os
-import re
+import string
 from collections.abc import Iterator, Sequence
 from shlex import join, quote
 from typing import TypeVar
@@ -20,7 +20,12 @@ from berbench.sandbox.protocol import File, FileKind, Stat
 T = TypeVar("T")
 
 _BATCH = 200  # paths on one command line
-_INLINE_BYTES = 24 * 1024  # up to here, printf is quicker than an upload
+# Up to these, printf is quicker than an upload.
+_PRINTED_FILES = 100
+_PRINTED_BYTES = 384 * 1024
+_PRINTED_BYTES_IN_ANY_SHELL = 24 * 1024
+_PLAIN = f"{string.ascii_letters}{string.digits} _.,:/()="
+_ESCAPES = [chr(byte) if chr(byte) in _PLAIN else f"\\{byte:03o}" for byte in range(256)]
 _FIND = r"find . -name .git -prune -o \( -type f -o -type l \) -printf '%y %m %s %i/%T@/%C@ %P\0'"
 FUNCTIONS = """
 plain() { for each; do [ -d "$each" ] && [ ! -L "$each" ] || return; done; }
@@ -92,8 +97,10 @@ def write(
     script += [f"folder {quote(parent)}" for parent in dict.fromkeys(parents)]
     targets = [join(batch) for batch in _batches([f"{folder}/{file.path}" for file in files])]
     script += [f"rm -rf {batch}" for batch in targets]
-    if sum(len(file.content) + 256 for file in files) <= _INLINE_BYTES:
+    if _quicker_to_print(shell, files):
         script += [_creation(quote(f"{folder}/{file.path}"), file) for file in files]
+        if programs := [f"{folder}/{file.path}" for file in files if file.kind == "executable"]:
+            script.append(f"chmod 755 {join(programs)}")
     else:
         shell.run("\n".join(script))
         with packed(files) as archive:
@@ -128,12 +135,21 @@ def _download(shell: Shell, folder: str) -> Iterator[File]:
         yield from unpacked(archive)
 
 
+def _quicker_to_print(shell: Shell, files: Sequence[File]) -> bool:
+    size = sum(len(file.content) for file in files)
+    if len(files) > _PRINTED_FILES or size > _PRINTED_BYTES:
+        return False
+    if size <= _PRINTED_BYTES_IN_ANY_SHELL:
+        return True
+    # Bash reads its script a byte at a time, and a printf that is a program takes no long argument.
+    return shell.run_in_place('command -v printf; echo "${BASH_VERSION-}"').strip() == b"printf"
+
+
 def _creation(target: str, file: File) -> str:
     if file.kind == "symlink":
         return f"ln -s -- {quote(os.fsdecode(file.content))} {target}"
-    text = re.sub(rb"[^A-Za-z0-9 _.,:/()=]", lambda byte: b"\\%03o" % byte[0][0], file.content)
-    mode = f"; chmod 755 {target}" if file.kind == "executable" else ""
-    return f"printf '{text.decode()}' >{target}{mode}"
+    text = file.content.decode("latin-1").translate(_ESCAPES)
+    return f"printf '{text}' >{target}"
 
 
 def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
