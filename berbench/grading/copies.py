@@ -41,8 +41,12 @@ done | sort -u)
 IFS='\n'; set -f
 find "$PWD" $roots -maxdepth "$depth" -type f \\( "$@" \\) -print0 2>/dev/null
 """
+# No installer puts a package in what is pruned, which is nearly half of a toolchain's image.
 _EVERYWHERE = """
-find / \\( -path /proc -o -path /sys -o -path /dev -o -name .git \\) -prune \\
+find / \\( -path /proc -o -path /sys -o -path /dev -o -name .git -o -name __pycache__ \\
+    -o -path /usr/include -o -path /var/lib/dpkg -o -path /usr/share/perl \\
+    -o -path '*/share/man' -o -path '*/share/locale' -o -path '*/share/zoneinfo' \\
+    -o -path '*/share/terminfo' -o -path '*/share/doc' \\) -prune \\
     -o -type f \\( "$@" \\) -print0 2>/dev/null
 """
 
