@@ -3,7 +3,7 @@
     python -m benchmarks.environments yield REPOSITORY... [--each 12] [--years 5] [--keep FOLDER]
     python -m benchmarks.environments cold REPOSITORY [--want 30]
     python -m benchmarks.environments repobench REPOSITORY [--want 30]
-    python -m benchmarks.environments validation REPOSITORY [--want 30] [--against REV]
+    python -m benchmarks.environments validation REPOSITORY [--want 30] [--against REV] [--rounds 3]
 
 Each takes paths of full clones, works in copies of them, and needs a Docker engine. Add
 `--image python=mirror.example/python:{version}` for each language that has a mirror.
@@ -19,6 +19,7 @@ import re
 import secrets
 import shutil
 import sqlite3
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -194,7 +195,7 @@ def measure_repobench(repository: Path, folder: Path, want: int) -> float:
 
 
 def measure_validation(
-    repository: Path, folder: Path, *, want: int, images: dict[str, str], against: str
+    repository: Path, folder: Path, *, want: int, images: dict[str, str], against: str, rounds: int
 ) -> None:
     clone = bare_clone(repository, folder, images)
     valid = ber(clone, "setup", "--want", want, "--no-api")["valid"]
@@ -209,9 +210,16 @@ def measure_validation(
         env = os.environ | {"BERBENCH_RESULTS": f"{own}-results", "XDG_CACHE_HOME": f"{own}-cache"}
         command = [version.program, "challenge", "validate", *valid, "--repeat", "3"]
         trials.append(timing.timed([*command, "--concurrency", "2"], cwd=own, env=env))
-    [[ours, theirs]] = timing.Bench(folder, ExitStack(), False, both).medians(trials, rounds=3)
+    for trial in trials:  # which builds the images, and is not counted
+        trial()
+    # The machine's speed drifts by more than the two differ. A round is ours, theirs twice and
+    # ours again, so that a steady drift slows both alike.
+    bench = timing.Bench(folder, ExitStack(), False, both)
+    times = [bench.medians(trials, rounds=2, warm_up=False)[0] for _ in range(rounds)]
+    ours, theirs = map(statistics.mean, zip(*times, strict=True))
     print(f"validating {len(valid)} challenges: {ours:.1f} s, and {theirs:.1f} s with {against}")
     print(f"ratio: {ours / theirs:.2f}")
+    print("in each round:", *(f"{our / their:.2f}" for our, their in times))
 
 
 def main() -> None:
@@ -225,6 +233,7 @@ def main() -> None:
     parser.add_argument("--want", type=int, default=30, help="valid challenges, from cold")
     parser.add_argument("--image", action="append", default=[], metavar="LANGUAGE=IMAGE")
     parser.add_argument("--against", default="b86c472", metavar="REV", help="for `validation`")
+    parser.add_argument("--rounds", type=int, default=3, help="for `validation`")
     parser.add_argument("--keep", type=Path, help="a folder to work in; `yield` resumes there")
     options = parser.parse_args()
     images = dict(each.split("=", 1) for each in options.image)
@@ -238,7 +247,12 @@ def main() -> None:
             folder = root / repository.name
             if options.measure == "validation":
                 measure_validation(
-                    repository, folder, want=options.want, images=images, against=options.against
+                    repository,
+                    folder,
+                    want=options.want,
+                    images=images,
+                    against=options.against,
+                    rounds=options.rounds,
                 )
                 continue
             keep = bool(options.keep)
