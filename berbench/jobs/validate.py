@@ -4,8 +4,9 @@ import json
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from berbench.agents.install import host_architecture
@@ -20,6 +21,7 @@ from berbench.grading.rebuild import unrepeatable_setup
 from berbench.grading.trees import PatchError
 from berbench.grading.verify import VerifyResult, verify
 from berbench.grading.workspace import SetupError, Workspace
+from berbench.jobs.ahead import Opener, opening_ahead
 from berbench.jobs.grade import expected_by, hidden_tests
 from berbench.jobs.sandboxes import SandboxFactory
 from berbench.loose_json import Json
@@ -65,16 +67,17 @@ def prove(
     With `earliest`, it confirms that proof's tests on today's image, and chooses none anew. The
     new proof has those that now prove flaky in `flaky`.
     """
-    prover = _Prover(sandboxes, exam, folder)
-    try:
-        validation = prover.validate(repeats, earliest)
-    except (PatchError, SetupError) as error:
-        problem = printable(error.message)
-        (folder / "failure.log").write_text(problem + "\n", encoding="utf-8")
-        cause = "setup_failed"
-        if isinstance(error, PatchError):
-            cause = "patch_does_not_apply"
-        validation = _refusal(cause, problem, base_fail=False, gold_pass=False, hint=error.hint)
+    with _opener(sandboxes, exam, runs=2 * repeats) as open_workspace:
+        prover = _Prover(sandboxes, exam, folder, open_workspace)
+        try:
+            validation = prover.validate(repeats, earliest)
+        except (PatchError, SetupError) as error:
+            problem = printable(error.message)
+            (folder / "failure.log").write_text(problem + "\n", encoding="utf-8")
+            cause = "setup_failed"
+            if isinstance(error, PatchError):
+                cause = "patch_does_not_apply"
+            validation = _refusal(cause, problem, base_fail=False, gold_pass=False, hint=error.hint)
     return replace(validation, warnings=tuple(prover.warnings))
 
 
@@ -133,11 +136,23 @@ def _fresh_workspace(sandboxes: SandboxFactory, exam: Exam) -> AbstractContextMa
     return sandboxes.workspace(exam.environment, exam.grader.allow_hosts)
 
 
+def _opener(sandboxes: SandboxFactory, exam: Exam, runs: int) -> AbstractContextManager[Opener]:
+    """Opens each run's workspace ahead, unless one that waits could disturb the tests."""
+    open_one = partial(_fresh_workspace, sandboxes, exam)
+    environment = exam.environment
+    if environment.setup or environment.services or not sandboxes.provider.isolated:
+        return nullcontext(open_one)
+    return opening_ahead(open_one, runs)
+
+
 class _Prover:
     """Makes the runs of one validation, and draws its conclusion from them."""
 
-    def __init__(self, sandboxes: SandboxFactory, exam: Exam, folder: Path) -> None:
+    def __init__(
+        self, sandboxes: SandboxFactory, exam: Exam, folder: Path, open_workspace: Opener
+    ) -> None:
         self.sandboxes = sandboxes
+        self.open_workspace = open_workspace
         self.exam = exam
         self.folder = folder
         self.warnings: list[str] = []
@@ -241,7 +256,7 @@ class _Prover:
     ) -> VerifyResult:
         """Runs the hidden tests on `patch`, in a sandbox of their own."""
         first = not self.references
-        with _fresh_workspace(self.sandboxes, self.exam) as workspace:
+        with self.open_workspace() as workspace:
             hidden = hidden_tests(workspace, self.exam)
             if first:
                 self._inspect_untouched(workspace, hidden)
@@ -270,7 +285,7 @@ class _Prover:
     def _run_earlier_tests(self) -> VerifyResult:
         """Runs the tests as they were before the pull request."""
         commands = " ".join(self.exam.grader.commands)
-        with _fresh_workspace(self.sandboxes, self.exam) as workspace:
+        with self.open_workspace() as workspace:
             hidden = hidden_tests(workspace, self.exam)
             # A runner that is given a file which is not there yet would run nothing.
             named = [
