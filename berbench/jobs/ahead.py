@@ -35,7 +35,6 @@ def opening_ahead(open_one: Opener, expected: int) -> Iterator[Opener]:
                 ahead = helper.submit(enter)
             yield workspace
 
-    # One thread for them all, since bubblewrap ends with the thread that started it.
     with ThreadPoolExecutor(1) as helper:
         try:
             yield open_next
