@@ -3,7 +3,9 @@
 import logging
 import os
 import signal
+import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
@@ -14,6 +16,7 @@ log = logging.getLogger(__name__)
 
 _STOPPING = "Stopping the agents, and saving their work. Ctrl-C again stops at once."
 _SHOW_CURSOR = "\x1b[?25h"  # which the live display hides
+_WAKE_AFTER_SECONDS = 0.05  # by then, a main thread that was about to sleep is asleep
 
 
 @contextmanager
@@ -43,10 +46,41 @@ def stopping_on_signals(
     for number in previous:
         signal.signal(number, on_signal)
     try:
-        yield
+        with _waking_the_main_thread():
+            yield
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def _waking_the_main_thread() -> Iterator[None]:
+    """Follows each signal with a harmless one that only the main thread can get.
+
+    Handlers run only there, and it sleeps through a signal that the kernel gave to another thread.
+    """
+    main = threading.get_ident()
+    reader, writer = socket.socketpair()
+
+    def wake() -> None:
+        while numbers := reader.recv(256):
+            if set(numbers) != {signal.SIGURG}:
+                time.sleep(_WAKE_AFTER_SECONDS)
+                signal.pthread_kill(main, signal.SIGURG)
+
+    with reader, writer:
+        writer.setblocking(False)
+        waker = threading.Thread(target=wake, daemon=True)
+        waker.start()
+        handler = signal.signal(signal.SIGURG, lambda number, frame: None)
+        descriptor = signal.set_wakeup_fd(writer.fileno())
+        try:
+            yield
+        finally:
+            signal.set_wakeup_fd(descriptor)
+            writer.shutdown(socket.SHUT_WR)
+            waker.join()
+            signal.signal(signal.SIGURG, handler)
 
 
 def _write(text: str) -> None:

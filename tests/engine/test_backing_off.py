@@ -63,16 +63,18 @@ def test_an_interruption_ends_with_a_summary_and_no_line_for_each_cell(shop, hom
     assert shop.report("latest")["missing"][-1]["error"] == "interrupted"
 
 
-def test_a_second_ctrl_c_stops_at_once_and_loses_no_spend(shop, provider, tmp_path):
+@pytest.mark.parametrize("thread", [0, 1])  # the kernel may give a signal to any thread
+def test_a_second_ctrl_c_stops_at_once_and_loses_no_spend(shop, provider, home, thread):
     shop.start("1")
-    provider.add_agent(shop, "agent", 2, then="trap '' INT; sleep 300")
+    provider.add_agent(shop, "agent", 2, then="trap '' INT; echo deaf; sleep 300")
     shop.add_experiment("e", "agent")
     with shop.started("run", "e") as process:
-        wait_for(lambda: len(provider.purchases) == 2)
+        wait_for(lambda: agents_at_work(home))
         time.sleep(1)
-        process.send_signal(signal.SIGINT)
-        wait_for(lambda: "Ctrl-C again" in process.output())
-        process.send_signal(signal.SIGINT)
+        receiver = int(os.listdir(f"/proc/{process.pid}/task")[thread])
+        os.kill(receiver, signal.SIGINT)
+        wait_for(lambda: "Ctrl-C again" in process.output(), seconds=30)
+        os.kill(receiver, signal.SIGINT)
         assert process.wait(30) == 130
     assert not shop.takes()  # it did not wait for the agent, which has two seconds' grace
     assert reported_spend(shop.report("e")) == (0.2, 0.2)
