@@ -8,7 +8,7 @@
 Each takes paths of full clones, works in copies of them, and needs a Docker engine. Add
 `--image python=mirror.example/python:{version}` for each language that has a mirror.
 `repobench` does what `cold` does, and then has repobench validate as many tasks. It needs a
-project with a uv.lock, uv and micromamba. `validation` has this checkout and an earlier commit
+project with a uv.lock, and micromamba. `validation` has this checkout and an earlier commit
 take turns to validate the same challenges, once each has its images.
 """
 
@@ -184,8 +184,11 @@ def measure_repobench(repository: Path, folder: Path, want: int) -> float:
         "benchmark": {"size": want},
     }
     (clone / "repobench.yml").write_text(json.dumps(config))
-    seconds = timing.run([program, "analyze"], clone).seconds
-    seconds += timing.run([program, "benchmark", "build", "--stop-when-sufficient"], clone).seconds
+    # uv is one of the development tools, whose folder need not be on the PATH.
+    env = os.environ | {"PATH": f"{os.environ['PATH']}{os.pathsep}{Path(sys.executable).parent}"}
+    build = [program, "benchmark", "build", "--stop-when-sufficient"]
+    seconds = timing.run([program, "analyze"], clone, env).seconds
+    seconds += timing.run(build, clone, env).seconds
     with closing(sqlite3.connect(clone / ".repobench/state.db")) as database:
         statuses = [row[0] for row in database.execute("SELECT status FROM tasks")]
     valid = statuses.count("VALID")
