@@ -31,6 +31,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 import yaml
+from uv import find_uv_bin
 
 import berbench
 from benchmarks import timing, versions
@@ -184,8 +185,8 @@ def measure_repobench(repository: Path, folder: Path, want: int) -> float:
         "benchmark": {"size": want},
     }
     (clone / "repobench.yml").write_text(json.dumps(config))
-    # uv is one of the development tools, whose folder need not be on the PATH.
-    env = os.environ | {"PATH": f"{os.environ['PATH']}{os.pathsep}{Path(sys.executable).parent}"}
+    # uv is installed with berbench, in a folder that need not be on the PATH.
+    env = os.environ | {"PATH": f"{os.environ['PATH']}{os.pathsep}{Path(find_uv_bin()).parent}"}
     build = [program, "benchmark", "build", "--stop-when-sufficient"]
     seconds = timing.run([program, "analyze"], clone, env).seconds
     seconds += timing.run(build, clone, env).seconds
